@@ -1,7 +1,35 @@
-//! Matrix products, convolutions and vector maths over slices.
+//! Matrix products, convolutions and vector maths over slices of `f32`.
+//!
+//! All of tfgraph's SIMD lives here, chosen at run time among AVX-512, AVX2, NEON and portable code. The crate
+//! knows nothing of graphs or tensors and starts no thread: a caller lends it a [`Parallel`]. Images are NHWC.
+//!
+//! Sizes that do not agree are the caller's bug and panic; no input makes a function touch memory outside its
+//! slices.
 
+#![warn(missing_docs)]
+#![expect(clippy::needless_range_loop, reason = "counted loops over arrays of vectors unroll into registers")]
+
+mod buffer;
 mod denormals;
+mod elementwise;
+mod epilogue;
+mod gemm;
+mod math;
+mod normalize;
 mod parallel;
+mod reduce;
+mod simd;
+#[cfg(test)]
+mod testing;
+mod transpose;
 
+pub use buffer::Scratch;
 pub use denormals::FlushDenormals;
+pub use elementwise::{Binary, Operand, Unary, binary, unary, unary_in_place};
+pub use epilogue::Epilogue;
+pub use gemm::{Matrix, PackedMatrix, batch_matmul, matmul, matmul_add, matmul_packed};
+pub use normalize::{layer_norm, log_softmax, softmax};
 pub use parallel::{Parallel, Serial};
+pub use reduce::{Reduction, reduce};
+pub use simd::instruction_set;
+pub use transpose::transpose;

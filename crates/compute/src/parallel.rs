@@ -1,5 +1,8 @@
 //! The threads that a computation may use.
 
+use std::marker::PhantomData;
+use std::ops::Range;
+
 /// A fork-join over numbered tasks.
 pub trait Parallel: Sync {
     /// How many threads may work at once, the caller included.
@@ -19,5 +22,80 @@ impl Parallel for Serial {
 
     fn for_each(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
         (0..tasks).for_each(task);
+    }
+}
+
+/// Below this many multiply-adds of a matrix product, or their like in time, a second thread gains nothing.
+const MIN_SHARED_WORK: usize = 250_000;
+/// More tasks than threads even out a thread that starts late or is interrupted.
+const TASKS_PER_THREAD: usize = 4;
+
+/// How many tasks to make of `work` multiply-adds: one, or a multiple of the threads that take part.
+pub(crate) fn task_count(parallel: &dyn Parallel, work: usize) -> usize {
+    let worthwhile = work / (MIN_SHARED_WORK / 2);
+    if worthwhile < 2 {
+        return 1;
+    }
+    match parallel.threads() {
+        1 => 1,
+        threads if worthwhile <= threads => worthwhile,
+        threads => threads * (worthwhile / (2 * threads)).clamp(1, TASKS_PER_THREAD),
+    }
+}
+
+/// Part `index` of `0..len` cut into `parts` nearly equal ranges.
+#[inline]
+pub(crate) fn share(len: usize, parts: usize, index: usize) -> Range<usize> {
+    if parts == 1 { 0..len } else { len * index / parts..len * (index + 1) / parts }
+}
+
+/// Runs the tasks, on this thread if there is only one.
+#[inline]
+pub(crate) fn run_tasks(parallel: &dyn Parallel, tasks: usize, task: impl Fn(usize) + Sync) {
+    if tasks == 1 { task(0) } else { parallel.for_each(tasks, &task) }
+}
+
+/// Cuts `out`, whose rows hold `width` values, into runs of rows, and hands each to `task` with its row numbers.
+pub(crate) fn for_each_rows(
+    parallel: &dyn Parallel,
+    out: &mut [f32],
+    width: usize,
+    work: usize,
+    task: impl Fn(Range<usize>, &mut [f32]) + Sync,
+) {
+    if out.is_empty() {
+        return;
+    }
+    let rows = out.len() / width;
+    let (tasks, out) = (task_count(parallel, work).min(rows), SharedOut::new(out));
+    run_tasks(parallel, tasks, |index| {
+        let rows = share(rows, tasks, index);
+        // SAFETY: the shares are disjoint and lie within `out`.
+        let part = unsafe { out.slice(rows.start * width..rows.end * width) };
+        task(rows, part);
+    });
+}
+
+/// An output of which each task writes its own part.
+#[derive(Clone, Copy)]
+pub(crate) struct SharedOut<'a>(*mut f32, PhantomData<&'a mut [f32]>);
+
+// SAFETY: writing through it is unsafe, and every such place says why its part is its own.
+unsafe impl Sync for SharedOut<'_> {}
+
+impl<'a> SharedOut<'a> {
+    pub(crate) fn new(out: &'a mut [f32]) -> Self {
+        Self(out.as_mut_ptr(), PhantomData)
+    }
+
+    pub(crate) fn at(&self, index: usize) -> *mut f32 {
+        self.0.wrapping_add(index)
+    }
+
+    /// # Safety
+    /// The range lies within the output, and nothing else uses it meanwhile.
+    pub(crate) unsafe fn slice(&self, range: Range<usize>) -> &'a mut [f32] {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.at(range.start), range.len()) }
     }
 }

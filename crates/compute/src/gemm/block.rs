@@ -1,0 +1,151 @@
+//! Cuts a product into blocks for threads and caches, and a block into tiles.
+
+use std::ops::Range;
+
+use super::tile::{Ahead, Panels, TILE_ROWS, TileRows, UNROLL, multiply_tiles};
+use crate::Parallel;
+use crate::epilogue::Destination;
+use crate::parallel::{run_tasks, share, task_count};
+use crate::simd::lanes;
+
+/// How many values of one operand stay in the L2 cache while the other streams by.
+const CACHED_VALUES: usize = 40 << 10;
+
+/// The columns of a panel.
+#[inline]
+pub(crate) fn panel_width() -> usize {
+    2 * lanes()
+}
+
+/// The rows of a block's left operand.
+#[derive(Clone, Copy)]
+pub(crate) enum Rows<'a> {
+    /// Row `r` starts at `start + r * stride`, and its `depth` values are `step` apart.
+    Strided { start: *const f32, stride: usize, step: usize, depth: usize },
+    /// A row is several contiguous segments of `depth` values. The table holds each segment's start for all rows.
+    Table { starts: &'a [*const f32], depth: usize },
+}
+
+impl Rows<'_> {
+    pub(crate) fn contiguous(start: *const f32, depth: usize) -> Self {
+        Self::Strided { start, stride: depth, step: 1, depth }
+    }
+}
+
+/// The order of a block's tiles.
+#[derive(Clone, Copy)]
+pub(crate) enum Order {
+    /// Row by row, for a right operand that stays in the cache: input and output then stream in sequence.
+    Rows,
+    /// Panel by panel, each time prefetching the panel's length in values from this far ahead.
+    Panels { ahead: usize },
+}
+
+impl Order {
+    pub(crate) fn choose(rows: usize, columns: usize, depth: usize, right: &Panels) -> Self {
+        let cached = depth * columns <= CACHED_VALUES && (rows > 2 * columns || depth * columns <= CACHED_VALUES / 8);
+        if cached || rows <= TILE_ROWS { Self::Rows } else { Self::Panels { ahead: right.stride } }
+    }
+}
+
+/// Computes a block of `rows` by `columns` outputs on this thread.
+///
+/// # Safety
+/// The operands cover the block, and `to` is the caller's own part of the output.
+pub(crate) unsafe fn multiply_block(
+    rows: usize,
+    columns: usize,
+    left: Rows<'_>,
+    right: &Panels,
+    to: &Destination,
+    order: Order,
+) {
+    if rows == 0 {
+        return;
+    }
+    let lanes = lanes();
+    // Tiles of nearly equal height: a last one of a single row would run at a fraction of the speed.
+    let tiles = rows.div_ceil(TILE_ROWS);
+    let (short, tall_tiles) = if tiles == 1 { (rows, 0) } else { (rows / tiles, rows % tiles) };
+    let mut own_starts = [std::ptr::null(); TILE_ROWS];
+    let own_starts = &raw mut own_starts;
+    let mut tile = match left {
+        Rows::Strided { step, depth, .. } => {
+            TileRows { starts: own_starts.cast_const().cast(), segment_stride: 0, segments: 1, depth, step }
+        }
+        Rows::Table { starts, depth } => {
+            TileRows { starts: starts.as_ptr(), segment_stride: rows, segments: starts.len() / rows, depth, step: 1 }
+        }
+    };
+    let turns = tile.segments * (tile.depth / UNROLL);
+    let mut sweep = |columns: usize, right: &Panels, to: &Destination, mut ahead: Ahead, finish: bool| {
+        let mut row = 0;
+        for index in 0..tiles {
+            let (height, to) = (short + usize::from(index < tall_tiles), to.at(row, 0));
+            // SAFETY: the tile lies in the caller's block, and `own_starts` outlives the sweep.
+            unsafe {
+                match left {
+                    Rows::Strided { start, stride, .. } => {
+                        *own_starts = std::array::from_fn(|offset| start.wrapping_add((row + offset) * stride));
+                    }
+                    Rows::Table { starts, .. } => tile.starts = starts.as_ptr().wrapping_add(row),
+                }
+                multiply_tiles(height, columns, lanes, &tile, right, &to, ahead);
+                if finish {
+                    to.finish(height, columns);
+                }
+            }
+            ahead.start = ahead.start.wrapping_add(ahead.step * turns);
+            row += height;
+        }
+    };
+    match order {
+        Order::Rows => sweep(columns, right, to, Ahead { start: right.start, step: 0 }, true),
+        Order::Panels { ahead } => {
+            let width = 2 * lanes;
+            let step = if right.step == width { (UNROLL * width).div_ceil(tiles).min(16) } else { 0 };
+            for (panel, column) in (0..columns).step_by(width).enumerate() {
+                let (right, to, width) = (right.skip(panel), to.at(0, column), width.min(columns - column));
+                sweep(width, &right, &to, Ahead { start: right.start.wrapping_add(ahead), step }, false);
+                // SAFETY: this strip of the caller's block has just been stored.
+                unsafe { to.finish(rows, width) };
+            }
+        }
+    }
+}
+
+/// Calls `block` with the rows and columns of each block of a product, on as many threads as pay.
+/// A block's columns start at a panel.
+pub(crate) fn for_each_block(
+    parallel: &dyn Parallel,
+    [rows, columns, depth]: [usize; 3],
+    block: impl Fn(Range<usize>, Range<usize>) + Sync,
+) {
+    if rows == 0 || columns == 0 {
+        return;
+    }
+    let width = panel_width();
+    // Few rows take as long as four, for loading the right operand; and storing costs a few steps of depth.
+    let wanted = task_count(parallel, rows.max(4).saturating_mul(columns.max(width / 2)).saturating_mul(depth + 8));
+    if wanted == 1 && rows * depth <= CACHED_VALUES {
+        return block(0..rows, 0..columns);
+    }
+    let (tiles, panels) = (rows.div_ceil(TILE_ROWS), columns.div_ceil(width));
+    let block_tiles = (CACHED_VALUES / (depth.max(1) * TILE_ROWS)).clamp(10, 128);
+    let threads = if wanted == 1 { 1 } else { parallel.threads() };
+    let candidates = (1..=panels.min(wanted)).flat_map(|across| {
+        let down = tiles.div_ceil(block_tiles).max(wanted.div_ceil(across));
+        [down, down.next_multiple_of(threads)].map(|down| (down.min(tiles), across))
+    });
+    // Each block loads its part of both operands, which costs about one more tile and a quarter of a panel.
+    let time = |&(down, across): &(usize, usize)| {
+        (down * across).div_ceil(threads) * (8 * tiles / down + 8) * (4 * panels.div_ceil(across) + 1)
+    };
+    let (down, across) = candidates.min_by_key(time).unwrap_or((1, 1));
+    let task = |index: usize| {
+        let (tiles, panels) = (share(tiles, down, index / across), share(panels, across, index % across));
+        let height = |tile: usize| tile * rows / rows.div_ceil(TILE_ROWS);
+        block(height(tiles.start)..height(tiles.end), panels.start * width..columns.min(panels.end * width));
+    };
+    if wanted == 1 { (0..down).for_each(task) } else { run_tasks(parallel, down * across, task) }
+}

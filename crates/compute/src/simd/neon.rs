@@ -1,0 +1,62 @@
+//! A pair of NEON registers as one vector: there are 32 of them, so a GEMM tile of pairs still fits.
+
+use std::arch::aarch64::*;
+
+use super::{Vector, intrinsics};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Neon([float32x4_t; 2]);
+
+/// Evaluates an expression for each half of the named pairs.
+macro_rules! halves {
+    ($($name:ident = $pair:expr),* => $body:expr) => {
+        [{ $(let $name = $pair[0];)* $body }, { $(let $name = $pair[1];)* $body }]
+    };
+}
+
+impl Vector for Neon {
+    const LANES: usize = 8;
+    type Mask = [uint32x4_t; 2];
+
+    intrinsics! {
+        fn splat(x: f32) -> Self = Self([vdupq_n_f32(x); 2]);
+        fn add(self, other: Self) -> Self = Self(halves!(a = self.0, b = other.0 => vaddq_f32(a, b)));
+        fn sub(self, other: Self) -> Self = Self(halves!(a = self.0, b = other.0 => vsubq_f32(a, b)));
+        fn mul(self, other: Self) -> Self = Self(halves!(a = self.0, b = other.0 => vmulq_f32(a, b)));
+        fn div(self, other: Self) -> Self = Self(halves!(a = self.0, b = other.0 => vdivq_f32(a, b)));
+        fn sqrt(self) -> Self = Self(halves!(a = self.0 => vsqrtq_f32(a)));
+        fn mul_add(self, factor: Self, addend: Self) -> Self =
+            Self(halves!(a = self.0, b = factor.0, c = addend.0 => vfmaq_f32(c, a, b)));
+        fn at_least(self, bound: Self) -> Self = self.max(bound);
+        fn at_most(self, bound: Self) -> Self = self.min(bound);
+        fn max(self, other: Self) -> Self = Self(halves!(a = self.0, b = other.0 => vmaxq_f32(a, b)));
+        fn min(self, other: Self) -> Self = Self(halves!(a = self.0, b = other.0 => vminq_f32(a, b)));
+        fn and(self, other: Self) -> Self = Self(halves!(a = self.0, b = other.0 =>
+            vreinterpretq_f32_u32(vandq_u32(vreinterpretq_u32_f32(a), vreinterpretq_u32_f32(b)))));
+        fn xor(self, other: Self) -> Self = Self(halves!(a = self.0, b = other.0 =>
+            vreinterpretq_f32_u32(veorq_u32(vreinterpretq_u32_f32(a), vreinterpretq_u32_f32(b)))));
+        fn bits_to_exponent(self) -> Self =
+            Self(halves!(a = self.0 => vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(a)))));
+        fn exponent_bits(self) -> Self =
+            Self(halves!(a = self.0 => vcvtq_f32_u32(vshrq_n_u32::<23>(vreinterpretq_u32_f32(a)))));
+        fn less(self, other: Self) -> Self::Mask = halves!(a = self.0, b = other.0 => vcltq_f32(a, b));
+        fn equal(self, other: Self) -> Self::Mask = halves!(a = self.0, b = other.0 => vceqq_f32(a, b));
+        fn select(mask: Self::Mask, yes: Self, no: Self) -> Self =
+            Self(halves!(m = mask, a = yes.0, b = no.0 => vbslq_f32(m, a, b)));
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32) -> Self {
+        // SAFETY: the trait's contract.
+        unsafe { Self([vld1q_f32(from), vld1q_f32(from.add(4))]) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        // SAFETY: the trait's contract.
+        unsafe {
+            vst1q_f32(to, self.0[0]);
+            vst1q_f32(to.add(4), self.0[1]);
+        }
+    }
+}
