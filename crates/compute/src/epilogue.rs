@@ -1,5 +1,6 @@
 //! What is done to a product's sums before they leave the cache.
 
+use std::ops::Range;
 use std::ptr::null;
 
 use crate::Unary;
@@ -15,6 +16,13 @@ pub struct Epilogue<'a> {
     pub residual: Option<&'a [f32]>,
     /// Applied last.
     pub activation: Option<Unary>,
+}
+
+impl Epilogue<'_> {
+    /// The epilogue of these whole rows of the output, given as a range of its elements.
+    pub(crate) fn part(self, elements: Range<usize>) -> Self {
+        Self { residual: self.residual.map(|residual| &residual[elements]), ..self }
+    }
 }
 
 /// A block of output with its part of an epilogue, as the inner loops see it.
@@ -89,6 +97,39 @@ impl Destination {
                 sums = sums.at_least(V::zero()).at_most(V::splat(ceiling));
             }
             sums.store_up_to(self.out.add(offset), count);
+        }
+    }
+
+    /// As [`Self::store`] for the first `rows` of a column of vectors, asking each question once.
+    /// # Safety
+    /// `count` values from `column` on, in each of those rows, lie in the caller's own part of the output.
+    #[inline(always)]
+    pub(crate) unsafe fn store_rows<V: Vector, const ROWS: usize>(
+        &self,
+        mut sums: [V; ROWS],
+        rows: usize,
+        column: usize,
+        count: usize,
+    ) {
+        // SAFETY: the caller's promise; the residual has the output's layout.
+        unsafe {
+            if !self.residual.is_null() {
+                for row in 0..ROWS {
+                    if row < rows {
+                        sums[row] = sums[row].add(V::load_up_to(self.residual.add(row * self.stride + column), count));
+                    }
+                }
+            }
+            if let Some(ceiling) = self.ceiling {
+                for sum in &mut sums {
+                    *sum = sum.at_least(V::zero()).at_most(V::splat(ceiling));
+                }
+            }
+            for row in 0..ROWS {
+                if row < rows {
+                    sums[row].store_up_to(self.out.add(row * self.stride + column), count);
+                }
+            }
         }
     }
 

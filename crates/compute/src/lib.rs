@@ -10,6 +10,7 @@
 #![expect(clippy::needless_range_loop, reason = "counted loops over arrays of vectors unroll into registers")]
 
 mod buffer;
+mod conv;
 mod denormals;
 mod elementwise;
 mod epilogue;
@@ -17,19 +18,24 @@ mod gemm;
 mod math;
 mod normalize;
 mod parallel;
+mod pool;
 mod reduce;
 mod simd;
 #[cfg(test)]
 mod testing;
 mod transpose;
+mod window;
 
 pub use buffer::Scratch;
+pub use conv::{Depthwise, Filter, FilterCache, Pointwise, conv2d, depthwise_conv2d, separable_conv2d};
 pub use denormals::FlushDenormals;
 pub use elementwise::{Binary, Operand, Unary, binary, unary, unary_in_place};
 pub use epilogue::Epilogue;
 pub use gemm::{Matrix, PackedMatrix, batch_matmul, matmul, matmul_add, matmul_packed};
 pub use normalize::{layer_norm, log_softmax, softmax};
 pub use parallel::{Parallel, Serial};
+pub use pool::{Pooling, pool2d};
 pub use reduce::{Reduction, reduce};
 pub use simd::instruction_set;
 pub use transpose::transpose;
+pub use window::{Axis, Window};

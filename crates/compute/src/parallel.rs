@@ -63,11 +63,22 @@ pub(crate) fn for_each_rows(
     work: usize,
     task: impl Fn(Range<usize>, &mut [f32]) + Sync,
 ) {
+    for_each_rows_in(parallel, out, width, task_count(parallel, work), task);
+}
+
+/// As [`for_each_rows`], in at most this many runs.
+pub(crate) fn for_each_rows_in(
+    parallel: &dyn Parallel,
+    out: &mut [f32],
+    width: usize,
+    tasks: usize,
+    task: impl Fn(Range<usize>, &mut [f32]) + Sync,
+) {
     if out.is_empty() {
         return;
     }
     let rows = out.len() / width;
-    let (tasks, out) = (task_count(parallel, work).min(rows), SharedOut::new(out));
+    let (tasks, out) = (tasks.min(rows), SharedOut::new(out));
     run_tasks(parallel, tasks, |index| {
         let rows = share(rows, tasks, index);
         // SAFETY: the shares are disjoint and lie within `out`.

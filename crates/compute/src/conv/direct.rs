@@ -1,0 +1,92 @@
+//! Convolution as a matrix product whose left rows are read in place from the image.
+
+use std::ops::Range;
+
+use crate::epilogue::Destination;
+use crate::gemm::block::{Order, Rows, for_each_block, multiply_block};
+use crate::{PackedMatrix, Parallel, Scratch, Window};
+
+/// # Safety
+/// The input, the window and each group's weights agree, and `to` is the caller's own whole output.
+pub(super) unsafe fn convolve(
+    x: &[f32],
+    window: &Window,
+    inputs: usize,
+    groups: &[PackedMatrix],
+    to: &Destination,
+    parallel: &dyn Parallel,
+) {
+    let (pixels, channels) = (window.output_pixels(), inputs * groups.len());
+    // Taps that lie next to each other in memory make one segment.
+    let joined = if groups.len() == 1 && window.columns.dilation == 1 { window.columns.size.max(1) } else { 1 };
+    for (group, weights) in groups.iter().enumerate() {
+        let patches = Patches { x: x.get(group * inputs..).unwrap_or(&[]), window, channels, inputs, joined };
+        for_each_block(parallel, [pixels, weights.columns(), weights.depth()], |rows, columns| {
+            let mut edges = Scratch::new(rows.len() * weights.depth() + joined * inputs);
+            let starts = patches.table(rows.clone(), &mut edges);
+            let (left, right) =
+                (Rows::Table { starts: &starts, depth: joined * inputs }, weights.panels_from(columns.start));
+            let order = Order::choose(pixels, columns.len(), weights.depth(), &right);
+            let to = to.at(rows.start, group * weights.columns() + columns.start);
+            // SAFETY: every segment lies in `x` or `edges`, and blocks are disjoint.
+            unsafe { multiply_block(rows.len(), columns.len(), left, &right, &to, order) };
+        });
+    }
+}
+
+/// The input of one group.
+struct Patches<'a> {
+    x: &'a [f32],
+    window: &'a Window,
+    /// From one pixel to the next.
+    channels: usize,
+    inputs: usize,
+    /// The taps of one segment.
+    joined: usize,
+}
+
+impl Patches<'_> {
+    /// The start of each segment of these output pixels. Segments that touch the padding are copied to `edges`.
+    fn table(&self, pixels: Range<usize>, edges: &mut [f32]) -> Vec<*const f32> {
+        let Window { rows, columns, .. } = *self.window;
+        let (depth, per_row) = (self.joined * self.inputs, columns.size / self.joined);
+        let (zeros, mut edges) = edges.split_at_mut(depth);
+        zeros.fill(0.0);
+        let mut table = vec![zeros.as_ptr(); rows.size * per_row * pixels.len()];
+        let (mut line, mut first_x) = (pixels.start / columns.output, pixels.start % columns.output);
+        let mut done = 0;
+        while done < pixels.len() {
+            let run = (columns.output - first_x).min(pixels.len() - done);
+            let (image, y) = (line / rows.output, line % rows.output);
+            for row_tap in rows.taps(y) {
+                let source = image * rows.input + y * rows.stride + row_tap * rows.dilation - rows.padding;
+                let source = &self.x[source * columns.input * self.channels..];
+                for segment in 0..per_row {
+                    let entries = &mut table[(row_tap * per_row + segment) * pixels.len() + done..][..run];
+                    let mut at = (first_x * columns.stride + segment * columns.dilation).wrapping_sub(columns.padding);
+                    let whole = (columns.input + 1).saturating_sub(self.joined);
+                    for (offset, entry) in entries.iter_mut().enumerate() {
+                        if at < whole {
+                            *entry = source.as_ptr().wrapping_add(at * self.channels);
+                        } else if self.joined > 1 {
+                            let taps = columns.taps(first_x + offset);
+                            if !taps.is_empty() {
+                                let copy;
+                                (copy, edges) = edges.split_at_mut(depth);
+                                let inside = taps.start * self.inputs..taps.end * self.inputs;
+                                let from = &source[at.wrapping_add(taps.start) * self.channels..][..inside.len()];
+                                copy[..inside.start].fill(0.0);
+                                copy[inside.end..].fill(0.0);
+                                copy[inside].copy_from_slice(from);
+                                *entry = copy.as_ptr();
+                            }
+                        }
+                        at = at.wrapping_add(columns.stride);
+                    }
+                }
+            }
+            (line, first_x, done) = (line + 1, 0, done + run);
+        }
+        table
+    }
+}

@@ -1,0 +1,167 @@
+//! Convolutions of NHWC images.
+
+mod depthwise;
+mod direct;
+mod separable;
+mod winograd;
+
+use std::sync::OnceLock;
+
+pub use depthwise::depthwise_conv2d;
+pub use separable::{Depthwise, Pointwise, separable_conv2d};
+
+use crate::epilogue::Destination;
+use crate::{Epilogue, Matrix, PackedMatrix, Parallel, Window, matmul_packed};
+
+/// The weights of a convolution, as `[rows, columns, inputs, outputs]`. The window gives the first two.
+#[derive(Clone, Copy)]
+pub struct Filter<'a> {
+    /// The weights.
+    pub values: &'a [f32],
+    /// The input channels of one group.
+    pub inputs: usize,
+    /// The output channels of all groups.
+    pub outputs: usize,
+    /// Into how many groups the channels fall; a group's outputs read only its inputs.
+    pub groups: usize,
+    /// A factor for each output channel's weights.
+    pub scale: Option<&'a [f32]>,
+    /// Where to keep the prepared weights, if the same ones will be used again.
+    pub cache: Option<&'a FilterCache>,
+}
+
+/// One filter's weights in the forms that convolutions have needed so far.
+#[derive(Default)]
+pub struct FilterCache {
+    groups: OnceLock<Vec<PackedMatrix>>,
+    /// For output tiles of 2 and of 4.
+    winograd: [OnceLock<PackedMatrix>; 2],
+}
+
+/// Unlike `get_or_init`, never blocks: the thread that fills the cell may be waiting for this one's help.
+fn filled<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
+    cell.get().unwrap_or_else(|| {
+        let value = make();
+        cell.get_or_init(|| value)
+    })
+}
+
+impl FilterCache {
+    /// The filter as one packed matrix for each group.
+    pub fn packed(&self, filter: Filter<'_>, parallel: &dyn Parallel) -> &[PackedMatrix] {
+        filled::<Vec<_>>(&self.groups, || {
+            let shape = [filter.values.len() / filter.outputs.max(1), filter.outputs / filter.groups];
+            let pack = |group: usize| {
+                let first = group * shape[1];
+                let weights = Matrix::strided(filter.values.get(first..).unwrap_or(&[]), shape, [filter.outputs, 1]);
+                PackedMatrix::new(weights, filter.scale.map(|scale| &scale[first..first + shape[1]]), parallel)
+            };
+            (0..filter.groups).map(pack).collect()
+        })
+    }
+}
+
+/// `out = epilogue(x ⋆ filter)`.
+///
+/// # Panics
+/// If the sizes do not agree.
+pub fn conv2d(
+    x: &[f32],
+    window: &Window,
+    filter: Filter<'_>,
+    epilogue: Epilogue<'_>,
+    out: &mut [f32],
+    parallel: &dyn Parallel,
+) {
+    let Filter { inputs, outputs, groups, .. } = filter;
+    assert!(x.len() == window.input_pixels() * inputs * groups, "the input does not fit the window");
+    assert!(out.len() == window.output_pixels() * outputs, "the output does not fit the window");
+    assert!(filter.values.len() == window.size() * inputs * outputs && outputs.is_multiple_of(groups));
+    assert!(filter.scale.is_none_or(|scale| scale.len() == outputs), "the scale does not fit the filter");
+    if out.is_empty() {
+        return;
+    }
+    let temporary = FilterCache::default();
+    let cache = filter.cache.unwrap_or(&temporary);
+    if let Some(tile) = winograd::best_tile(window, &filter) {
+        let weights = filled(&cache.winograd[tile / 4], || winograd::transform_filter(tile, filter, parallel));
+        // SAFETY: the sizes agree, and the output is borrowed uniquely.
+        let finite = unsafe {
+            winograd::convolve(tile, x, window, weights, &Destination::new(out, outputs, outputs, epilogue), parallel)
+        };
+        // The transforms spread a NaN or an infinity over its whole tile, and may overflow by themselves.
+        if finite {
+            return;
+        }
+    }
+    let packed = cache.packed(filter, parallel);
+    assert!(packed.len() == groups && packed[0].columns() * groups == outputs, "the cache is another filter's");
+    assert!(packed[0].depth() == window.size() * inputs, "the cache is another filter's");
+    if groups == 1 && window.rows.is_pointwise() && window.columns.is_pointwise() {
+        return matmul_packed(Matrix::new(x, window.input_pixels(), inputs), &packed[0], epilogue, out, parallel);
+    }
+    // SAFETY: the sizes agree, and the output is borrowed uniquely.
+    unsafe { direct::convolve(x, window, inputs, packed, &Destination::new(out, outputs, outputs, epilogue), parallel) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Unary;
+    use crate::testing::{Threads, assert_close, at_each_level, noise, reference_epilogue};
+
+    /// Returns the Winograd tile that was used.
+    fn check(window: Window, [inputs, outputs, groups]: [usize; 3], poisoned: bool) -> Option<usize> {
+        let mut x = noise(window.input_pixels() * inputs * groups, 1.0);
+        if poisoned {
+            x[700] = f32::INFINITY;
+        }
+        let (values, scale) = (noise(window.size() * inputs * outputs, 1.0), noise(outputs, 1.0));
+        let (bias, residual) = (noise(outputs, 1.0), noise(window.output_pixels() * outputs, 1.0));
+        let activation = Some(if outputs % 2 == 0 { Unary::Relu } else { Unary::LeakyRelu(0.5) });
+        let epilogue = Epilogue { bias: Some(&bias), residual: Some(&residual), activation };
+        let one = |index: usize| {
+            let (output, first) = (index % outputs, index % outputs / (outputs / groups) * inputs);
+            let terms = window.reads(index / outputs).flat_map(|read| (0..inputs).map(move |input| (read, input)));
+            let product = |((pixel, tap), input): ((usize, usize), usize)| {
+                x[pixel * inputs * groups + first + input] * values[(tap * inputs + input) * outputs + output]
+            };
+            terms.map(product).sum::<f32>() * scale[output]
+        };
+        let mut want: Vec<f32> = (0..residual.len()).map(one).collect();
+        reference_epilogue(&mut want, epilogue);
+        let filter = |cache| Filter { values: &values, inputs, outputs, groups, scale: Some(&scale), cache };
+        at_each_level(|| {
+            let (cache, mut got) = (FilterCache::default(), vec![0.0; want.len()]);
+            for _ in 0..2 {
+                got.fill(f32::NAN);
+                conv2d(&x, &window, Filter { cache: Some(&cache), ..filter(None) }, epilogue, &mut got, &Threads);
+                assert_close(&got, &want, window);
+            }
+        });
+        winograd::best_tile(&window, &Filter { cache: Some(&FilterCache::default()), ..filter(None) })
+    }
+
+    #[test]
+    fn direct_matches_naive() {
+        let slides = [[1, 1, 1, 0], [1, 2, 1, 0], [1, 1, 1, 2], [3, 1, 1, 1], [7, 2, 1, 3], [3, 1, 2, 2], [2, 3, 1, 4]];
+        for slide in slides {
+            for channels in [[3, 40, 1], [5, 9, 3], [20, 7, 1], [0, 4, 1]] {
+                assert_eq!(check(Window::square([2, 13, 17], slide), channels, false), None);
+                check(Window::square([1, 2, 1], slide), channels, false);
+            }
+        }
+    }
+
+    #[test]
+    fn winograd_matches_naive() {
+        assert_eq!(check(Window::square([2, 37, 30], [3, 1, 1, 1]), [35, 41, 1], false), Some(4));
+        assert_eq!(check(Window::square([1, 17, 18], [3, 1, 1, 0]), [64, 112, 1], false), Some(4));
+        assert_eq!(check(Window::square([1, 8, 7], [3, 1, 1, 1]), [128, 150, 1], false), Some(2));
+    }
+
+    #[test]
+    fn winograd_leaves_an_infinity_where_it_belongs() {
+        assert_eq!(check(Window::square([1, 24, 24], [3, 1, 1, 0]), [32, 33, 1], true), Some(4));
+    }
+}

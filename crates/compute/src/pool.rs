@@ -1,0 +1,120 @@
+//! Pooling of NHWC images, with vectors across the channels.
+
+use std::ops::Range;
+
+use crate::parallel::for_each_rows;
+use crate::simd::multiversion;
+use crate::{Parallel, Window};
+
+/// What a window's values become.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pooling {
+    /// The greatest, or NaN if there is one. Padding is ignored.
+    Max,
+    /// The greatest, with zeros as the padding.
+    MaxWithZeros,
+    /// The mean. Padding is ignored.
+    Average,
+}
+
+/// Pools each channel of `x`.
+///
+/// # Panics
+/// If the sizes do not agree.
+pub fn pool2d(op: Pooling, x: &[f32], window: &Window, channels: usize, out: &mut [f32], parallel: &dyn Parallel) {
+    assert!(x.len() == window.input_pixels() * channels, "the input does not fit the window");
+    assert!(out.len() == window.output_pixels() * channels, "the output does not fit the window");
+    let work = (6 * out.len()).saturating_mul(window.size());
+    for_each_rows(parallel, out, channels, work, |pixels, out| match op {
+        Pooling::Average => pool_pixels::<true>(false, x, window, channels, pixels, out),
+        _ => pool_pixels::<false>(op == Pooling::MaxWithZeros, x, window, channels, pixels, out),
+    });
+}
+
+multiversion! {
+    fn pool_pixels<V, const AVERAGE: bool>(
+        zeros: bool,
+        x: &[f32],
+        window: &Window,
+        channels: usize,
+        pixels: Range<usize>,
+        out: &mut [f32],
+    ) {
+        let Window { rows, columns, .. } = *window;
+        let (line, mut column) = (pixels.start / columns.output, pixels.start % columns.output);
+        let (mut image, mut row) = (line / rows.output, line % rows.output);
+        for out in out.chunks_exact_mut(channels) {
+            let (down, across) = (rows.taps(row), columns.taps(column));
+            let count = down.len() * across.len();
+            let initial = V::splat(if AVERAGE || zeros && count < window.size() { 0.0 } else { f32::MIN });
+            let (count, mut channel) = (V::splat(count as f32), 0);
+            macro_rules! vectors {
+                ($vectors:literal, $len:expr) => {
+                    let mut results = [initial; $vectors];
+                    for y in down.clone() {
+                        let y = image * rows.input + row * rows.stride + y * rows.dilation - rows.padding;
+                        for tap in across.clone() {
+                            let pixel = y * columns.input + column * columns.stride + tap * columns.dilation - columns.padding;
+                            let values = &x[pixel * channels + channel..][..$len];
+                            for (index, result) in results.iter_mut().enumerate() {
+                                let value = V::read(&values[index * V::LANES..]);
+                                *result = if AVERAGE { result.add(value) } else { result.max(value) };
+                            }
+                        }
+                    }
+                    for result in results {
+                        if AVERAGE { result.div(count) } else { result }.write(&mut out[channel..]);
+                        channel += V::LANES;
+                    }
+                };
+            }
+            while channel + 8 * V::LANES <= channels {
+                vectors!(8, 8 * V::LANES);
+            }
+            while channel + 4 * V::LANES <= channels {
+                vectors!(4, 4 * V::LANES);
+            }
+            while channel < channels {
+                vectors!(1, V::LANES.min(channels - channel));
+            }
+            column += 1;
+            if column == columns.output {
+                column = 0;
+                (image, row) = if row + 1 == rows.output { (image + 1, 0) } else { (image, row + 1) };
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Threads, assert_close, at_each_level, noise};
+
+    #[test]
+    fn matches_naive() {
+        for (slide, channels) in [([3, 2, 1, 1], 211), ([2, 2, 1, 0], 3), ([3, 1, 1, 2], 40)] {
+            let window = Window::square([2, 9, 14], slide);
+            let x = noise(window.input_pixels() * channels, 1.0);
+            for op in [Pooling::Max, Pooling::MaxWithZeros, Pooling::Average] {
+                let one = |index: usize| {
+                    let read = |(pixel, _)| x[pixel * channels + index % channels];
+                    let mut values: Vec<f32> = window.reads(index / channels).map(read).collect();
+                    match op {
+                        Pooling::Average => return values.iter().sum::<f32>() / values.len() as f32,
+                        Pooling::MaxWithZeros => values.resize(window.size(), 0.0),
+                        Pooling::Max => {}
+                    }
+                    values.into_iter().fold(f32::MIN, f32::max)
+                };
+                let want: Vec<f32> = (0..window.output_pixels() * channels).map(one).collect();
+                at_each_level(|| {
+                    let mut got = vec![0.0; want.len()];
+                    pool2d(op, &x, &window, channels, &mut got, &Threads);
+                    assert_close(&got, &want, (op, window));
+                });
+            }
+        }
+    }
+}
