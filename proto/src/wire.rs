@@ -1,25 +1,24 @@
 //! The fields of an encoded message, one at a time, for carrying those that have no Rust counterpart.
 
-use bytes::Bytes;
 use prost::DecodeError;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, encode_key, encode_varint, skip_field};
 
-/// One top-level field of an encoded message. Both slices share the message's buffer.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// One top-level field of an encoded message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Field {
+pub struct Field<'a> {
     /// The field's number.
     pub number: u32,
     /// The body of a length-delimited field, or the encoded value of any other.
-    pub payload: Bytes,
+    pub payload: &'a [u8],
     /// The key and the value, as they stand in the message.
-    pub raw: Bytes,
+    pub raw: &'a [u8],
     /// Whether the field is a message, a string, bytes or a packed list.
     pub is_length_delimited: bool,
 }
 
 /// Iterates over the top-level fields of `message`, in order. The iteration ends after an error.
-pub fn fields(message: &Bytes) -> impl Iterator<Item = Result<Field, DecodeError>> + '_ {
+pub fn fields(message: &[u8]) -> impl Iterator<Item = Result<Field<'_>, DecodeError>> {
     let mut rest: &[u8] = message;
     std::iter::from_fn(move || {
         if rest.is_empty() {
@@ -29,8 +28,8 @@ pub fn fields(message: &Bytes) -> impl Iterator<Item = Result<Field, DecodeError
         Some(match split_field(&mut rest) {
             Ok((number, wire_type, payload)) => Ok(Field {
                 number,
-                payload: message.slice_ref(payload),
-                raw: message.slice_ref(&start[..start.len() - rest.len()]),
+                payload,
+                raw: &start[..start.len() - rest.len()],
                 is_length_delimited: wire_type == WireType::LengthDelimited,
             }),
             Err(error) => {
@@ -68,16 +67,15 @@ mod tests {
     fn fields_cover_the_message() {
         let mut message = vec![0x08, 0x96, 0x01];
         put_message(&mut message, 300, b"abc");
-        let message = Bytes::from(message);
         let found: Vec<_> = fields(&message).map(Result::unwrap).collect();
         assert_eq!(found.iter().map(|field| field.number).collect::<Vec<_>>(), [1, 300]);
-        assert_eq!(found[1].payload, b"abc"[..]);
-        assert_eq!([&found[0].raw[..], &found[1].raw[..]].concat(), message);
+        assert_eq!(found[1].payload, b"abc");
+        assert_eq!([found[0].raw, found[1].raw].concat(), message);
     }
 
     #[test]
     fn truncated_field_is_one_error() {
-        let message = Bytes::from_static(&[0x0a, 0x05, b'a']);
+        let message = [0x0a, 0x05, b'a'];
         assert_eq!(fields(&message).map(|field| field.is_err()).collect::<Vec<_>>(), [true]);
     }
 }

@@ -1,6 +1,8 @@
 //! Project chores: `cargo xtask --help` lists them.
 
-use std::path::Path;
+mod op_table;
+
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -11,11 +13,18 @@ use clap::Parser;
 enum Task {
     /// Run every test of the workspace.
     Test,
+    /// Rewrite the table of TensorFlow's op signatures.
+    OpTable {
+        /// A Python interpreter that has TensorFlow.
+        #[arg(long, default_value = "python3")]
+        python: PathBuf,
+    },
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Test => run(cargo().args(["test", "--workspace"])),
+        Task::OpTable { python } => op_table::write(&python),
     }
 }
 

@@ -1,0 +1,216 @@
+//! Shape inference.
+//!
+//! A fact holds whenever its tensor is computed. Every unknown size gets a symbol, so sizes that must be equal can
+//! be told from sizes that are merely both unknown; inside a loop, a symbol means one size per iteration.
+
+mod fact;
+
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+
+pub use self::fact::Fact;
+use self::fact::MAX_TRACKED;
+use crate::{DType, Dim, Flow, FromAttr, Graph, Node, NodeId, Output, PartialShape, Result, Tensor};
+
+/// Runs single nodes on constants. `tfgraph-kernels` implements it.
+pub trait Evaluator {
+    /// The outputs of a pure node. Fails if it has no kernel, or would allocate more than `max_bytes`.
+    fn evaluate(&self, node: &Node, inputs: &[Tensor], max_bytes: usize) -> Result<Vec<Tensor>>;
+}
+
+/// Sets the facts of a node's outputs from those of its inputs. An error means that no run can succeed.
+pub(crate) type ShapeFn = fn(&mut Inference<'_>) -> Result<()>;
+
+type Facts = SmallVec<[Fact; 1]>;
+
+/// What a shape function works on. It may assume nothing: inputs and attributes can be missing.
+pub(crate) struct Inference<'a> {
+    pub(crate) node: &'a Node,
+    graph: &'a Graph,
+    shapes: &'a Shapes,
+    outputs: Facts,
+}
+
+#[allow(dead_code)]
+impl<'a> Inference<'a> {
+    pub(crate) fn input_count(&self) -> usize {
+        self.node.inputs().len()
+    }
+
+    pub(crate) fn output_count(&self) -> usize {
+        self.outputs.len()
+    }
+
+    pub(crate) fn input(&self, index: usize) -> &'a Fact {
+        self.node.inputs().get(index).map_or(Fact::UNKNOWN, |&input| self.shapes.fact(input))
+    }
+
+    pub(crate) fn shape(&self, index: usize) -> &'a PartialShape {
+        &self.input(index).shape
+    }
+
+    pub(crate) fn input_dtype(&self, index: usize) -> Option<DType> {
+        self.graph.dtype(*self.node.inputs().get(index)?)
+    }
+
+    pub(crate) fn attr<T: FromAttr<'a>>(&self, name: &str) -> Result<T> {
+        self.node.attr(name)
+    }
+
+    /// Sets one output. It returns `Ok` so that a shape function can end with it.
+    pub(crate) fn set(&mut self, port: usize, fact: impl Into<Fact>) -> Result<()> {
+        self.outputs.get_mut(port).into_iter().zip([fact.into()]).for_each(|(output, fact)| *output = fact);
+        Ok(())
+    }
+
+    /// Gives every output the same fact.
+    pub(crate) fn set_all(&mut self, fact: impl Into<Fact>) -> Result<()> {
+        self.outputs.fill(fact.into());
+        Ok(())
+    }
+}
+
+/// The facts of a graph's tensors, in a side table that can follow edits node by node.
+#[derive(Clone, Debug, Default)]
+pub struct Shapes {
+    facts: Vec<Facts>,
+    assumed: HashMap<Output, Fact>,
+    /// For a Merge with a back edge: what held of its output in every iteration.
+    loop_invariants: HashMap<NodeId, Fact>,
+    symbols: u32,
+}
+
+impl Shapes {
+    /// The facts of a whole graph. With an evaluator, small values are computed too.
+    pub fn infer(graph: &Graph, evaluator: Option<&dyn Evaluator>) -> Self {
+        let mut shapes = Self::default();
+        shapes.infer_all(graph, evaluator);
+        shapes
+    }
+
+    /// Fixes what is known of a tensor, whatever its node says: for one that is fed, at most its shape.
+    pub fn assume(&mut self, output: Output, fact: Fact) {
+        self.assumed.insert(output, fact);
+    }
+
+    /// What is known of a tensor.
+    pub fn fact(&self, output: Output) -> &Fact {
+        let found = self.facts.get(output.node.index()).and_then(|facts| facts.get(output.port as usize));
+        found.unwrap_or(Fact::UNKNOWN)
+    }
+
+    /// The shape of a tensor.
+    pub fn shape(&self, output: Output) -> &PartialShape {
+        &self.fact(output).shape
+    }
+
+    /// Infers every node afresh. Nothing is known of the outputs of a node that cannot succeed.
+    ///
+    /// A loop variable is first taken to keep its initial shape. Where the back edge disagrees, that guess is
+    /// relaxed and inference repeats; loops that have not settled after a few rounds get no guess.
+    pub fn infer_all(&mut self, graph: &Graph, evaluator: Option<&dyn Evaluator>) {
+        const GUESSING_ROUNDS: usize = 6;
+        let order = graph.best_effort_order();
+        let loop_merges: Vec<_> = order.iter().copied().filter(|&id| back_edges(graph, id).next().is_some()).collect();
+        self.loop_invariants = loop_merges.iter().map(|&id| (id, Fact::default())).collect();
+        let mut lost: HashMap<NodeId, Vec<Fact>> = HashMap::new();
+        for round in 0..=GUESSING_ROUNDS {
+            self.facts.clear();
+            for &id in &order {
+                if let Some(&initial) = graph[id].inputs().iter().find(|input| !graph.is_back_edge(input.node, id))
+                    && self.loop_invariants.contains_key(&id)
+                {
+                    let initial = if round < GUESSING_ROUNDS { self.fact(initial) } else { Fact::UNKNOWN };
+                    let guess = lost
+                        .get(&id)
+                        .into_iter()
+                        .flatten()
+                        .fold(initial.relax(initial), |guess, seen| guess.relax(seen));
+                    self.loop_invariants.insert(id, guess);
+                }
+                // A fault is for the run to report, if it reaches the node.
+                let _ = self.infer_node(graph, id, evaluator);
+            }
+            let mut settled = true;
+            for &id in &loop_merges {
+                let guess = &self.loop_invariants[&id];
+                let others = graph[id].inputs().iter().map(|&input| self.fact(input));
+                let seen = others.fold(guess.clone(), |seen, other| seen.relax(other));
+                if seen != *guess {
+                    settled = false;
+                    let mut mask = seen;
+                    mask.shape = mask.shape.without_symbols();
+                    lost.entry(id).or_default().push(mask);
+                }
+            }
+            if settled {
+                return;
+            }
+        }
+    }
+
+    /// Infers one node from the present facts of its inputs. An error means that it cannot succeed.
+    pub fn infer_node(&mut self, graph: &Graph, id: NodeId, evaluator: Option<&dyn Evaluator>) -> Result<()> {
+        let node = &graph[id];
+        let count = graph.output_count(id).unwrap_or(0);
+        let mut inference = Inference { node, graph, shapes: self, outputs: Facts::from_elem(Fact::default(), count) };
+        let result = match node.registered_op().and_then(|op| op.shape_fn) {
+            Some(_) if back_edges(graph, id).next().is_some() => {
+                inference.set(0, self.loop_invariants.get(&id).cloned().unwrap_or_default())
+            }
+            Some(shape_fn) => shape_fn(&mut inference),
+            None => Ok(()),
+        };
+        let mut outputs = inference.outputs;
+        if result.is_err() {
+            outputs.fill(Fact::default());
+        } else if let Some(values) = evaluator.and_then(|evaluator| self.evaluate(node, &outputs, evaluator)) {
+            outputs = values.into_iter().map(Fact::constant).collect();
+        }
+        for (port, fact) in outputs.iter_mut().enumerate() {
+            if let Some(assumed) = self.assumed.get(&id.output(port)) {
+                *fact = assumed.clone();
+            }
+            fact.settle(|| graph.dtype(id.output(port)));
+            self.name_sizes(&mut fact.shape);
+        }
+        self.facts.resize(self.facts.len().max(graph.id_bound()), Facts::new());
+        self.facts[id.index()] = outputs;
+        result
+    }
+
+    fn name_sizes(&mut self, shape: &mut PartialShape) {
+        if shape.rank().is_some_and(|rank| rank > crate::MAX_RANK) {
+            *shape = PartialShape::unknown();
+        }
+        for dim in shape.dims_mut().unwrap_or_default() {
+            if *dim == Dim::Unknown || dim.known().is_some_and(|size| size < 0) {
+                self.symbols += 1;
+                *dim = Dim::Symbol(self.symbols);
+            }
+        }
+    }
+
+    fn evaluate(&self, node: &Node, outputs: &[Fact], evaluator: &dyn Evaluator) -> Option<Vec<Tensor>> {
+        let is_small =
+            |fact: &Fact| fact.shape.element_count().known().is_none_or(|count| count as usize <= MAX_TRACKED);
+        let wanted = outputs.iter().all(is_small) && outputs.iter().any(|fact| fact.value().is_none());
+        if !wanted
+            || node.inputs().is_empty()
+            || !node.is_pure()
+            || node.flow().is_some()
+            || node.op() == "PlaceholderWithDefault"
+        {
+            return None;
+        }
+        let input = |&input: &Output| self.fact(input).value().filter(|value| value.len() <= MAX_TRACKED).cloned();
+        let inputs: Vec<Tensor> = node.inputs().iter().map(input).collect::<Option<_>>()?;
+        let values = evaluator.evaluate(node, &inputs, 64 * MAX_TRACKED).ok()?;
+        (values.len() == outputs.len() && values.iter().all(|value| !value.dtype().is_handle())).then_some(values)
+    }
+}
+
+fn back_edges(graph: &Graph, id: NodeId) -> impl Iterator<Item = &Output> {
+    let inputs = if graph[id].flow() == Some(Flow::Merge) { graph[id].inputs() } else { &[] };
+    inputs.iter().filter(move |input| graph.is_back_edge(input.node, id))
+}

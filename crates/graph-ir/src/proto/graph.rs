@@ -1,0 +1,213 @@
+//! `GraphDef` and `NodeDef`.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use prost::Message;
+use smallvec::SmallVec;
+use tfgraph_proto::wire::{Field, put_message};
+use tfgraph_proto::{VersionDef, text};
+
+use super::{body, decode, fields, map_entry, put_map_entry};
+use crate::{
+    AttrValue, Attrs, GRAPH_DEF_VERSION, Graph, Library, Node, NodeDef, NodeId, Output, Result, invalid_argument,
+    require, split_tensor_name, suggestion,
+};
+
+/// The size limit of a protobuf message.
+const MAX_BYTES: usize = i32::MAX as usize;
+
+/// A decoded GraphDef whose edges are still names.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct GraphDef {
+    /// The nodes, in the file's order.
+    pub nodes: Vec<NodeDef>,
+    /// The library and versions, in a graph with no nodes.
+    pub rest: Graph,
+}
+
+/// Decodes nodes. Most share their attributes with many others, so small sets are decoded once and shared.
+#[derive(Default)]
+pub(super) struct NodeDecoder {
+    known_attrs: HashMap<Vec<u8>, Attrs>,
+    key: Vec<u8>,
+}
+
+impl NodeDecoder {
+    pub(super) fn node(&mut self, bytes: &[u8]) -> Result<NodeDef> {
+        let (mut name, mut op, mut device) = ("", "", "");
+        let (mut inputs, mut attrs, mut unmodelled) = (Vec::new(), SmallVec::<[Field<'_>; 8]>::new(), Vec::new());
+        for field in fields(bytes) {
+            let field = field?;
+            match field.number {
+                1 => name = super::text(field)?,
+                2 => op = super::text(field)?,
+                3 => inputs.push(super::text(field)?.to_owned()),
+                4 => device = super::text(field)?,
+                5 => attrs.push(field),
+                _ => unmodelled.extend_from_slice(field.raw),
+            }
+        }
+        let mut node = Node::new(name, op).on((!device.is_empty()).then(|| device.into()));
+        node.attrs = self.attrs(&attrs).map_err(|error| error.about(&node))?;
+        node.unmodelled = unmodelled.into();
+        Ok(NodeDef { node, inputs })
+    }
+
+    pub(super) fn attrs(&mut self, entries: &[Field<'_>]) -> Result<Attrs> {
+        const LARGEST_SHARED: usize = 512;
+        let decode_all = || {
+            let entry =
+                |&field| map_entry(field).and_then(|(name, value)| Ok((name.into(), AttrValue::decode(value)?)));
+            entries.iter().map(entry).collect::<Result<Attrs>>()
+        };
+        if entries.iter().map(|field| field.raw.len()).sum::<usize>() > LARGEST_SHARED {
+            return decode_all();
+        }
+        self.key.clear();
+        entries.iter().for_each(|field| self.key.extend_from_slice(field.raw));
+        if let Some(attrs) = self.known_attrs.get(&self.key) {
+            return Ok(attrs.clone());
+        }
+        let attrs = decode_all()?;
+        self.known_attrs.insert(self.key.clone(), attrs.clone());
+        Ok(attrs)
+    }
+}
+
+pub(super) fn put_attrs(out: &mut Vec<u8>, number: u32, attrs: &Attrs) -> Result<()> {
+    attrs.iter().try_for_each(|(name, value)| value.encode().map(|value| put_map_entry(out, number, name, &value)))
+}
+
+impl NodeDef {
+    /// Decodes a `NodeDef` message.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        NodeDecoder::default().node(bytes)
+    }
+
+    /// Encodes a `NodeDef` message.
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        let (node, mut out) = (&self.node, Vec::with_capacity(256));
+        put_message(&mut out, 1, node.name().as_bytes());
+        put_message(&mut out, 2, node.op().as_bytes());
+        self.inputs.iter().for_each(|input| put_message(&mut out, 3, input.as_bytes()));
+        node.device.iter().for_each(|device| put_message(&mut out, 4, device.as_bytes()));
+        put_attrs(&mut out, 5, &node.attrs).map_err(|error| error.about(node))?;
+        out.extend_from_slice(&node.unmodelled);
+        Ok(out)
+    }
+}
+
+impl GraphDef {
+    /// Decodes a binary `GraphDef` message.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        require!(bytes.len() <= MAX_BYTES, "a GraphDef has {} bytes, but the limit is {MAX_BYTES}", bytes.len());
+        let (mut nodes, mut library, mut decoder) = (Vec::new(), Library::default(), NodeDecoder::default());
+        let (mut versions, mut unmodelled) = (VersionDef::default(), Vec::new());
+        for field in fields(bytes) {
+            let field = field?;
+            match field.number {
+                1 => nodes.push(decoder.node(body(field)?)?),
+                2 => library.decode_into(body(field)?, &mut decoder)?,
+                number => {
+                    if number == 4 {
+                        versions = decode(body(field)?)?;
+                    }
+                    unmodelled.extend_from_slice(field.raw);
+                }
+            }
+        }
+        require!(
+            versions.min_consumer <= GRAPH_DEF_VERSION && !versions.bad_consumers.contains(&GRAPH_DEF_VERSION),
+            "the GraphDef needs a consumer of version {} or later; tfgraph implements version {GRAPH_DEF_VERSION}",
+            versions.min_consumer
+        );
+        let mut rest = Graph::default();
+        (rest.library, rest.producer_version, rest.unmodelled) =
+            (Arc::new(library), versions.producer, unmodelled.into());
+        nodes.iter_mut().for_each(|item| upgrade(&mut item.node, versions.producer));
+        Ok(Self { nodes, rest })
+    }
+
+    /// Turns names into edges.
+    pub fn link(self) -> Result<Graph> {
+        let mut graph = self.rest;
+        let mut pending = Vec::with_capacity(self.nodes.len());
+        for NodeDef { node, inputs } in self.nodes {
+            require!(!node.name().is_empty(), "a node of op {:?} has no name", node.op());
+            pending.push((graph.add(node, &[])?, inputs));
+        }
+        for (id, inputs) in pending {
+            inputs.iter().try_for_each(|input| graph.link_input(id, input))?;
+        }
+        Ok(graph)
+    }
+}
+
+/// Up to version 21, a placeholder's empty shape stood for an unknown one.
+fn upgrade(node: &mut Node, producer_version: i32) {
+    let is_old_placeholder = producer_version <= 21 && node.op() == "Placeholder";
+    if is_old_placeholder && node.attr("shape").is_ok_and(|shape: crate::PartialShape| shape.rank() == Some(0)) {
+        node.attrs.set("shape", crate::PartialShape::unknown());
+    }
+}
+
+impl Graph {
+    /// Adds the edge that a `NodeDef` spells `node`, `node:port` or `^node`.
+    pub(crate) fn link_input(&mut self, id: NodeId, input: &str) -> Result<()> {
+        let control = input.strip_prefix('^');
+        let (name, port) = split_tensor_name(control.unwrap_or(input));
+        let Some(source) = self.find(name) else {
+            let hint = suggestion(name, self.nodes().map(|(_, node)| &**node.name()));
+            return Err(invalid_argument!("{} has the input {input:?}, but there is no such node{hint}", self[id]));
+        };
+        match control {
+            Some(_) => self.add_control(source, id),
+            None => self.push_input(id, Output { node: source, port: port.unwrap_or(0) }),
+        }
+        Ok(())
+    }
+
+    /// One node with its edges as names.
+    pub fn node_def(&self, id: NodeId) -> NodeDef {
+        let node = &self[id];
+        let data = node.inputs().iter().map(|&input| self.output_name(input));
+        let controls = node.controls().iter().map(|&control| format!("^{}", self[control].name()));
+        NodeDef { node: node.copy_as(node.name().clone()), inputs: data.chain(controls).collect() }
+    }
+
+    /// Reads a binary GraphDef.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        GraphDef::decode(bytes)?.link()
+    }
+
+    /// Writes a binary GraphDef. The same graph gives the same bytes.
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        let mut out = Vec::new();
+        for (id, _) in self.nodes() {
+            put_message(&mut out, 1, &self.node_def(id).encode()?);
+        }
+        let library = self.library.encode()?;
+        if !library.is_empty() {
+            put_message(&mut out, 2, &library);
+        }
+        if self.producer_version != 0 && !fields(&self.unmodelled).flatten().any(|field| field.number == 4) {
+            let versions = VersionDef { producer: self.producer_version, ..VersionDef::default() };
+            put_message(&mut out, 4, &versions.encode_to_vec());
+        }
+        out.extend_from_slice(&self.unmodelled);
+        require!(out.len() <= MAX_BYTES, "the GraphDef would have {} bytes, but the limit is {MAX_BYTES}", out.len());
+        Ok(out)
+    }
+
+    /// Reads a GraphDef in protobuf's text format.
+    pub fn from_text_proto(source: &str) -> Result<Self> {
+        Self::decode(&text::parse("GraphDef", source).map_err(|error| invalid_argument!("{error}"))?)
+    }
+
+    /// Writes a GraphDef in protobuf's text format.
+    pub fn to_text_proto(&self) -> Result<String> {
+        text::print("GraphDef", &self.encode()?).map_err(|error| invalid_argument!("{error}"))
+    }
+}

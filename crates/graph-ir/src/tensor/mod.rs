@@ -1,0 +1,390 @@
+//! Dense, row-major tensors that share their memory until one is written.
+
+mod buffer;
+mod convert;
+mod element;
+
+use std::any::Any;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use self::buffer::Buffer;
+pub use self::buffer::BufferPool;
+pub use self::element::{Element, Object};
+use crate::{DType, Error, PartialShape, Result, Shape, element_count, error, invalid_argument, require};
+
+const INLINE_BYTES: usize = 16;
+
+/// An n-dimensional array. Cloning is cheap, and writing to a clone copies first.
+///
+/// ```
+/// use tfgraph_graph_ir::Tensor;
+/// let matrix = Tensor::from_vec(&[2, 2], vec![1.0f32, 2.0, 3.0, 4.0])?;
+/// assert_eq!(matrix.to_array::<f32>()?[[1, 0]], 3.0);
+/// # Ok::<(), tfgraph_graph_ir::Error>(())
+/// ```
+pub struct Tensor {
+    dtype: DType,
+    len: usize,
+    shape: Shape,
+    data: Data,
+}
+
+#[derive(Clone)]
+pub struct Shared(Arc<Buffer>);
+
+/// Not nameable outside the crate.
+#[derive(Clone)]
+pub enum Data {
+    Inline([u64; INLINE_BYTES / 8]),
+    Plain { buffer: Shared, offset: usize },
+    Strings(Arc<Vec<Bytes>>),
+    Objects(Arc<Vec<Object>>),
+}
+
+impl Data {
+    const EMPTY: Self = Self::Inline([0; INLINE_BYTES / 8]);
+
+    fn of(buffer: Buffer) -> Self {
+        Self::Plain { buffer: Shared(Arc::new(buffer)), offset: 0 }
+    }
+
+    #[inline]
+    fn copy_of(bytes: &[u8]) -> Self {
+        if bytes.len() > INLINE_BYTES {
+            return Self::of(Buffer::copy_of(bytes));
+        }
+        let mut words = [0u64; INLINE_BYTES / 8];
+        bytemuck::bytes_of_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
+        Self::Inline(words)
+    }
+}
+
+fn repeated<T: Clone>(value: T, count: usize) -> Result<Arc<Vec<T>>> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(count).map_err(|_| error!(ResourceExhausted, "cannot allocate {count} elements"))?;
+    values.resize(count, value);
+    Ok(Arc::new(values))
+}
+
+impl Tensor {
+    /// A tensor of rank 0.
+    #[inline]
+    pub fn scalar<T: Element>(value: T) -> Self {
+        Self { dtype: T::DTYPE, len: 1, shape: Shape::new(), data: T::store_one(value) }
+    }
+
+    /// A tensor of rank 1.
+    pub fn vector<T: Element>(values: Vec<T>) -> Self {
+        Self { dtype: T::DTYPE, len: values.len(), shape: Shape::from_slice(&[values.len()]), data: T::store(values) }
+    }
+
+    /// A tensor of the given shape, from its elements in row-major order.
+    pub fn from_vec<T: Element>(shape: &[usize], values: Vec<T>) -> Result<Self> {
+        Self::vector(values).reshaped(shape)
+    }
+
+    /// A plain tensor from its bytes in native order. They are used in place if aligned, and never written.
+    pub fn from_bytes(dtype: DType, shape: &[usize], owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
+        // Boxed first: an owner that holds its bytes inline would change their alignment when moved.
+        let owner = Box::new(owner);
+        let (len, bytes) = (element_count(shape)?, (*owner).as_ref());
+        require!(dtype.size() > 0, "a {dtype} tensor cannot be made from plain bytes");
+        require!(
+            len.checked_mul(dtype.size()) == Some(bytes.len()),
+            "{} bytes do not make a {dtype} tensor of shape {shape:?}",
+            bytes.len()
+        );
+        let data = if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
+            Data::copy_of(&bytes.iter().map(|&byte| byte.min(1)).collect::<Vec<_>>())
+        } else if bytes.len() <= INLINE_BYTES || !bytes.as_ptr().addr().is_multiple_of(16) {
+            Data::copy_of(bytes)
+        } else {
+            Data::of(Buffer::Borrowed(owner))
+        };
+        Ok(Self { dtype, len, shape: Shape::from_slice(shape), data })
+    }
+
+    /// A scalar resource or variant that holds `object`.
+    pub fn handle(dtype: DType, object: Object) -> Self {
+        Self { dtype: if dtype.is_handle() { dtype } else { DType::Variant }, ..Self::scalar(object) }
+    }
+
+    /// Zeros, empty strings or handles to nothing.
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
+        Self::allocate(dtype, shape, None)
+    }
+
+    /// A tensor to be overwritten: its numbers are whatever the recycled memory held.
+    #[inline]
+    pub fn for_overwrite(dtype: DType, shape: &[usize], pool: &Arc<BufferPool>) -> Result<Self> {
+        Self::allocate(dtype, shape, Some(pool))
+    }
+
+    #[inline]
+    fn allocate(dtype: DType, shape: &[usize], pool: Option<&Arc<BufferPool>>) -> Result<Self> {
+        let len = element_count(shape)?;
+        let inline = dtype.size() > 0 && len.saturating_mul(dtype.size()) <= INLINE_BYTES;
+        let data = if inline { Data::EMPTY } else { Self::allocate_data(dtype, shape, len, pool)? };
+        Ok(Self { dtype, len, shape: Shape::from_slice(shape), data })
+    }
+
+    fn allocate_data(dtype: DType, shape: &[usize], len: usize, pool: Option<&Arc<BufferPool>>) -> Result<Data> {
+        let size = len.saturating_mul(dtype.size());
+        let admit = |each: usize| pool.map_or(Ok(()), |pool| pool.admit(len.saturating_mul(each)));
+        let data = match (dtype, pool) {
+            (DType::String, _) => {
+                admit(size_of::<Bytes>()).and_then(|()| repeated(Bytes::new(), len)).map(Data::Strings)
+            }
+            (DType::Resource | DType::Variant, _) => {
+                admit(size_of::<Object>()).and_then(|()| repeated(Arc::new(()) as Object, len)).map(Data::Objects)
+            }
+            (_, None) => Buffer::zeroed(size).map(Data::of),
+            (_, Some(pool)) => pool.take(size).map(|mut buffer| {
+                // Recycled bytes need not be valid bools.
+                if let (DType::Bool, Some(bytes)) = (dtype, buffer.bytes_mut()) {
+                    bytes[..size].fill(0);
+                }
+                Data::of(buffer)
+            }),
+        };
+        data.map_err(|error| error.about(format_args!("out of memory for a {dtype} tensor of shape {shape:?}")))
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The sizes of the dimensions.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The number of dimensions.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The dtype and shape, as in `f32[2,3]`.
+    pub fn describe(&self) -> String {
+        format!("{}{}", self.dtype, PartialShape::from(self.shape()))
+    }
+
+    /// The elements, which must be of type `T`. Quantized types are read as their plain integers.
+    #[inline]
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        let typed = self.dtype == T::DTYPE || self.dtype.storage() == T::DTYPE;
+        typed.then(|| T::view(self)).flatten().ok_or_else(|| wrong_type(self.dtype, T::DTYPE))
+    }
+
+    /// The elements, to write them. Memory that is shared is copied first.
+    #[inline]
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+        let dtype = self.dtype;
+        if dtype != T::DTYPE && dtype.storage() != T::DTYPE {
+            return Err(wrong_type(dtype, T::DTYPE));
+        }
+        self.make_unique()?;
+        T::view_mut(self).ok_or_else(|| wrong_type(dtype, T::DTYPE))
+    }
+
+    /// The bytes of a plain tensor; none for strings and handles. Aligned for the dtype.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        let size = self.len * self.dtype.size();
+        match &self.data {
+            Data::Inline(words) => &bytemuck::bytes_of(words)[..size],
+            Data::Plain { buffer, offset } => &buffer.0.bytes()[*offset..][..size],
+            Data::Strings(_) | Data::Objects(_) => &[],
+        }
+    }
+
+    /// The bytes of a plain tensor, to write them. Memory that is shared is copied first.
+    #[inline]
+    pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
+        self.make_unique()?;
+        Ok(self.own_bytes())
+    }
+
+    /// Empty unless the tensor is unique.
+    #[inline]
+    fn own_bytes(&mut self) -> &mut [u8] {
+        let size = self.len * self.dtype.size();
+        match &mut self.data {
+            Data::Inline(words) => &mut bytemuck::bytes_of_mut(words)[..size],
+            Data::Plain { buffer, offset } => match Arc::get_mut(&mut buffer.0).and_then(Buffer::bytes_mut) {
+                Some(bytes) => &mut bytes[*offset..][..size],
+                None => &mut [],
+            },
+            Data::Strings(_) | Data::Objects(_) => &mut [],
+        }
+    }
+
+    /// Whether the tensor can be written without a copy.
+    #[inline]
+    pub fn is_unique(&self) -> bool {
+        match &self.data {
+            Data::Inline(_) => true,
+            Data::Plain { buffer, .. } => {
+                Arc::strong_count(&buffer.0) == 1 && matches!(*buffer.0, Buffer::Owned { .. })
+            }
+            Data::Strings(values) => Arc::strong_count(values) == 1,
+            Data::Objects(values) => Arc::strong_count(values) == 1,
+        }
+    }
+
+    #[inline]
+    fn make_unique(&mut self) -> Result<()> {
+        if matches!(self.data, Data::Plain { .. }) && !self.is_unique() { self.copy_into_own_memory() } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn copy_into_own_memory(&mut self) -> Result<()> {
+        let mut copy = Self::zeros(self.dtype, &self.shape)?;
+        copy.own_bytes().copy_from_slice(self.bytes());
+        *self = copy;
+        Ok(())
+    }
+
+    /// The only element of a tensor that has exactly one, whatever its rank.
+    #[inline]
+    pub fn item<T: Element>(&self) -> Result<T> {
+        match self.as_slice::<T>()? {
+            [value] => Ok(value.clone()),
+            _ => Err(invalid_argument!("expected a single value, but got {}", self.describe())),
+        }
+    }
+
+    /// The `T` behind a resource or variant with one element.
+    pub fn object<T: Any + Send + Sync>(&self) -> Result<&T> {
+        let found = if let [object] = self.as_slice::<Object>()? { object.downcast_ref() } else { None };
+        found.ok_or_else(|| {
+            let wanted = std::any::type_name::<T>().rsplit("::").next().unwrap_or_default();
+            invalid_argument!("expected a handle to one {wanted}, but {} holds something else", self.describe())
+        })
+    }
+
+    /// The same elements in another shape.
+    #[inline]
+    pub fn reshaped(mut self, shape: &[usize]) -> Result<Self> {
+        let len = element_count(shape)?;
+        require!(len == self.len, "cannot reshape {} values into shape {shape:?}, which has {len}", self.len);
+        self.shape = Shape::from_slice(shape);
+        Ok(self)
+    }
+
+    /// The same bytes as another plain dtype and shape.
+    pub fn bitcast(self, dtype: DType, shape: &[usize]) -> Result<Self> {
+        let len = element_count(shape)?;
+        require!(
+            self.dtype.size() > 0 && dtype.size() > 0 && len.checked_mul(dtype.size()) == Some(self.bytes().len()),
+            "cannot bitcast {} to {dtype} of shape {shape:?}",
+            self.describe()
+        );
+        if dtype == DType::Bool {
+            return Self::from_bytes(dtype, shape, self.bytes().to_vec());
+        }
+        let aligned = self.bytes().as_ptr().addr().is_multiple_of(dtype.size());
+        let data = if aligned { self.data } else { Data::copy_of(self.bytes()) };
+        Ok(Self { dtype, len, shape: Shape::from_slice(shape), data })
+    }
+
+    /// Consecutive elements from the flat index `start`, in the given shape. Plain tensors share their memory.
+    pub fn section(&self, start: usize, shape: &[usize]) -> Result<Self> {
+        let len = element_count(shape)?;
+        require!(start <= self.len && len <= self.len - start, "{shape:?} at {start} lies outside {}", self.describe());
+        let size = self.dtype.size();
+        let data = match &self.data {
+            Data::Strings(values) => Data::Strings(Arc::new(values[start..][..len].to_vec())),
+            Data::Objects(values) => Data::Objects(Arc::new(values[start..][..len].to_vec())),
+            Data::Plain { buffer, offset } if len * size > INLINE_BYTES => {
+                Data::Plain { buffer: buffer.clone(), offset: offset + start * size }
+            }
+            _ => Data::copy_of(&self.bytes()[start * size..][..len * size]),
+        };
+        Ok(Self { dtype: self.dtype, len, shape: Shape::from_slice(shape), data })
+    }
+
+    /// A range of the leading axis, sharing memory.
+    pub fn rows(&self, rows: Range<usize>) -> Result<Self> {
+        let inside = self.shape.first().is_some_and(|&count| rows.start <= rows.end && rows.end <= count);
+        require!(inside, "rows {rows:?} lie outside {}", self.describe());
+        let mut shape = self.shape.clone();
+        shape[0] = rows.len();
+        self.section(rows.start * shape[1..].iter().product::<usize>(), &shape)
+    }
+}
+
+#[cold]
+fn wrong_type(actual: DType, wanted: DType) -> Error {
+    invalid_argument!("expected a tensor of {wanted}, but got {actual}")
+}
+
+impl Clone for Tensor {
+    #[inline]
+    fn clone(&self) -> Self {
+        // Copies all four inline sizes at once; `SmallVec::clone` goes element by element.
+        let shape = match *self.shape {
+            [] => Shape::new(),
+            [a] => Shape::from_buf_and_len([a, 0, 0, 0], 1),
+            [a, b] => Shape::from_buf_and_len([a, b, 0, 0], 2),
+            _ => Shape::from_slice(&self.shape),
+        };
+        Self { dtype: self.dtype, len: self.len, shape, data: self.data.clone() }
+    }
+}
+
+/// An empty `f32` vector, which allocates nothing.
+impl Default for Tensor {
+    #[inline]
+    fn default() -> Self {
+        Self { dtype: DType::F32, len: 0, shape: Shape::from_buf_and_len([0; 4], 1), data: Data::EMPTY }
+    }
+}
+
+/// Equal bit for bit, so NaN equals itself and 0.0 differs from -0.0. Handles are equal if they share an object.
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.dtype == other.dtype
+            && self.shape == other.shape
+            && match (&self.data, &other.data) {
+                (Data::Strings(a), Data::Strings(b)) => a == b,
+                (Data::Objects(a), Data::Objects(b)) => a.iter().zip(b.iter()).all(|(a, b)| Arc::ptr_eq(a, b)),
+                _ => std::ptr::eq(self.bytes(), other.bytes()) || self.bytes() == other.bytes(),
+            }
+    }
+}
+
+impl Eq for Tensor {}
+
+/// The compact text form, such as `f32[2]{1.0, 2.5}`. A precision, as in `{:.8}`, limits the elements shown.
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        crate::compact::write_tensor(f, self, f.precision().unwrap_or(usize::MAX))
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self:.64}")
+    }
+}

@@ -1,0 +1,89 @@
+//! What the kernels of one session share.
+
+use std::any::Any;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use hashbrown::HashMap;
+use tfgraph_graph_ir::{BufferPool, Error, Object, Result, error};
+
+/// Which files a graph may touch. A model is a program: its ops can read and write any path they are given.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct FileAccess {
+    /// Lifts all restrictions.
+    pub anywhere: bool,
+    /// Folders under which files may be read.
+    pub readable: Vec<PathBuf>,
+    /// Folders under which files may be read and written.
+    pub writable: Vec<PathBuf>,
+}
+
+impl FileAccess {
+    /// No restriction, as in TensorFlow.
+    pub fn anywhere() -> Self {
+        Self { anywhere: true, ..Self::default() }
+    }
+
+    /// Fails unless a graph may read this file, or the files with this prefix.
+    pub fn check_read(&self, path: &Path) -> Result<()> {
+        self.check(path, self.readable.iter().chain(&self.writable), "read")
+    }
+
+    /// Fails unless a graph may write this file, or the files with this prefix.
+    pub fn check_write(&self, path: &Path) -> Result<()> {
+        self.check(path, self.writable.iter(), "write")
+    }
+
+    /// Links among the folders of the path are resolved. A link that is the file itself is not, since download
+    /// caches lay models out as links to blobs.
+    fn check<'a>(&self, path: &Path, mut folders: impl Iterator<Item = &'a PathBuf>, verb: &str) -> Result<()> {
+        if self.anywhere {
+            return Ok(());
+        }
+        let absolute = std::path::absolute(path).map_err(|error| Error::io(path, error))?;
+        let existing = absolute.ancestors().skip(1).find_map(|folder| Some((folder, folder.canonicalize().ok()?)));
+        let inside = existing.is_some_and(|(folder, resolved)| {
+            let climbs = absolute.components().skip(folder.components().count()).any(|part| part.as_os_str() == "..");
+            !climbs && folders.any(|allowed| allowed.canonicalize().is_ok_and(|allowed| resolved.starts_with(allowed)))
+        });
+        if inside { Ok(()) } else { Err(error!(PermissionDenied, "the graph is not allowed to {verb} {path:?}")) }
+    }
+}
+
+/// The state and limits that the kernels of one session share.
+pub struct Environment {
+    pub(crate) buffers: Arc<BufferPool>,
+    files: FileAccess,
+    resources: Mutex<HashMap<(String, String), Object>>,
+}
+
+impl Environment {
+    /// An environment with no resources yet, whose kernels may allocate `memory_limit` bytes at a time.
+    pub fn new(files: FileAccess, memory_limit: Option<usize>) -> Self {
+        Self { buffers: BufferPool::new(memory_limit), files, resources: Mutex::default() }
+    }
+
+    /// The pool that kernels allocate from.
+    pub fn buffers(&self) -> &Arc<BufferPool> {
+        &self.buffers
+    }
+
+    /// Every kernel that touches a file asks this first.
+    pub fn files(&self) -> &FileAccess {
+        &self.files
+    }
+
+    /// The resource with this name in this container, made by `make` if there is none. It lives as long as the
+    /// session, so every plan sees the same one.
+    pub fn resource<T: Any + Send + Sync>(
+        &self,
+        container: &str,
+        name: &str,
+        make: impl FnOnce() -> T,
+    ) -> Result<Arc<T>> {
+        let mut resources = self.resources.lock().unwrap_or_else(PoisonError::into_inner);
+        let resource = resources.entry((container.into(), name.into())).or_insert_with(|| Arc::new(make()));
+        resource.clone().downcast().map_err(|_| error!(InvalidArgument, "resource {name:?} exists with another type"))
+    }
+}

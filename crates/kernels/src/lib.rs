@@ -1,0 +1,22 @@
+//! One CPU kernel per op, and the resources that kernels share. This crate knows nothing of scheduling.
+//!
+//! A kernel is made once per node and plan, by its op's factory, from a [`Site`]: that is when attributes are
+//! parsed and constant weights packed. It may then run on many threads at once. It can rely on the number and
+//! dtypes of its inputs, which the verifier has checked, and on nothing else about them.
+//!
+//! The ops that steer execution (Switch, Merge, calls and the like) belong to the executor.
+
+mod environment;
+mod evaluator;
+mod kernel;
+mod ops;
+mod registry;
+mod variable;
+
+pub use tfgraph_compute::{FlushDenormals, Parallel, Serial};
+
+pub use self::environment::{Environment, FileAccess};
+pub use self::evaluator::KernelEvaluator;
+pub use self::kernel::{Context, Kernel, Site};
+pub use self::registry::{has_kernel, make_kernel};
+pub use self::variable::Variable;
