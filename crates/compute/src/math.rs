@@ -1,6 +1,6 @@
 //! Transcendental functions of a vector. The coefficients are minimax fits of the relative error.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E, SQRT_2};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E, SQRT_2};
 
 use crate::simd::Vector;
 
@@ -147,7 +147,7 @@ pub(crate) fn erfc<V: Vector>(x: V) -> V {
 #[inline(always)]
 pub(crate) fn erf<V: Vector>(x: V) -> V {
     const FIT: [f32; 7] =
-        [7.853_858e-5, -8.010_192_5e-4, 0.005_188_327_7, -0.026_853_811, 0.112_835_854, -0.376_126_26, 1.128_379_1];
+        [7.853_858e-5, -8.010_192_5e-4, 0.005_188_327_7, -0.026_853_811, 0.112_835_854, -0.376_126_26, FRAC_2_SQRT_PI];
     let size = x.abs().at_most(V::splat(5.0));
     let square = size.mul(size);
     let far = V::splat(1.0).sub(scaled_erfc(size).mul(exp_bounded(square.neg())));

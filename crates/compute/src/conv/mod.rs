@@ -16,7 +16,7 @@ use crate::{Epilogue, Matrix, PackedMatrix, Parallel, Window, matmul_packed};
 /// The weights of a convolution, as `[rows, columns, inputs, outputs]`. The window gives the first two.
 #[derive(Clone, Copy)]
 pub struct Filter<'a> {
-    /// The weights.
+    /// The weights. They may be left empty once the cache is [`packed`](FilterCache::packed).
     pub values: &'a [f32],
     /// The input channels of one group.
     pub inputs: usize,
@@ -76,14 +76,15 @@ pub fn conv2d(
     let Filter { inputs, outputs, groups, .. } = filter;
     assert!(x.len() == window.input_pixels() * inputs * groups, "the input does not fit the window");
     assert!(out.len() == window.output_pixels() * outputs, "the output does not fit the window");
-    assert!(filter.values.len() == window.size() * inputs * outputs && outputs.is_multiple_of(groups));
+    assert!(outputs.is_multiple_of(groups), "the groups do not divide the outputs");
+    let has_values = filter.values.len() == window.size() * inputs * outputs;
     assert!(filter.scale.is_none_or(|scale| scale.len() == outputs), "the scale does not fit the filter");
     if out.is_empty() {
         return;
     }
     let temporary = FilterCache::default();
     let cache = filter.cache.unwrap_or(&temporary);
-    if let Some(tile) = winograd::best_tile(window, &filter) {
+    if let Some(tile) = winograd::best_tile(window, &filter).filter(|_| has_values) {
         let weights = filled(&cache.winograd[tile / 4], || winograd::transform_filter(tile, filter, parallel));
         // SAFETY: the sizes agree, and the output is borrowed uniquely.
         let finite = unsafe {
@@ -96,7 +97,7 @@ pub fn conv2d(
     }
     let packed = cache.packed(filter, parallel);
     assert!(packed.len() == groups && packed[0].columns() * groups == outputs, "the cache is another filter's");
-    assert!(packed[0].depth() == window.size() * inputs, "the cache is another filter's");
+    assert!(packed[0].depth() == window.size() * inputs, "the filter does not fit the window");
     if groups == 1 && window.rows.is_pointwise() && window.columns.is_pointwise() {
         return matmul_packed(Matrix::new(x, window.input_pixels(), inputs), &packed[0], epilogue, out, parallel);
     }

@@ -171,7 +171,7 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
                     at += UNROLL;
                 }
             }
-            for _ in at..left.depth {
+            for _ in 0..left.depth - at {
                 step!(0, at);
                 at += left.step;
             }
