@@ -21,6 +21,7 @@ mod attr;
 mod compact;
 mod constant;
 mod dtype;
+mod equation;
 mod error;
 mod graph;
 mod infer;
@@ -29,6 +30,7 @@ mod op;
 mod ops;
 pub mod proto;
 mod shape;
+mod sliding;
 mod tensor;
 
 pub use bytes::Bytes;
@@ -40,12 +42,14 @@ pub use self::attr::{AttrValue, Attrs, FloatBits, FromAttr, FuncRef};
 pub use self::compact::Listing;
 pub use self::constant::Constant;
 pub use self::dtype::DType;
+pub use self::equation::Equation;
 pub use self::error::{Code, Error, Result, suggestion};
 pub use self::graph::{Flow, FrameId, Frames, GRAPH_DEF_VERSION, Graph, Node, NodeId, Output, Use, split_tensor_name};
 pub use self::infer::{Evaluator, Fact, Shapes};
 pub use self::library::{Function, Library, NodeDef};
 pub use self::op::{Arg, ArgType, AttrDef, Op, PortType, Properties, Signature};
 pub use self::shape::{Dim, MAX_RANK, PartialShape, Shape, element_count, resolve_axis};
+pub use self::sliding::Sliding;
 pub use self::tensor::{BufferPool, Element, Object, Tensor};
 
 /// The name of a node, op, function or attribute. Cloning it is cheap.

@@ -10,8 +10,10 @@ mod environment;
 mod evaluator;
 mod kernel;
 mod ops;
+mod parts;
 mod registry;
 mod variable;
+mod wide;
 
 pub use tfgraph_compute::{FlushDenormals, Parallel, Serial};
 

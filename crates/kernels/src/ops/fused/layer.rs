@@ -1,0 +1,221 @@
+//! A convolution or a matrix product with its scale, bias, residual and activation.
+
+use std::mem::take;
+
+use tfgraph_compute::{Binary, Epilogue, Matrix, PackedMatrix, Unary, depthwise_conv2d, matmul, matmul_packed};
+use tfgraph_graph_ir::{DType, Result, Shape, Sliding, Tensor, element_count, invalid_argument, require};
+
+use super::elementwise::{Function, Program, unary_named};
+use crate::kernel::{Context, Made, Site, kernel};
+use crate::ops::nn::geometry::Geometry;
+use crate::ops::nn::{Convolution, repeat_channels};
+use crate::wide::View;
+
+pub(super) fn activation_named(name: &str, alpha: f32) -> Result<Option<Unary>> {
+    if name.is_empty() { Ok(None) } else { unary_named(name, alpha).map(Some) }
+}
+
+/// Makes an output of this shape, whose last `channels` values are one row of the product.
+///
+/// Addends that are a bias or a residual go into the epilogue that `product` is given. Any others broadcast
+/// afterwards, so the fusion is right whatever their shapes turn out to be.
+pub(super) fn with_epilogue(
+    context: &Context<'_>,
+    (shape, channels): (&[usize], usize),
+    (bias, addends): (Option<&[f32]>, &[Tensor]),
+    activation: Option<Unary>,
+    product: impl FnOnce(Epilogue<'_>, &mut [f32]) -> Result<()>,
+) -> Result<Tensor> {
+    let mut out = context.allocate(DType::F32, shape)?;
+    let (mut epilogue, mut others) = (Epilogue { bias, ..Epilogue::default() }, Vec::new());
+    for addend in addends {
+        let own = &addend.shape()[addend.shape().iter().take_while(|&&size| size == 1).count()..];
+        match addend.len() {
+            _ if addend.rank() > shape.len() || !shape.ends_with(own) => others.push(addend.clone()),
+            len if len == channels && epilogue.bias.is_none() => epilogue.bias = Some(addend.as_slice()?),
+            len if len == out.len() && epilogue.residual.is_none() => epilogue.residual = Some(addend.as_slice()?),
+            _ => others.push(addend.clone()),
+        }
+    }
+    epilogue.activation = activation.filter(|_| others.is_empty());
+    product(epilogue, out.as_mut_slice()?)?;
+    if others.is_empty() {
+        return Ok(out);
+    }
+    others.push(out);
+    let count = others.len();
+    let sums = (0..count - 1).map(|addend| (Function::Binary(Binary::Add), [count - 1 + addend, addend]));
+    let steps: Vec<_> = sums.chain(activation.map(|op| (Function::Unary(op), [2 * count - 2; 2]))).collect();
+    Program::new(count, &steps)?.run(context, &mut others)
+}
+
+/// What follows a layer's product.
+struct Tail {
+    reshapes: bool,
+    squeezed: Vec<usize>,
+    activation: Option<Unary>,
+}
+
+impl Tail {
+    fn of(site: &Site<'_>) -> Result<Self> {
+        let activation = activation_named(site.attr("activation")?, site.attr("alpha")?)?;
+        Ok(Self { reshapes: site.attr::<usize>("S")? > 0, squeezed: site.attr("squeeze_dims")?, activation })
+    }
+
+    fn run(
+        &self,
+        context: &Context<'_>,
+        inputs: &[Tensor],
+        (mut shape, channels): (Shape, usize),
+        product: impl FnOnce(Epilogue<'_>, &mut [f32]) -> Result<()>,
+    ) -> Result<Tensor> {
+        if self.reshapes {
+            shape = reshaped(element_count(&shape)?, inputs[2].as_slice()?)?;
+        }
+        for &axis in self.squeezed.iter().rev() {
+            require!(shape.get(axis) == Some(&1), "cannot squeeze axis {axis} of shape {shape:?}");
+            shape.remove(axis);
+        }
+        let addends = &inputs[2 + usize::from(self.reshapes)..];
+        with_epilogue(context, (&shape, channels), (None, addends), self.activation, product)
+    }
+}
+
+/// The shape of `len` values in these sizes, of which one may be -1.
+fn reshaped(len: usize, sizes: &[i32]) -> Result<Shape> {
+    let mut shape: Shape = sizes.iter().map(|size| size.unsigned_abs() as usize).collect();
+    let open = sizes.iter().position(|&size| size == -1);
+    if let Some(axis) = open {
+        shape[axis] = len / element_count(&shape)?.max(1);
+    }
+    let fits =
+        element_count(&shape)? == len && sizes.iter().enumerate().all(|(axis, &size)| size >= 0 || open == Some(axis));
+    require!(fits, "cannot reshape {len} values into shape {sizes:?}");
+    Ok(shape)
+}
+
+fn scale_of(site: &Site<'_>) -> Result<Option<Tensor>> {
+    Ok(site.attr::<Vec<Tensor>>("scale")?.pop())
+}
+
+/// `weights` with each run of `scale`'s length multiplied by it.
+pub(super) fn scaled(weights: &Tensor, scale: Option<&Tensor>) -> Result<Tensor> {
+    let mut weights = weights.clone();
+    if let Some(scale) = scale {
+        weights
+            .as_mut_slice::<f32>()?
+            .iter_mut()
+            .zip(scale.as_slice::<f32>()?.iter().cycle())
+            .for_each(|(weight, factor)| *weight *= factor);
+    }
+    Ok(weights)
+}
+
+pub(super) fn conv(site: &Site<'_>) -> Made {
+    let (tail, sliding, scale) = (Tail::of(site)?, Sliding::of(site.node, 2)?, scale_of(site)?);
+    if site.attr("depthwise")? {
+        return depthwise(site, tail, sliding, scale);
+    }
+    let convolution = Convolution::new(site, sliding, scale)?;
+    kernel(move |context, inputs| {
+        let shape = convolution.output_shape(&inputs[0], &inputs[1])?;
+        let channels = shape[3];
+        tail.run(context, inputs, (shape, channels), |epilogue, out| {
+            convolution.run(context, &inputs[0], &inputs[1], epilogue, out)
+        })
+    })
+}
+
+fn depthwise(site: &Site<'_>, tail: Tail, sliding: Sliding, scale: Option<Tensor>) -> Made {
+    let constant = site.constant(1).map(|filter| scaled(filter, scale.as_ref())).transpose()?;
+    site.constant(1).inspect(|_| site.release(1));
+    kernel(move |context, inputs| {
+        let filter = constant.clone().map_or_else(|| scaled(&inputs[1], scale.as_ref()), Ok)?;
+        let (geometry, channels) = Geometry::depthwise(&sliding, inputs[0].shape(), filter.shape())?;
+        let x = repeat_channels::<f32>(context, take(&mut inputs[0]), channels)?;
+        tail.run(context, inputs, (geometry.output_shape(channels), channels), |epilogue, out| {
+            depthwise_conv2d(
+                x.as_slice()?,
+                &geometry.window(),
+                channels,
+                filter.as_slice()?,
+                epilogue,
+                out,
+                context.parallel,
+            );
+            Ok(())
+        })
+    })
+}
+
+/// How a dense layer reads its weights.
+#[derive(Clone, Copy)]
+struct Contraction {
+    axes: usize,
+    transposed: bool,
+}
+
+impl Contraction {
+    /// The contracted and the remaining sizes of weights of this shape.
+    fn split(self, shape: &[usize]) -> Result<(&[usize], &[usize])> {
+        match shape.split_at_checked(self.axes) {
+            Some((outputs @ [_], depth @ [_])) if self.transposed => Ok((depth, outputs)),
+            Some(parts) if !self.transposed => Ok(parts),
+            _ => Err(invalid_argument!("weights of shape {shape:?} are not a matrix")),
+        }
+    }
+
+    fn matrix(self, weights: &Tensor) -> Result<Matrix<'_>> {
+        self.split(weights.shape())?;
+        let (rows, columns) = weights.shape().split_at(self.axes);
+        Ok(View::new(weights.as_slice()?, rows.iter().product(), columns.iter().product())
+            .transposed_if(self.transposed)
+            .matrix())
+    }
+
+    fn pack(self, context: &Context<'_>, weights: &Tensor, scale: Option<&Tensor>) -> Result<PackedMatrix> {
+        let (outputs, scale) = (self.split(weights.shape())?.1, scale.map(Tensor::as_slice).transpose()?);
+        require!(
+            scale.is_none_or(|scale| scale.len() == outputs.iter().product()),
+            "the scale does not fit outputs {outputs:?}"
+        );
+        Ok(PackedMatrix::new(self.matrix(weights)?, scale, context.parallel))
+    }
+}
+
+pub(super) fn dense(site: &Site<'_>) -> Made {
+    let (tail, scale, rank) = (Tail::of(site)?, scale_of(site)?, site.attr::<usize>("rank")?);
+    let contraction = Contraction { axes: site.attr("axes")?, transposed: site.attr("transpose_b")? };
+    let mut constant = None;
+    if let Some(weights) = site.constant(1) {
+        constant =
+            Some((Shape::from_slice(weights.shape()), contraction.pack(&site.context, weights, scale.as_ref())?));
+        site.release(1);
+    }
+    kernel(move |context, inputs| {
+        let (x, weights) = (&inputs[0], constant.as_ref().map_or(inputs[1].shape(), |constant| &constant.0));
+        let (depth, outputs) = contraction.split(weights)?;
+        let ranks_fit = rank == 0 || x.rank() == rank;
+        let ranks_fit = ranks_fit && (constant.is_some() || weights.len() == 2);
+        let Some(rows) = x.shape().strip_suffix(depth).filter(|_| ranks_fit) else {
+            return Err(invalid_argument!("Matrix size-incompatible: In[0]: {:?}, In[1]: {weights:?}", x.shape()));
+        };
+        let left = Matrix::new(x.as_slice()?, rows.iter().product(), depth.iter().product());
+        let mut shape = Shape::from_slice(rows);
+        shape.extend_from_slice(outputs);
+        tail.run(context, inputs, (shape, outputs.iter().product()), |epilogue, out| {
+            match (&constant, &scale) {
+                (Some((_, packed)), _) => matmul_packed(left, packed, epilogue, out, context.parallel),
+                (None, None) => matmul(left, contraction.matrix(&inputs[1])?, epilogue, out, context.parallel),
+                (None, scale) => matmul_packed(
+                    left,
+                    &contraction.pack(context, &inputs[1], scale.as_ref())?,
+                    epilogue,
+                    out,
+                    context.parallel,
+                ),
+            }
+            Ok(())
+        })
+    })
+}

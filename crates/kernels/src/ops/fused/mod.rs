@@ -1,0 +1,30 @@
+//! The fused ops that the remapper makes inside a session.
+
+mod elementwise;
+mod layer;
+mod separable;
+
+use tfgraph_graph_ir::{DType, require};
+
+use crate::kernel::{Made, Site, kernel};
+use crate::registry::Registry;
+
+pub(super) fn register(kernels: &mut Registry) {
+    kernels.add("_ConvLayer", layer::conv);
+    kernels.add("_DenseLayer", layer::dense);
+    kernels.add("_SeparableBlock", separable::block);
+    kernels.add("_Elementwise", elementwise::chain);
+    kernels.add("_LayerNorm", layer_norm);
+}
+
+fn layer_norm(site: &Site<'_>) -> Made {
+    let epsilon = site.attr("epsilon")?;
+    kernel(move |context, inputs| {
+        let (x, scale, offset) = (&inputs[0], inputs[1].as_slice()?, inputs[2].as_slice()?);
+        let fits = x.shape().last() == Some(&scale.len()) && offset.len() == scale.len();
+        require!(fits, "the scale and the offset must match the last dimension of {}", x.describe());
+        let mut out = context.allocate(DType::F32, x.shape())?;
+        tfgraph_compute::layer_norm(x.as_slice()?, scale, offset, epsilon, out.as_mut_slice()?, context.parallel);
+        Ok(out)
+    })
+}

@@ -1,0 +1,126 @@
+//! A depthwise layer and the pointwise layers around it, as one kernel.
+
+use tfgraph_compute::{Depthwise, Epilogue, Matrix, PackedMatrix, Pointwise, Unary, separable_conv2d};
+use tfgraph_graph_ir::{Result, Sliding, Tensor, invalid_argument, require};
+
+use super::layer::{activation_named, scaled, with_epilogue};
+use crate::kernel::{Context, Made, Site, kernel};
+use crate::ops::nn::geometry::Geometry;
+
+struct Stage<W> {
+    weights: W,
+    bias: Vec<f32>,
+    activation: Option<Unary>,
+}
+
+impl<W> Stage<W> {
+    fn epilogue(&self) -> Epilogue<'_> {
+        Epilogue { bias: Some(&self.bias), residual: None, activation: self.activation }
+    }
+}
+
+struct Block {
+    sliding: Sliding,
+    expand: Option<Stage<PackedMatrix>>,
+    depthwise: Stage<Tensor>,
+    project: Option<Stage<PackedMatrix>>,
+}
+
+impl Block {
+    fn new(settings: &Settings, context: &Context<'_>, weights: &[&Tensor]) -> Result<Self> {
+        let stage = |index: usize, channels: usize| {
+            let (scale, bias) = (&settings.scales[index], settings.biases[index].as_slice::<f32>()?);
+            require!(
+                [scale.len(), bias.len()].iter().all(|&len| len == 0 || len == channels),
+                "a stage has {channels} channels"
+            );
+            let bias = if bias.is_empty() { vec![0.0; channels] } else { bias.to_vec() };
+            Ok((Some(scale).filter(|scale| !scale.is_empty()), bias, settings.activations[index]))
+        };
+        let pointwise = |index: usize| {
+            let &[1, 1, inputs, outputs] = weights[index].shape() else {
+                return Err(invalid_argument!("{} is not a pointwise filter", weights[index].describe()));
+            };
+            let (scale, bias, activation) = stage(index, outputs)?;
+            let (matrix, scale) =
+                (Matrix::new(weights[index].as_slice()?, inputs, outputs), scale.map(Tensor::as_slice).transpose()?);
+            Ok(Stage { weights: PackedMatrix::new(matrix, scale, context.parallel), bias, activation })
+        };
+        let middle = usize::from(settings.expands);
+        let &[_, _, channels, 1] = weights[middle].shape() else {
+            return Err(invalid_argument!("{} is not a depthwise filter of multiplier 1", weights[middle].describe()));
+        };
+        let (scale, bias, activation) = stage(middle, channels)?;
+        let depthwise = Stage { weights: scaled(weights[middle], scale)?, bias, activation };
+        let expand = settings.expands.then(|| pointwise(0)).transpose()?;
+        let project = (middle + 1 < weights.len()).then(|| pointwise(middle + 1)).transpose()?;
+        let fits = expand.iter().all(|it| it.weights.columns() == channels)
+            && project.iter().all(|it| it.weights.depth() == channels);
+        require!(fits, "the pointwise filters do not fit {channels} channels");
+        Ok(Self { sliding: settings.sliding.clone(), expand, depthwise, project })
+    }
+
+    fn run(&self, context: &Context<'_>, x: &Tensor, addends: &[Tensor]) -> Result<Tensor> {
+        let (filter, channels) = (&self.depthwise.weights, self.depthwise.bias.len());
+        let geometry = Geometry::new(&self.sliding, x.shape(), filter.shape())?;
+        let inputs = self.expand.as_ref().map_or(channels, |stage| stage.weights.depth());
+        require!(geometry.channels == inputs, "the input must have {inputs} channels, but has shape {:?}", x.shape());
+        let last = self.project.as_ref().map_or(self.depthwise.epilogue(), Stage::epilogue);
+        let outputs = last.bias.map_or(0, <[f32]>::len);
+        with_epilogue(
+            context,
+            (&geometry.output_shape(outputs), outputs),
+            (last.bias, addends),
+            last.activation,
+            |last, out| {
+                let expand =
+                    self.expand.as_ref().map(|stage| Pointwise { weights: &stage.weights, epilogue: stage.epilogue() });
+                let project = self.project.as_ref().map(|stage| Pointwise { weights: &stage.weights, epilogue: last });
+                let epilogue = if project.is_some() { self.depthwise.epilogue() } else { last };
+                let depthwise =
+                    Depthwise { window: &geometry.window(), channels, filter: filter.as_slice()?, epilogue };
+                separable_conv2d(x.as_slice()?, expand, depthwise, project, out, context.parallel);
+                Ok(())
+            },
+        )
+    }
+}
+
+/// The node's attributes.
+struct Settings {
+    sliding: Sliding,
+    expands: bool,
+    scales: Vec<Tensor>,
+    biases: Vec<Tensor>,
+    activations: Vec<Option<Unary>>,
+}
+
+pub(super) fn block(site: &Site<'_>) -> Made {
+    let (stages, names, alphas): (usize, Vec<&str>, Vec<f32>) =
+        (site.attr("K")?, site.attr("activations")?, site.attr("alphas")?);
+    let settings = Settings {
+        sliding: Sliding::of(site.node, 2)?,
+        expands: site.attr("expands")?,
+        scales: site.attr("scales")?,
+        biases: site.attr("biases")?,
+        activations: names
+            .iter()
+            .zip(alphas)
+            .map(|(name, alpha)| activation_named(name, alpha))
+            .collect::<Result<_>>()?,
+    };
+    let listed = [settings.scales.len(), settings.biases.len(), settings.activations.len()] == [stages; 3];
+    require!(
+        listed && stages <= 2 + usize::from(settings.expands),
+        "each of at most three stages needs its attributes"
+    );
+    let Some(weights) = (1..=stages).map(|input| site.constant(input)).collect::<Option<Vec<_>>>() else {
+        return kernel(move |context, inputs| {
+            let weights: Vec<_> = inputs[1..=stages].iter().collect();
+            Block::new(&settings, context, &weights)?.run(context, &inputs[0], &inputs[1 + stages..])
+        });
+    };
+    let block = Block::new(&settings, &site.context, &weights)?;
+    (1..=stages).for_each(|input| site.release(input));
+    kernel(move |context, inputs| block.run(context, &inputs[0], &inputs[1 + stages..]))
+}
