@@ -104,6 +104,17 @@ impl Shapes {
         &self.fact(output).shape
     }
 
+    /// Whether a node has been inferred.
+    pub fn covers(&self, id: NodeId) -> bool {
+        self.facts.get(id.index()).is_some_and(|facts| !facts.is_empty())
+    }
+
+    /// Drops the facts of a node that is removed or changed, and any memory that they hold.
+    pub fn forget(&mut self, id: NodeId) {
+        self.facts.get_mut(id.index()).into_iter().for_each(Facts::clear);
+        self.loop_invariants.remove(&id);
+    }
+
     /// Infers every node afresh. Nothing is known of the outputs of a node that cannot succeed.
     ///
     /// A loop variable is first taken to keep its initial shape. Where the back edge disagrees, that guess is

@@ -33,7 +33,12 @@ pub(super) fn register(ops: &mut Registry) {
          Placeholder PlaceholderV2",
         Properties::IMPURE,
     );
-    ops.properties("Placeholder PlaceholderV2", Properties::ONLY_READS);
+    ops.properties(
+        "Placeholder PlaceholderV2 Variable VariableV2 IsVariableInitialized VarHandleOp VarIsInitializedOp \
+         ReadVariableOp VariableShape ResourceGather ResourceGatherNd HashTableV2 LookupTableFindV2 LookupTableSizeV2 \
+         RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal",
+        Properties::ONLY_READS,
+    );
 }
 
 fn constant(c: &mut Inference<'_>) -> Result<()> {

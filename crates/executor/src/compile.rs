@@ -1,0 +1,415 @@
+//! From a graph to code.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use smallvec::{SmallVec, smallvec};
+use tfgraph_functions::{Body, Runtime, callee};
+use tfgraph_graph_ir::{
+    DType, Flow, FrameId, Frames, FuncRef, Graph, Name, Node, NodeId, Output, Result, Tensor, error, require,
+};
+use tfgraph_kernels::{Site, make_kernel};
+
+use crate::code::{Access, Action, Choice, Draft, Label, Lifetime, NOWHERE, Operand, Place, Program, Step};
+use crate::layout::{Item, Layout, Loop};
+use crate::plan::{Executor, runs_op};
+use crate::reschedule::Reorderable;
+
+/// The most function instantiations in one plan.
+const MAX_PROGRAMS: usize = 100_000;
+
+/// Compiles a body and every function that it can reach. The body's program comes first.
+pub(crate) fn compile(executor: &Executor, main: Body) -> Result<(Vec<Program>, Option<Reorderable>)> {
+    let mut unit = Unit {
+        executor,
+        runtime: Runtime::new(&main.graph),
+        bodies: Vec::new(),
+        indices: HashMap::new(),
+        missing: BTreeMap::new(),
+    };
+    unit.bodies.push((None, Arc::new(main)));
+    let (mut programs, mut reorderable) = (Vec::new(), None);
+    while let Some((function, body)) = unit.bodies.get(programs.len()).cloned() {
+        let compiled = Compiler::compile(&mut unit, function.clone(), &body);
+        let (program, order) = compiled.map_err(|error| match &function {
+            Some(name) => error.at(format_args!("in function {name:?}")),
+            None => error,
+        })?;
+        reorderable = reorderable.or(order);
+        programs.push(program);
+    }
+    if !unit.missing.is_empty() {
+        let listed: Vec<_> = unit.missing.iter().map(|(op, node)| format!("{op:?} (node {node:?})")).collect();
+        let code_is_not_found = unit.missing.keys().any(|op| tfgraph_graph_ir::Op::find(op).is_none());
+        let message = format!("the run needs ops that tfgraph has no kernel for: {}", listed.join(", "));
+        return Err(if code_is_not_found {
+            error!(NotFound, "{message}")
+        } else {
+            error!(InvalidArgument, "{message}")
+        });
+    }
+    Ok((programs, reorderable))
+}
+
+/// What the programs of one plan share while they are compiled.
+struct Unit<'a> {
+    executor: &'a Executor,
+    runtime: Runtime,
+    bodies: Vec<(Option<Name>, Arc<Body>)>,
+    indices: HashMap<*const Body, u32>,
+    /// Each op without a kernel, and a node that has it.
+    missing: BTreeMap<String, Name>,
+}
+
+impl Unit<'_> {
+    /// The index of a function's program, which is compiled later. Its results are not checked if `gives` is none.
+    fn program(&mut self, func: &FuncRef, takes: &[DType], gives: Option<&[DType]>) -> Result<u32> {
+        let body = self.runtime.instantiate(func)?;
+        let (args, results) = (body.arg_types()?, body.result_types()?);
+        require!(args == takes, "function {:?} takes {args:?}, but is given {takes:?}", func.name);
+        let fits = gives.map_or(results.len() == 1, |gives| results == gives);
+        require!(fits, "function {:?} gives {results:?}, which is not what its caller expects", func.name);
+        require!(self.bodies.len() < MAX_PROGRAMS, "the graph needs more than {MAX_PROGRAMS} function instantiations");
+        Ok(*self.indices.entry(Arc::as_ptr(&body)).or_insert_with(|| {
+            self.bodies.push((Some(func.name.clone()), body));
+            self.bodies.len() as u32 - 1
+        }))
+    }
+}
+
+/// One tensor of the graph.
+#[derive(Clone, Copy)]
+struct Value {
+    operand: Operand,
+    is_ref: bool,
+    may_be_dead: bool,
+    /// The constant that it equals whenever it is live.
+    constant: Option<Place>,
+    /// The reference variable that it was read from by an Identity.
+    read_from: Option<Output>,
+}
+
+#[derive(Clone, Default)]
+struct Compiled {
+    outputs: SmallVec<[Value; 1]>,
+    /// What is live just when the node is; none if it always is.
+    liveness: Option<Operand>,
+    /// Whether it or a node before it writes a reference variable.
+    follows_write: bool,
+}
+
+struct Compiler<'a, 'u> {
+    unit: &'a mut Unit<'u>,
+    function: Option<Name>,
+    graph: &'a Graph,
+    frames: Frames,
+    nodes: Vec<Compiled>,
+    draft: Draft,
+    constants: Vec<Tensor>,
+    labels: Vec<Label>,
+}
+
+impl<'a, 'u> Compiler<'a, 'u> {
+    fn compile(
+        unit: &'a mut Unit<'u>,
+        function: Option<Name>,
+        body: &'a Body,
+    ) -> Result<(Program, Option<Reorderable>)> {
+        let mut pruned = None;
+        if function.is_some() {
+            pruned.insert(body.graph.clone()).retain_needed(body.roots());
+        }
+        let graph = pruned.as_ref().unwrap_or(&body.graph);
+        graph.nodes().try_for_each(|(id, _)| graph.verify_node(id))?;
+        let frames = Frames::analyze(graph)?;
+        let layout = Layout::of(graph, &frames)?;
+        let nodes = vec![Compiled::default(); graph.id_bound()];
+        let (draft, constants, labels) = Default::default();
+        Compiler { unit, function, graph, frames, nodes, draft, constants, labels }.run(body, &layout)
+    }
+
+    fn run(mut self, body: &Body, layout: &Layout) -> Result<(Program, Option<Reorderable>)> {
+        let graph = self.graph;
+        for &id in &body.args {
+            let place = self.define(id, 1, Lifetime::Local, false)[0];
+            self.draft.args.push(place);
+        }
+        let (mut heads, mut steps_of) = (Vec::new(), Vec::new());
+        for &item in &layout.items {
+            match item {
+                Item::Node(id) => {
+                    let first = self.draft.steps.len();
+                    self.node(id).map_err(|error| error.at(format_args!("at {}", graph[id])))?;
+                    steps_of.push((id, (self.draft.steps.len() > first).then_some(first)));
+                }
+                Item::Start(frame) => heads.push(self.start_loop(&layout.loops[frame.index()])),
+                Item::End(frame) => self.end_loop(&layout.loops[frame.index()], heads.pop().unwrap_or_default()),
+            }
+        }
+        let mut result_names = Vec::new();
+        for (index, &id) in body.results.iter().enumerate() {
+            result_names.push(graph.output_name(body.result(index)));
+            require!(
+                self.frames.of(id) == FrameId::ROOT,
+                "{:?} is inside a loop, so it has no single value",
+                result_names[index]
+            );
+            self.draft.results.push(self.operands(id)?[0]);
+        }
+        self.drop_unread_constants();
+        let may_reorder = self.function.is_none() && self.unit.executor.threads() > 1;
+        let reorderable = may_reorder.then(|| Reorderable::new(graph, &self.draft, &steps_of)).flatten();
+        let Self { function, constants, labels: nodes, draft, .. } = self;
+        Ok((Program { function, code: draft.link(), constants, nodes, result_names }, reorderable))
+    }
+
+    /// Weights that their kernels have packed are then held once.
+    fn drop_unread_constants(&mut self) {
+        let mut is_read = vec![false; self.constants.len()];
+        let operands = self.draft.steps.iter().flat_map(|step| &step.inputs).chain(&self.draft.results);
+        operands
+            .filter(|operand| operand.access == Access::Constant)
+            .for_each(|operand| is_read[operand.place as usize] = true);
+        self.constants
+            .iter_mut()
+            .zip(is_read)
+            .filter(|(_, is_read)| !is_read)
+            .for_each(|(constant, _)| *constant = Tensor::default());
+    }
+
+    fn place(&mut self, lifetime: Lifetime) -> Place {
+        self.draft.lifetimes.push(lifetime);
+        self.draft.lifetimes.len() as Place - 1
+    }
+
+    fn constant(&mut self, value: Tensor) -> Operand {
+        self.constants.push(value);
+        Operand { access: Access::Constant, ..Operand::of(self.constants.len() as Place - 1) }
+    }
+
+    /// Gives a node's outputs places of their own.
+    fn define(&mut self, id: NodeId, count: usize, lifetime: Lifetime, may_be_dead: bool) -> SmallVec<[Place; 4]> {
+        let places: SmallVec<[Place; 4]> = (0..count).map(|_| self.place(lifetime)).collect();
+        let may_be_ref = !self.graph[id].is_pure();
+        let value = |(port, &place)| {
+            let is_ref = may_be_ref && self.graph.output_type(id.output(port)).is_ok_and(|port| port.is_ref);
+            Value { operand: Operand::of(place), is_ref, may_be_dead, constant: None, read_from: None }
+        };
+        self.nodes[id.index()].outputs = places.iter().enumerate().map(value).collect();
+        self.nodes[id.index()].liveness = places.first().filter(|_| may_be_dead).map(|&place| Operand::of(place));
+        places
+    }
+
+    fn value(&self, output: Output) -> Value {
+        self.nodes[output.node.index()].outputs[output.port as usize]
+    }
+
+    /// In TensorFlow, an Identity of a reference variable shares its memory, so a node that is ordered after an
+    /// update in place sees that update through it. Such a node reads the variable itself here.
+    fn operands(&self, id: NodeId) -> Result<SmallVec<[Operand; 2]>> {
+        let node = &self.graph[id];
+        let follows_write = node.predecessors().any(|source| self.nodes[source.index()].follows_write);
+        let operand = |(slot, &input): (usize, &Output)| {
+            let value = self.value(input);
+            let value = value.read_from.filter(|_| follows_write).map_or(value, |variable| self.value(variable));
+            let wants_ref = || self.graph.signature(node).and_then(|op| op.port_type(&op.inputs, &node.attrs, slot));
+            Ok(Operand { reads_variable: value.is_ref && !wants_ref()?.is_ref, ..value.operand })
+        };
+        node.inputs().iter().enumerate().map(operand).collect()
+    }
+
+    fn emit(&mut self, action: Action, inputs: SmallVec<[Operand; 2]>, outputs: SmallVec<[Place; 4]>) -> &mut Step {
+        let node = self.labels.len().saturating_sub(1) as u32;
+        self.draft.steps.push_mut(Step { action, inputs, guards: SmallVec::new(), outputs, token: NOWHERE, node })
+    }
+
+    fn here(&self) -> u32 {
+        self.draft.steps.len() as u32
+    }
+
+    fn start_loop(&mut self, parts: &Loop) -> u32 {
+        let mut places = SmallVec::new();
+        for &id in parts.exits.iter().chain(&parts.next_iterations) {
+            places.extend(self.define(id, 1, Lifetime::Carried, true));
+        }
+        self.emit(Action::Clear, SmallVec::new(), places);
+        self.here()
+    }
+
+    fn end_loop(&mut self, parts: &Loop, head: u32) {
+        let onward = parts.next_iterations.iter().map(|&id| self.value(id.into()).operand).collect();
+        self.emit(Action::Repeat(head), onward, SmallVec::new());
+        let entered = parts.enters.iter().map(|&id| self.value(id.into()).operand);
+        let places =
+            entered.filter(|operand| operand.access != Access::Constant).map(|operand| operand.place).collect();
+        self.emit(Action::Clear, SmallVec::new(), places);
+    }
+
+    fn node(&mut self, id: NodeId) -> Result<()> {
+        let graph = self.graph;
+        let node = &graph[id];
+        if !runs_op(node.op()) && graph.library.get(node.op()).is_none() {
+            self.unit.missing.entry(node.op().into()).or_insert_with(|| node.name().clone());
+            let ports = node.uses().iter().map(|&input| graph.source(input).port as usize + 1).max().unwrap_or(0);
+            require!(ports <= node.uses().len() + (1 << 16), "an output with the number {ports} is read");
+            self.define(id, ports, Lifetime::Local, false);
+            return Ok(());
+        }
+        match node.op() {
+            "_Retval" => return Ok(()),
+            "_Arg" if self.nodes[id.index()].outputs.is_empty() => {
+                return Err(error!(InvalidArgument, "it is not fed"));
+            }
+            "_Arg" => return Ok(()),
+            _ => {}
+        }
+        self.labels.push(Label { name: node.name().clone(), op: node.registered_op().map_or("call", |op| op.name()) });
+        let mut inputs = self.operands(id)?;
+        let ignores_deadness = matches!(node.flow(), Some(Flow::Merge | Flow::ControlTrigger));
+        let controls = node.controls().iter().filter(|_| !ignores_deadness);
+        let guards: SmallVec<[Operand; 2]> =
+            controls.filter_map(|control| self.nodes[control.index()].liveness).collect();
+        let may_be_dead = !guards.is_empty() || node.inputs().iter().any(|&input| self.value(input).may_be_dead);
+        let writes = node.flow().is_none() && !node.is_pure() && graph.input_types(id)?.iter().any(|port| port.is_ref);
+        self.nodes[id.index()].follows_write =
+            writes || node.predecessors().any(|source| self.nodes[source.index()].follows_write);
+
+        let mut source = node.inputs().first().map(|&input| self.value(input));
+        if node.op() == "Const" {
+            let operand = self.constant(node.attr("value")?);
+            source = Some(Value {
+                operand,
+                is_ref: false,
+                may_be_dead: false,
+                constant: Some(operand.place),
+                read_from: None,
+            });
+            inputs = smallvec![operand];
+        }
+        let is_invariant = node.flow() == Some(Flow::Enter) && node.attr("is_constant")?;
+        let is_plain_copy = matches!(node.op(), "Const" | "Identity" | "StopGradient" | "LoopCond")
+            || is_invariant && inputs[0].access == Access::Constant;
+        if let Some(source) = source.filter(|_| is_plain_copy && guards.is_empty() && !inputs[0].reads_variable) {
+            self.nodes[id.index()].outputs = smallvec![source];
+            self.nodes[id.index()].liveness = source.may_be_dead.then_some(source.operand);
+            return Ok(());
+        }
+
+        let count = graph.output_count(id)?;
+        let (action, outputs) = match (node.flow(), node.op()) {
+            (Some(Flow::ControlTrigger), _) => return Ok(()),
+            (_, "NoOp") if !may_be_dead => return Ok(()),
+            (_, "While" | "StatelessWhile") => return self.functional_loop(id, inputs, guards, may_be_dead),
+            (Some(Flow::Enter), _) if is_invariant => {
+                (Action::Move, self.define(id, 1, Lifetime::Invariant, may_be_dead))
+            }
+            (Some(Flow::Enter), _) => (Action::Move, self.define(id, 1, Lifetime::Carried, true)),
+            (Some(Flow::NextIteration), _) => (Action::Move, smallvec![self.value(id.into()).operand.place]),
+            (Some(Flow::Exit), _) => (Action::Exit, smallvec![self.value(id.into()).operand.place]),
+            (Some(Flow::Switch), _) => (Action::Switch, self.define(id, count, Lifetime::Local, true)),
+            (Some(Flow::Merge), _) => (Action::Merge, self.define(id, 2, Lifetime::Local, may_be_dead)),
+            _ if is_plain_copy || node.op() == "NoOp" => {
+                (Action::Move, self.define(id, count, Lifetime::Local, may_be_dead))
+            }
+            _ => {
+                let action = match self.call(id)? {
+                    Some(call) => call,
+                    None => self.kernel(id, &mut inputs)?,
+                };
+                (action, self.define(id, count, Lifetime::Local, may_be_dead))
+            }
+        };
+        if is_plain_copy || matches!(node.flow(), Some(Flow::Enter | Flow::Switch)) {
+            let read_from = source.and_then(|source| self.shared_variable(node, source));
+            for output in &mut self.nodes[id.index()].outputs {
+                (output.constant, output.read_from) = (source.and_then(|source| source.constant), read_from);
+            }
+        }
+        // A token, not an output, tells of a kernel's liveness: a guard would keep that output from being reused.
+        let mut token = NOWHERE;
+        if count == 0 || matches!(action, Action::Kernel(_) | Action::Call(..) | Action::Switch) {
+            token = if may_be_dead && node.control_users().len() > 0 { self.place(Lifetime::Local) } else { NOWHERE };
+            self.nodes[id.index()].liveness = (token != NOWHERE).then(|| Operand::of(token));
+        }
+        let step = self.emit(action, inputs, outputs);
+        (step.guards, step.token) = (guards, token);
+        Ok(())
+    }
+
+    /// The variable whose memory an Identity would share in TensorFlow. An Assign that may change the shape
+    /// replaces that memory.
+    fn shared_variable(&self, node: &Node, source: Value) -> Option<Output> {
+        let &input = node.inputs().first().filter(|_| node.op() == "Identity" && node.controls().is_empty())?;
+        let variable = &self.graph[input.node];
+        let keeps_memory =
+            || variable.uses().iter().all(|input| self.graph[input.node].attr("validate_shape") != Ok(false));
+        if matches!(variable.op(), "Variable" | "VariableV2") {
+            keeps_memory().then_some(input)
+        } else {
+            source.read_from
+        }
+    }
+
+    fn kernel(&mut self, id: NodeId, inputs: &mut [Operand]) -> Result<Action> {
+        let (node, executor) = (&self.graph[id], self.unit.executor);
+        if self.graph.signature(node)?.is_stateful {
+            return executor.stateful_kernel(self.function.clone(), node).map(Action::Kernel);
+        }
+        let constant = |&input: &Output| self.value(input).constant.map(|index| self.constants[index as usize].clone());
+        let site = Site::new(node, executor.context(), node.inputs().iter().map(constant).collect())?;
+        let kernel = make_kernel(&site)?;
+        for (slot, input) in inputs.iter_mut().enumerate() {
+            if input.access == Access::Constant && site.is_released(slot) {
+                *input = self.constant(Tensor::default());
+            }
+        }
+        Ok(Action::Kernel(kernel.into()))
+    }
+
+    fn dtypes(&self, id: NodeId) -> Result<[Vec<DType>; 2]> {
+        let ports = [self.graph.input_types(id)?, self.graph.output_types(id)?];
+        Ok(ports.map(|ports| ports.into_iter().map(|port| port.dtype).collect()))
+    }
+
+    fn call(&mut self, id: NodeId) -> Result<Option<Action>> {
+        let node = &self.graph[id];
+        let direct = callee(&self.graph.library, node);
+        let (choice, funcs) = match (node.op(), &direct) {
+            ("If" | "StatelessIf", _) => (Choice::If, vec![node.attr("then_branch")?, node.attr("else_branch")?]),
+            ("Case" | "StatelessCase", _) => (Choice::Case, node.attr("branches")?),
+            (_, Some(func)) => (Choice::Only, vec![func]),
+            _ => return Ok(None),
+        };
+        let [takes, gives] = self.dtypes(id)?;
+        let takes = &takes[usize::from(choice != Choice::Only)..];
+        let programs = funcs.into_iter().map(|func| self.unit.program(func, takes, Some(&gives)));
+        Ok(Some(Action::Call(choice, programs.collect::<Result<_>>()?)))
+    }
+
+    fn functional_loop(
+        &mut self,
+        id: NodeId,
+        inputs: SmallVec<[Operand; 2]>,
+        guards: SmallVec<[Operand; 2]>,
+        may_be_dead: bool,
+    ) -> Result<()> {
+        let (node, [dtypes, _]) = (&self.graph[id], self.dtypes(id)?);
+        let condition = self.unit.program(node.attr("cond")?, &dtypes, None)?;
+        let body = self.unit.program(node.attr("body")?, &dtypes, Some(&dtypes))?;
+        let state = self.define(id, dtypes.len(), Lifetime::Carried, may_be_dead);
+        let (started, proceed) = (self.place(Lifetime::Invariant), self.place(Lifetime::Local));
+        self.nodes[id.index()].liveness = may_be_dead.then(|| Operand::of(started));
+        let read = |access| state.iter().map(|&place| Operand { access, ..Operand::of(place) }).collect();
+
+        let start = self.emit(Action::Move, inputs, state.clone());
+        (start.guards, start.token) = (guards, started);
+        let head = self.here();
+        let test = self.emit(Action::Call(Choice::Only, [condition].into()), read(Access::Copy), smallvec![proceed]);
+        test.guards.push(Operand::of(started));
+        self.emit(Action::JumpUnless(head + 4), smallvec![Operand::of(proceed)], SmallVec::new());
+        self.emit(Action::Call(Choice::Only, [body].into()), read(Access::Take), state.clone());
+        self.emit(Action::Jump(head), SmallVec::new(), SmallVec::new());
+        Ok(())
+    }
+}

@@ -1,0 +1,283 @@
+//! The executor of one session, and its plans.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use hashbrown::HashMap;
+use tfgraph_functions::Body;
+use tfgraph_graph_ir::{Attrs, DType, Error, Name, Node, Op, Properties, Result, Shape, Tensor, error, require};
+use tfgraph_kernels::{Context, Environment, FlushDenormals, Kernel, Parallel, Serial, Site, has_kernel, make_kernel};
+
+use crate::Pool;
+use crate::code::{Code, Program, Step};
+use crate::compile::compile;
+use crate::machine::{KernelRun, Machine, Observer};
+use crate::reschedule::{Reorderable, WORTH_A_THREAD};
+
+/// How deep calls may nest. A conditional or loop in functional form counts as a call.
+pub const MAX_CALL_DEPTH: usize = 10_000;
+
+/// Whether the op has a kernel or is one that the executor runs itself.
+pub fn runs_op(op: &str) -> bool {
+    has_kernel(op)
+        || matches!(op.trim_start_matches("Stateless"), "If" | "While" | "Case")
+        || matches!(op, "_Arg" | "_Retval" | "PartitionedCall" | "StatefulPartitionedCall" | "SymbolicGradient")
+        || Op::find(op).is_some_and(|op| op.has(Properties::CONTROL_FLOW))
+}
+
+/// Stops runs from another thread. Clones share their state.
+#[derive(Clone, Debug, Default)]
+pub struct Cancellation(Arc<AtomicBool>);
+
+impl Cancellation {
+    /// Makes every run that was given this fail with `CANCELLED` before its next node, now and in future.
+    pub fn cancel(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    /// Whether [`cancel`](Self::cancel) was called.
+    #[inline]
+    pub fn is_cancelled(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+/// What may end a run early. A kernel that has started always finishes.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RunControl {
+    /// When the run fails with `DEADLINE_EXCEEDED`.
+    pub deadline: Option<Instant>,
+    /// Any of these stops the run.
+    pub cancellations: [Option<Cancellation>; 2],
+}
+
+impl RunControl {
+    #[inline(always)]
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.cancellations.iter().flatten().any(Cancellation::is_cancelled) {
+            return Err(error!(Cancelled, "the run was cancelled"));
+        }
+        if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            return Err(error!(DeadlineExceeded, "the run timed out"));
+        }
+        Ok(())
+    }
+}
+
+/// One run of one kernel.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NodeTiming {
+    /// The node's name, after optimization.
+    pub name: Name,
+    /// Its op.
+    pub op: &'static str,
+    /// When the kernel began.
+    pub start: Instant,
+    /// How long it took.
+    pub duration: Duration,
+    /// The shapes of its inputs; a weight that the kernel has packed shows as `[0]`.
+    pub inputs: Vec<Shape>,
+    /// The shapes of its outputs.
+    pub outputs: Vec<Shape>,
+}
+
+/// A graph compiled for one set of feeds, fetches and targets. Many threads may run it at once.
+pub struct Plan {
+    programs: Vec<Program>,
+    arg_types: Vec<DType>,
+    runs: AtomicUsize,
+    reorderable: Mutex<Option<Reorderable>>,
+    rescheduled: OnceLock<Code>,
+}
+
+type KernelKey = (Option<Name>, Name, Name, Attrs);
+
+/// The threads and state that the plans of one session share.
+pub struct Executor {
+    pool: Pool,
+    environment: Environment,
+    /// A stateful kernel, such as a random stream, goes on where it was whichever plan runs it.
+    stateful_kernels: Mutex<HashMap<KernelKey, Arc<dyn Kernel>>>,
+    running: AtomicUsize,
+}
+
+impl Executor {
+    /// An executor that works on up to `threads` threads for each run, the caller's included.
+    pub fn new(threads: usize, environment: Environment) -> Self {
+        Self { pool: Pool::new(threads), environment, stateful_kernels: Mutex::default(), running: AtomicUsize::new(0) }
+    }
+
+    /// The resources and limits.
+    pub fn environment(&self) -> &Environment {
+        &self.environment
+    }
+
+    pub(crate) fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    pub(crate) fn context(&self) -> Context<'_> {
+        Context::new(&self.environment, &self.pool)
+    }
+
+    pub(crate) fn stateful_kernel(&self, function: Option<Name>, node: &Node) -> Result<Arc<dyn Kernel>> {
+        let mut kernels = self.stateful_kernels.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (function, node.name().clone(), node.op().into(), node.attrs.clone());
+        if let Some(kernel) = kernels.get(&key) {
+            return Ok(kernel.clone());
+        }
+        let kernel: Arc<dyn Kernel> = make_kernel(&Site::new(node, self.context(), Vec::new())?)?.into();
+        kernels.insert(key, kernel.clone());
+        Ok(kernel)
+    }
+
+    /// Verifies and compiles a body, all of whose nodes will run, and the functions that it reaches.
+    pub fn compile(&self, body: Body) -> Result<Plan> {
+        let (arg_types, _flush) = (body.arg_types()?, FlushDenormals::new());
+        let (programs, reorderable) = catch_unwind(AssertUnwindSafe(|| compile(self, body))).map_err(panicked)??;
+        Ok(Plan {
+            programs,
+            arg_types,
+            runs: AtomicUsize::new(0),
+            reorderable: Mutex::new(reorderable),
+            rescheduled: OnceLock::new(),
+        })
+    }
+
+    /// Runs a plan that this executor compiled, and gives its results.
+    pub fn run(&self, plan: &Plan, args: Vec<Tensor>, control: &RunControl) -> Result<Vec<Tensor>> {
+        // The first run pays for page faults and lazy packing, so the second is the one to measure.
+        let is_second = plan.runs.load(Relaxed) < 2 && plan.runs.fetch_add(1, Relaxed) == 1;
+        let reorderable = is_second.then(|| plan.reorderable.lock().unwrap_or_else(PoisonError::into_inner).take());
+        let Some(reorderable) = reorderable.flatten() else {
+            // With a caller on every core, workers would only take turns with them.
+            let is_crowded = self.running.load(Relaxed) + 1 >= self.threads();
+            let parallel: &dyn Parallel = if is_crowded { &Serial } else { &self.pool };
+            let code = plan.rescheduled.get().unwrap_or(&plan.programs[0].code);
+            return self.interpret(plan, code, args, control, parallel, None);
+        };
+        let code = &plan.programs[0].code;
+        let counting = CountingForks { pool: &self.pool, forks: AtomicUsize::new(0) };
+        let mut probe = SlowKernels { forks: &counting.forks, is_slow: vec![false; code.steps.len()] };
+        let results = self.interpret(plan, code, args, control, &counting, Some(&mut probe))?;
+        if let Some(code) = reorderable.reschedule(&probe.is_slow, self.threads()) {
+            plan.rescheduled.get_or_init(|| code);
+        }
+        Ok(results)
+    }
+
+    /// Runs a plan one kernel at a time, and tells `report` of each.
+    pub fn profile(
+        &self,
+        plan: &Plan,
+        args: Vec<Tensor>,
+        control: &RunControl,
+        report: &mut dyn FnMut(NodeTiming),
+    ) -> Result<Vec<Tensor>> {
+        self.interpret(plan, &plan.programs[0].code, args, control, &self.pool, Some(&mut Stopwatch(report)))
+    }
+
+    fn interpret<'a>(
+        &'a self,
+        plan: &'a Plan,
+        code: &'a Code,
+        args: Vec<Tensor>,
+        control: &'a RunControl,
+        parallel: &'a dyn Parallel,
+        observer: Option<&'a mut dyn Observer>,
+    ) -> Result<Vec<Tensor>> {
+        let fits = args.iter().map(Tensor::dtype).eq(plan.arg_types.iter().copied());
+        require!(
+            fits,
+            "the plan takes {:?}, but is given {:?}",
+            plan.arg_types,
+            args.iter().map(Tensor::dtype).collect::<Vec<_>>()
+        );
+        let _flush = FlushDenormals::new();
+        let mut machine =
+            Machine::new(&plan.programs, code, Context::new(&self.environment, parallel), control, observer);
+        self.running.fetch_add(1, Relaxed);
+        let results = catch_unwind(AssertUnwindSafe(|| machine.run(args))).map_err(panicked).flatten();
+        self.running.fetch_sub(1, Relaxed);
+        results.map_err(|error| machine.locate(error))
+    }
+}
+
+fn panicked(payload: Box<dyn std::any::Any + Send>) -> Error {
+    let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+    error!(Internal, "a bug in tfgraph stopped the run: {}", message.unwrap_or("no details"))
+}
+
+struct CountingForks<'a> {
+    pool: &'a Pool,
+    forks: AtomicUsize,
+}
+
+impl Parallel for CountingForks<'_> {
+    fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    fn for_each(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        self.forks.fetch_add(usize::from(tasks > 1), Relaxed);
+        self.pool.for_each(tasks, task);
+    }
+}
+
+/// Finds the kernels of the main program that take long on one thread.
+struct SlowKernels<'a> {
+    forks: &'a AtomicUsize,
+    is_slow: Vec<bool>,
+}
+
+impl Observer for SlowKernels<'_> {
+    fn kernel(
+        &mut self,
+        _: &Program,
+        _: &Step,
+        position: Option<usize>,
+        inputs: &mut [Tensor],
+        outputs: &mut Vec<Tensor>,
+        run: &mut KernelRun<'_>,
+    ) -> Result<()> {
+        let (forks, start) = (self.forks.load(Relaxed), Instant::now());
+        run(inputs, outputs)?;
+        if let Some(position) = position {
+            self.is_slow[position] = start.elapsed() > WORTH_A_THREAD && self.forks.load(Relaxed) == forks;
+        }
+        Ok(())
+    }
+}
+
+struct Stopwatch<'a>(&'a mut dyn FnMut(NodeTiming));
+
+impl Observer for Stopwatch<'_> {
+    fn kernel(
+        &mut self,
+        program: &Program,
+        step: &Step,
+        _: Option<usize>,
+        inputs: &mut [Tensor],
+        outputs: &mut Vec<Tensor>,
+        run: &mut KernelRun<'_>,
+    ) -> Result<()> {
+        let shapes = |tensors: &[Tensor]| tensors.iter().map(|tensor| Shape::from_slice(tensor.shape())).collect();
+        let (label, input_shapes, start) = (&program.nodes[step.node as usize], shapes(inputs), Instant::now());
+        run(inputs, outputs)?;
+        let duration = start.elapsed();
+        self.0(NodeTiming {
+            name: label.name.clone(),
+            op: label.op,
+            start,
+            duration,
+            inputs: input_shapes,
+            outputs: shapes(outputs),
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! From a definition and attribute values to a graph.
+
+use std::ops::Range;
+
+use hashbrown::HashMap;
+use tfgraph_graph_ir::{
+    Arg, AttrValue, Attrs, FuncRef, Function, Graph, NodeId, Output, Result, error, invalid_argument, require,
+};
+
+use crate::Body;
+
+/// The function's own attributes, from `given` or their defaults.
+pub(crate) fn bind(function: &Function, given: &Attrs) -> Result<Attrs> {
+    let bound = function.signature.attrs.iter().map(|attr| {
+        let value = given.get(&attr.name).or(attr.default.as_ref());
+        let value =
+            value.ok_or_else(|| error!(NotFound, "Attr {} is not found from {}", attr.name, function.signature))?;
+        attr.check(value).map_err(|error| error.about(format_args!("function {:?}", function.name())))?;
+        Ok((attr.name.clone(), value.clone()))
+    });
+    bound.collect()
+}
+
+/// `empty` supplies the library and versions; `attrs` comes from [`bind`].
+pub(crate) fn instantiate(function: &Function, attrs: &Attrs, empty: &Graph) -> Result<Body> {
+    let mut builder = Builder { function, attrs, body: Body::new(empty.clone()), arguments: HashMap::new() };
+    builder.build().map_err(|error| error.at(format_args!("in function {:?}", function.name())))?;
+    Ok(builder.body)
+}
+
+struct Builder<'a> {
+    function: &'a Function,
+    attrs: &'a Attrs,
+    body: Body,
+    /// The positions in `body.args` of each argument's tensors.
+    arguments: HashMap<&'a str, Range<usize>>,
+}
+
+impl Builder<'_> {
+    fn build(&mut self) -> Result<()> {
+        let (function, signature) = (self.function, &self.function.signature);
+        let element_name =
+            |arg: &Arg, index| if arg.is_list() { format!("{}_{index}", arg.name) } else { arg.name.to_string() };
+        for arg in &signature.inputs {
+            let start = self.body.args.len();
+            for (index, port) in signature.port_types(std::slice::from_ref(arg), self.attrs)?.into_iter().enumerate() {
+                self.body.add_arg(&element_name(arg, index), port.dtype);
+            }
+            let earlier = self.arguments.insert(&arg.name, start..self.body.args.len());
+            require!(earlier.is_none(), "Duplicated arg name: {}", arg.name);
+        }
+
+        let mut nodes = HashMap::with_capacity(function.body.len());
+        for item in &function.body {
+            require!(!matches!(item.node.op(), "_Arg" | "_Retval"), "{} cannot be part of a function body", item.node);
+            let mut node = item.node.clone();
+            node.attrs = substitute(&node.attrs, self.attrs).map_err(|error| error.about(&item.node))?;
+            let earlier = nodes.insert(&**item.node.name(), self.body.graph.add_unique(node, &[]));
+            require!(earlier.is_none(), "two nodes are named {:?}", item.node.name());
+        }
+        for item in &function.body {
+            let id = nodes[&**item.node.name()];
+            for input in &item.inputs {
+                self.link(id, input, &nodes).map_err(|error| error.about(&item.node))?;
+            }
+        }
+
+        for arg in &signature.outputs {
+            let source =
+                function.returns.get(&arg.name).ok_or_else(|| invalid_argument!("Return {} missing.", arg.name))?;
+            let (values, ports) =
+                (self.resolve(source, &nodes)?, signature.port_types(std::slice::from_ref(arg), self.attrs)?);
+            let fits = |(&value, port): (&Output, &tfgraph_graph_ir::PortType)| {
+                self.body.graph.dtype(value).is_none_or(|dtype| dtype == port.dtype)
+            };
+            require!(
+                values.len() == ports.len() && values.iter().zip(&ports).all(fits),
+                "Invalid ret types {}: {source:?} does not have the declared number and types of tensors",
+                arg.name
+            );
+            for (index, (value, port)) in values.into_iter().zip(ports).enumerate() {
+                self.body.add_result(&format!("{}_RetVal", element_name(arg, index)), value, port.dtype);
+            }
+        }
+        for name in function.control_returns.values() {
+            let id = nodes.get(&**name).ok_or_else(|| invalid_argument!("control output {name:?} is not a node"))?;
+            self.body.control_results.push(*id);
+        }
+        Ok(())
+    }
+
+    fn link(&mut self, id: NodeId, input: &str, nodes: &HashMap<&str, NodeId>) -> Result<()> {
+        let Some(control) = input.strip_prefix('^') else {
+            self.resolve(input, nodes)?.into_iter().for_each(|source| self.body.graph.push_input(id, source));
+            return Ok(());
+        };
+        match nodes.get(control) {
+            Some(&before) => self.body.graph.add_control(before, id),
+            None => {
+                self.resolve(control, nodes)?.iter().for_each(|argument| self.body.graph.add_control(argument.node, id))
+            }
+        }
+        Ok(())
+    }
+
+    /// The tensors that `argument`, `argument:index`, `node:output` or `node:output:index` stands for.
+    fn resolve(&self, reference: &str, nodes: &HashMap<&str, NodeId>) -> Result<Vec<Output>> {
+        let (list, index) = tfgraph_graph_ir::split_tensor_name(reference);
+        let not_found = || invalid_argument!("input {reference:?} is not found");
+        let pick = |range: Range<usize>| match index.map(|index| range.start + index as usize) {
+            Some(position) if range.contains(&position) => Ok(position..position + 1),
+            Some(_) => Err(not_found()),
+            None => Ok(range),
+        };
+        let Some((node, output)) = list.split_once(':') else {
+            let range = pick(self.arguments.get(list).ok_or_else(not_found)?.clone())?;
+            return Ok(self.body.args[range].iter().map(|&id| id.into()).collect());
+        };
+        let id = *nodes.get(node).ok_or_else(not_found)?;
+        let node = &self.body.graph[id];
+        let signature = self.body.graph.signature(node)?;
+        let position = signature.outputs.iter().position(|arg| *arg.name == *output).ok_or_else(not_found)?;
+        let start = signature.port_count(&signature.outputs[..position], &node.attrs)?;
+        let len = signature.arg_len(&signature.outputs[position], &node.attrs)?;
+        Ok(pick(start..start + len)?.map(|port| id.output(port)).collect())
+    }
+}
+
+fn has_placeholder(value: &AttrValue) -> bool {
+    matches!(value, AttrValue::Placeholder(_))
+        || value.funcs().any(|func| func.attrs.iter().any(|(_, value)| has_placeholder(value)))
+}
+
+fn substitute(attrs: &Attrs, bound: &Attrs) -> Result<Attrs> {
+    if !attrs.iter().any(|(_, value)| has_placeholder(value)) {
+        return Ok(attrs.clone());
+    }
+    attrs.iter().map(|(name, value)| Ok((name.clone(), substitute_value(value, bound)?))).collect()
+}
+
+fn substitute_value(value: &AttrValue, bound: &Attrs) -> Result<AttrValue> {
+    Ok(match value {
+        AttrValue::Placeholder(name) => bound
+            .get(name)
+            .cloned()
+            .ok_or_else(|| invalid_argument!("Failed to bind all placeholders: no attr ${name}"))?,
+        AttrValue::Func(func) => FuncRef { name: func.name.clone(), attrs: substitute(&func.attrs, bound)? }.into(),
+        AttrValue::List(items) => {
+            AttrValue::List(items.iter().map(|item| substitute_value(item, bound)).collect::<Result<_>>()?)
+        }
+        _ => value.clone(),
+    })
+}

@@ -1,0 +1,116 @@
+//! Runs every family of optimizers, in order and to a fixed point, over a graph and the functions that it calls.
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod passes;
+
+use std::collections::BTreeMap;
+
+use tfgraph_graph_ir::{Evaluator, Result, invalid_argument, suggestion};
+use tfgraph_optimizer_core::Context;
+pub use tfgraph_optimizer_core::{Event, Item, Pass, Stage, Target};
+
+pub use self::passes::all_passes;
+
+/// Real graphs settle in two or three rounds.
+const MAX_ROUNDS: usize = 12;
+
+/// What to run.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Who will run the result.
+    pub target: Target,
+    /// Whether the report lists every event.
+    pub explain: bool,
+    /// No rule fires once this many changes are made. Lower it to bisect a wrong result.
+    pub max_changes: Option<usize>,
+    switches: BTreeMap<&'static str, bool>,
+}
+
+impl Options {
+    /// Options under which nothing runs until it is [`switch`](Self::switch)ed on.
+    pub fn none() -> Self {
+        let switches = all_passes().iter().flat_map(|pass| pass.stages()).map(|stage| (stage.name, false)).collect();
+        Self { switches, ..Self::default() }
+    }
+
+    /// Switches a stage on or off, or a whole pass. Switching a pass on restores its stages' defaults.
+    pub fn switch(&mut self, name: &str, on: bool) -> Result<()> {
+        let (mut known, mut found) = (Vec::new(), false);
+        for pass in all_passes() {
+            known.push(pass.name());
+            for stage in pass.stages() {
+                known.push(stage.name);
+                if stage.name == name || pass.name() == name {
+                    self.switches.insert(stage.name, on && (stage.is_default || stage.name == name));
+                    found = true;
+                }
+            }
+        }
+        let passes = || all_passes().iter().map(|pass| pass.name()).collect::<Vec<_>>().join(", ");
+        found.then_some(()).ok_or_else(|| {
+            invalid_argument!(
+                "there is no pass or stage {name:?}{} (the passes are {})",
+                suggestion(name, known),
+                passes()
+            )
+        })
+    }
+}
+
+/// What an optimization did.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// How many changes were made.
+    pub changes: usize,
+    /// Whether a last round found nothing more to do.
+    pub settled: bool,
+    /// With [`Options::explain`]: each stage that fired or nearly did, in order and without repeats.
+    pub events: Vec<Event>,
+}
+
+/// Optimizes a graph. It must pass the verifier, and so will the result.
+pub fn optimize(item: &mut Item, options: &Options, evaluator: &dyn Evaluator) -> Result<Report> {
+    let mut context = Context::new(evaluator);
+    context.target = options.target;
+    context.switches = options.switches.iter().map(|(&name, &on)| (name.into(), on)).collect();
+    context.events = options.explain.then(Vec::new);
+    context.max_changes = options.max_changes.unwrap_or(usize::MAX);
+    let settled = optimize_item(item, &mut context)?;
+
+    let mut seen = std::collections::HashSet::new();
+    let mut events = context.events.take().unwrap_or_default();
+    events.retain(|event| event.refusal.is_none() || seen.insert(event.clone()));
+    Ok(Report { changes: context.changes(), settled, events })
+}
+
+fn optimize_item(item: &mut Item, context: &mut Context<'_>) -> Result<bool> {
+    let settled = run_to_fixed_point(&passes::portable(), item, context)?;
+    if context.target == Target::Session {
+        // Fused ops hide their parts from the other passes, so they come last.
+        run_to_fixed_point(&passes::session_only(), item, context)?;
+        item.prune();
+    }
+    Ok(settled)
+}
+
+/// Stops when every pass has run since the last change.
+fn run_to_fixed_point(passes: &[&dyn Pass], item: &mut Item, context: &mut Context<'_>) -> Result<bool> {
+    let mut idle = 0;
+    for pass in passes.iter().cycle().take(MAX_ROUNDS * passes.len()) {
+        let _span = tracing::debug_span!("pass", name = pass.name()).entered();
+        let before = context.changes();
+        pass.run(item, context)?;
+        tracing::debug!(changes = context.changes() - before, nodes = item.graph.len());
+        if cfg!(debug_assertions) && context.changes() > before {
+            item.graph.verify().map_err(|error| error.about(format_args!("after pass {}", pass.name())))?;
+        }
+        idle = if context.changes() == before { idle + 1 } else { 0 };
+        if idle == passes.len() {
+            break;
+        }
+    }
+    Ok(idle == passes.len())
+}

@@ -1,0 +1,20 @@
+//! The passes and their order.
+
+use tfgraph_constant_folding::ConstantFolding;
+use tfgraph_optimizer_core::Pass;
+use tfgraph_pruner::Pruner;
+
+/// The passes whose results run in any TensorFlow.
+pub(crate) fn portable() -> Vec<&'static dyn Pass> {
+    vec![&Pruner, &ConstantFolding]
+}
+
+/// The passes that make ops which only a tfgraph session has. They run when the others have settled.
+pub(crate) fn session_only() -> Vec<&'static dyn Pass> {
+    vec![]
+}
+
+/// Every pass, in the order they run.
+pub fn all_passes() -> Vec<&'static dyn Pass> {
+    [portable(), session_only()].concat()
+}
