@@ -1,0 +1,39 @@
+//! Loads TensorFlow GraphDefs and SavedModels and runs them, without TensorFlow.
+//!
+//! ```
+//! use tfgraph_session::{Graph, Session, SessionOptions, Tensor, ndarray::array};
+//!
+//! // `Model::open` reads a graph from a file, and `SavedModel::load` a folder.
+//! let graph: Graph = "
+//!     input x: f32[?,2]
+//!     y = MatMul(x, f32[2,1]{10, 1})
+//! ".parse()?;
+//! let session = Session::new(graph, SessionOptions::default());
+//! let outputs = session.run(&[("x", array![[4.0f32, 2.0]].into())], &["y"])?;
+//! assert_eq!(outputs[0].as_slice::<f32>()?, [42.0]);
+//! # Ok::<(), tfgraph_session::Error>(())
+//! ```
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod meta;
+mod model;
+mod options;
+mod plans;
+mod request;
+mod saved_model;
+mod session;
+mod sniff;
+mod variables;
+
+pub use tfgraph_executor::{Cancellation, NodeTiming, runs_op};
+pub use tfgraph_graph_ir::{Bytes, Code, DType, Error, Graph, NodeId, Output, PartialShape, Result, Tensor, ndarray};
+pub use tfgraph_kernels::{FileAccess, KernelEvaluator};
+pub use tfgraph_optimizer as optimizer;
+
+pub use self::meta::{SignatureDef, TensorInfo};
+pub use self::model::{Format, Model};
+pub use self::options::{RunOptions, SessionOptions};
+pub use self::request::Request;
+pub use self::saved_model::SavedModel;
+pub use self::session::Session;

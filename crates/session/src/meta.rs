@@ -1,0 +1,206 @@
+//! What a MetaGraphDef says about its graph: tags, signatures, how to restore and initialize it.
+
+use std::collections::BTreeMap;
+
+use tfgraph_graph_ir::proto::{shape_from_proto, tensor_from_proto};
+use tfgraph_graph_ir::{DType, PartialShape, Result, Tensor, error, invalid_argument, suggestion};
+use tfgraph_proto::collection_def::Kind;
+use tfgraph_proto::tensor_info::Encoding;
+use tfgraph_proto::{self as pb, Message, wire};
+
+const GRAPH_DEF_FIELD: u32 = 2;
+const OBJECT_GRAPH_FIELD: u32 = 7;
+/// Signatures with this prefix name the init op and the train op, and are not for calling.
+const INTERNAL_PREFIX: &str = "__saved_model_";
+
+/// One input or output of a signature.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TensorInfo {
+    /// The tensor's name in the graph.
+    pub name: String,
+    /// Its dtype, if the signature states one.
+    pub dtype: Option<DType>,
+    /// Its shape.
+    pub shape: PartialShape,
+    /// The value of an input that a call may leave out.
+    pub default: Option<Tensor>,
+}
+
+/// One way to call a model.
+///
+/// A sparse tensor appears as `key.indices`, `key.values` and `key.dense_shape`, and the parts of any other
+/// composite tensor as `key.0`, `key.1` and so on.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SignatureDef {
+    /// The inputs, by key.
+    pub inputs: BTreeMap<String, TensorInfo>,
+    /// The outputs, by key.
+    pub outputs: BTreeMap<String, TensorInfo>,
+}
+
+/// A MetaGraphDef without its graph.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Meta {
+    pub(crate) proto: pb::MetaGraphDef,
+    pub(crate) signatures: BTreeMap<String, SignatureDef>,
+    /// All fields but the graph, as they were read.
+    encoded: Vec<u8>,
+}
+
+pub(crate) fn malformed(error: impl std::fmt::Display) -> tfgraph_graph_ir::Error {
+    error!(DataLoss, "the data is truncated or corrupt ({error})")
+}
+
+impl Meta {
+    /// Also gives the encoded graph.
+    pub(crate) fn decode(bytes: &[u8]) -> Result<(Self, &[u8])> {
+        let (mut meta, mut graph) = (Self::default(), &[][..]);
+        for field in wire::fields(bytes) {
+            let field = field.map_err(malformed)?;
+            if field.number == GRAPH_DEF_FIELD {
+                graph = field.payload;
+                continue;
+            }
+            meta.encoded.extend_from_slice(field.raw);
+            if field.number != OBJECT_GRAPH_FIELD {
+                meta.proto.merge(field.raw).map_err(malformed)?;
+            }
+        }
+        for (key, signature) in meta.proto.signature_def.iter().filter(|(key, _)| !key.starts_with(INTERNAL_PREFIX)) {
+            let mut inputs = flatten(&signature.inputs);
+            for (key, value) in &signature.defaults {
+                inputs.get_mut(key).into_iter().for_each(|input| input.default = tensor_from_proto(value).ok());
+            }
+            meta.signatures.insert(key.clone(), SignatureDef { inputs, outputs: flatten(&signature.outputs) });
+        }
+        Ok((meta, graph))
+    }
+
+    /// The MetaGraphDef, around an encoded graph if one is given.
+    pub(crate) fn encode(&self, graph: Option<&[u8]>) -> Vec<u8> {
+        let mut out = self.encoded.clone();
+        graph.into_iter().for_each(|graph| wire::put_message(&mut out, GRAPH_DEF_FIELD, graph));
+        out
+    }
+
+    pub(crate) fn tags(&self) -> &[String] {
+        self.proto.meta_info_def.as_ref().map_or(&[], |info| &info.tags)
+    }
+
+    pub(crate) fn signature(&self, key: &str) -> Result<&SignatureDef> {
+        self.signatures.get(key).ok_or_else(|| no_such("signature", key, self.signatures.keys()))
+    }
+
+    fn collection(&self, name: &str) -> Option<&Kind> {
+        self.proto.collection_def.get(name)?.kind.as_ref()
+    }
+
+    fn node_list(&self, name: &str) -> &[String] {
+        if let Some(Kind::NodeList(nodes)) = self.collection(name) { &nodes.value } else { &[] }
+    }
+
+    /// The nodes to run after restoring, which fill tables and local variables.
+    pub(crate) fn init_ops(&self) -> Vec<&str> {
+        const KEY: &str = "__saved_model_init_op";
+        let signature = self.proto.signature_def.get(KEY).and_then(|signature| signature.outputs.get(KEY));
+        if let Some(Encoding::Name(name)) = signature.and_then(|info| info.encoding.as_ref()) {
+            return vec![name];
+        }
+        let lists = ["saved_model_main_op", "legacy_init_op"].map(|name| self.node_list(name));
+        lists.into_iter().find(|nodes| !nodes.is_empty()).unwrap_or_default().iter().map(String::as_str).collect()
+    }
+
+    /// The nodes that fill tables, in a MetaGraphDef that is not part of a SavedModel.
+    pub(crate) fn table_initializers(&self) -> &[String] {
+        self.node_list("table_initializer")
+    }
+
+    /// Each tensor that is fed an asset's path at load, and the asset's file name.
+    pub(crate) fn assets(&self) -> Result<Vec<(String, String)>> {
+        let mut assets = self.proto.asset_file_def.clone();
+        if let (true, Some(Kind::AnyList(list))) = (assets.is_empty(), self.collection("saved_model_assets")) {
+            let decoded = list.value.iter().map(|any| pb::AssetFileDef::decode(any.value.clone()).map_err(malformed));
+            assets = decoded.collect::<Result<_>>()?;
+        }
+        let named = |asset: pb::AssetFileDef| match asset.tensor_info.and_then(|info| info.encoding) {
+            Some(Encoding::Name(tensor)) => Ok((tensor, asset.filename)),
+            _ => Err(invalid_argument!("asset {:?} names no tensor", asset.filename)),
+        };
+        assets.into_iter().map(named).collect()
+    }
+
+    /// Every tensor or node that is named outside the graph, other than as a signature's input.
+    pub(crate) fn referenced_names(&self) -> Vec<String> {
+        let outputs = self.proto.signature_def.values().flat_map(|signature| flatten(&signature.outputs).into_values());
+        let mut names: Vec<String> = outputs.map(|info| info.name).collect();
+        names.extend(
+            self.proto
+                .saver_def
+                .iter()
+                .flat_map(|saver| [saver.save_tensor_name.clone(), saver.restore_op_name.clone()]),
+        );
+        for collection in self.proto.collection_def.values().filter_map(|collection| collection.kind.as_ref()) {
+            match collection {
+                Kind::NodeList(nodes) => names.extend(nodes.value.iter().cloned()),
+                Kind::BytesList(items) => items.value.iter().for_each(|item| strings_within(item, 4, &mut names)),
+                _ => {}
+            }
+        }
+        names
+    }
+}
+
+/// Collections hold messages of many kinds (variables, loop contexts, queue runners) that name nodes in their
+/// string fields. Any string may be such a name.
+fn strings_within(message: &[u8], depth: usize, found: &mut Vec<String>) {
+    for field in wire::fields(message).flatten().filter(|field| field.is_length_delimited) {
+        found.extend(std::str::from_utf8(field.payload).map(str::to_owned));
+        if depth > 0 {
+            strings_within(field.payload, depth - 1, found);
+        }
+    }
+}
+
+pub(crate) fn no_such<'a>(
+    kind: &str,
+    key: &str,
+    keys: impl Iterator<Item = &'a String> + Clone,
+) -> tfgraph_graph_ir::Error {
+    let (choices, hint) = (keys.clone().collect::<Vec<_>>(), suggestion(key, keys.map(String::as_str)));
+    error!(NotFound, "there is no {kind} {key:?}; the choices are {choices:?}{hint}")
+}
+
+fn flatten(infos: &BTreeMap<String, pb::TensorInfo>) -> BTreeMap<String, TensorInfo> {
+    let mut flat = BTreeMap::new();
+    let mut pending: Vec<_> = infos.iter().map(|(key, info)| (key.clone(), info)).collect();
+    while let Some((key, info)) = pending.pop() {
+        let dtype = DType::from_number(info.dtype);
+        let mut add = |key, name: &String, dtype, shape| {
+            flat.insert(key, TensorInfo { name: name.clone(), dtype, shape, default: None })
+        };
+        match &info.encoding {
+            Some(Encoding::Name(name)) => {
+                add(key, name, dtype, info.tensor_shape.as_ref().map(shape_from_proto).unwrap_or_default());
+            }
+            Some(Encoding::CooSparse(sparse)) => {
+                add(format!("{key}.indices"), &sparse.indices_tensor_name, Some(DType::I64), PartialShape::of_rank(2));
+                add(format!("{key}.values"), &sparse.values_tensor_name, dtype, PartialShape::of_rank(1));
+                add(
+                    format!("{key}.dense_shape"),
+                    &sparse.dense_shape_tensor_name,
+                    Some(DType::I64),
+                    PartialShape::of_rank(1),
+                );
+            }
+            Some(Encoding::CompositeTensor(composite)) => {
+                pending.extend(
+                    composite.components.iter().enumerate().map(|(index, part)| (format!("{key}.{index}"), part)),
+                );
+            }
+            None => {}
+        }
+    }
+    flat
+}

@@ -1,0 +1,219 @@
+//! A model as it is stored, before any session runs it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tfgraph_graph_ir::{Error, Graph, Result, error, invalid_argument, require, split_tensor_name};
+use tfgraph_optimizer::Item;
+use tfgraph_proto::{text, wire};
+
+use crate::SignatureDef;
+use crate::meta::{Meta, malformed};
+use crate::sniff::{Content, Message, identify};
+
+/// The size limit of a protobuf message.
+const MAX_FILE_BYTES: u64 = i32::MAX as u64;
+const META_GRAPHS_FIELD: u32 = 2;
+
+/// The kind of file that a [`Model`] came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// A GraphDef, in any of its forms.
+    GraphDef,
+    /// A MetaGraphDef, as `tf.train.Saver` writes beside a checkpoint.
+    MetaGraph,
+    /// A SavedModel.
+    SavedModel,
+}
+
+/// A GraphDef, a MetaGraphDef or one graph of a SavedModel, as read from a file.
+#[derive(Clone, Debug)]
+pub struct Model {
+    /// The graph.
+    pub graph: Arc<Graph>,
+    format: Format,
+    pub(crate) folder: Option<PathBuf>,
+    pub(crate) meta: Meta,
+    tag_sets: Vec<Vec<String>>,
+    /// The fields of the SavedModel before and after this MetaGraphDef, as they were read.
+    around: [Vec<u8>; 2],
+}
+
+impl From<Graph> for Model {
+    fn from(graph: Graph) -> Self {
+        let (meta, tag_sets, around) = Default::default();
+        Self { graph: Arc::new(graph), format: Format::GraphDef, folder: None, meta, tag_sets, around }
+    }
+}
+
+impl Model {
+    /// Reads a binary or text file, or a SavedModel folder. The content decides which it is, not the name.
+    ///
+    /// Of a SavedModel's graphs, it reads the one tagged `serve`, or else the only one.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_tagged(path, None)
+    }
+
+    /// As [`open`](Self::open), for the graph of a SavedModel that has exactly these tags, if any are given.
+    pub fn open_tagged(path: impl AsRef<Path>, tags: Option<&[&str]>) -> Result<Self> {
+        let mut path = path.as_ref().to_owned();
+        if path.is_dir() {
+            let found = ["saved_model.pb", "saved_model.pbtxt"]
+                .map(|name| path.join(name))
+                .into_iter()
+                .find(|file| file.exists());
+            path = found.ok_or_else(|| {
+                error!(NotFound, "{}: the folder holds no saved_model.pb or saved_model.pbtxt", path.display())
+            })?;
+        }
+        let mut model = Self::from_bytes(&read_limited(&path)?, tags).map_err(|error| error.about(path.display()))?;
+        model.folder =
+            path.parent().map(|folder| if folder.as_os_str().is_empty() { ".".into() } else { folder.into() });
+        Ok(model)
+    }
+
+    /// As [`open_tagged`](Self::open_tagged), from the content of a file.
+    pub fn from_bytes(bytes: &[u8], tags: Option<&[&str]>) -> Result<Self> {
+        match identify(bytes)? {
+            Content::Binary(message) => Self::decode(message, bytes, tags),
+            Content::TextProto(message, source) => Self::decode(
+                message,
+                &text::parse(message.name(), source).map_err(|error| invalid_argument!("{error}"))?,
+                tags,
+            ),
+            Content::Compact(source) => source.parse::<Graph>().map(Self::from),
+        }
+    }
+
+    fn decode(message: Message, bytes: &[u8], tags: Option<&[&str]>) -> Result<Self> {
+        let model = match message {
+            Message::Graph => Self::from(Graph::decode(bytes)?),
+            Message::MetaGraph => {
+                let (meta, graph) = Meta::decode(bytes)?;
+                Self { format: Format::MetaGraph, meta, ..Graph::decode(graph)?.into() }
+            }
+            Message::SavedModel => Self::decode_saved_model(bytes, tags)?,
+        };
+        require!(!model.graph.is_empty(), "the graph has no nodes");
+        Ok(model)
+    }
+
+    fn decode_saved_model(bytes: &[u8], tags: Option<&[&str]>) -> Result<Self> {
+        let fields = wire::fields(bytes).collect::<Result<Vec<_>, _>>().map_err(malformed)?;
+        let mut metas = Vec::new();
+        for (position, field) in fields.iter().enumerate().filter(|(_, field)| field.number == META_GRAPHS_FIELD) {
+            metas.push((position, Meta::decode(field.payload)?));
+        }
+        let tag_sets: Vec<Vec<String>> = metas.iter().map(|(_, (meta, _))| meta.tags().to_vec()).collect();
+        let wanted: BTreeSet<&str> = tags.unwrap_or(&["serve"]).iter().copied().collect();
+        let index =
+            (tag_sets.iter().position(|tags| tags.iter().map(String::as_str).collect::<BTreeSet<_>>() == wanted))
+                .or((tags.is_none() && tag_sets.len() == 1).then_some(0))
+                .ok_or_else(|| error!(NotFound, "no graph has the tags {wanted:?}; the choices are {tag_sets:?}"))?;
+        let (position, (meta, graph)) = metas.swap_remove(index);
+        let around = [&fields[..position], &fields[position + 1..]]
+            .map(|fields| fields.iter().map(|field| field.raw).collect::<Vec<_>>().concat());
+        Ok(Self { format: Format::SavedModel, meta, tag_sets, around, ..Graph::decode(graph)?.into() })
+    }
+
+    /// The kind of file that it came from.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The folder that it came from.
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
+    }
+
+    /// The tags of this graph.
+    pub fn tags(&self) -> &[String] {
+        self.meta.tags()
+    }
+
+    /// The tags of every graph in the SavedModel.
+    pub fn tag_sets(&self) -> &[Vec<String>] {
+        &self.tag_sets
+    }
+
+    /// The ways to call it, by key.
+    pub fn signatures(&self) -> &BTreeMap<String, SignatureDef> {
+        &self.meta.signatures
+    }
+
+    /// One signature, or an error that lists them.
+    pub fn signature(&self, key: &str) -> Result<&SignatureDef> {
+        self.meta.signature(key)
+    }
+
+    /// The encoded MetaGraphDef, with or without its graph.
+    pub fn encode_meta_graph(&self, with_graph: bool) -> Result<Vec<u8>> {
+        Ok(self.meta.encode(with_graph.then(|| self.graph.encode()).transpose()?.as_deref()))
+    }
+
+    /// The binary file of the format that it came from, with its graph as it is now and all else as it was.
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        match self.format {
+            Format::GraphDef => self.graph.encode(),
+            Format::MetaGraph => self.encode_meta_graph(true),
+            Format::SavedModel => {
+                let mut out = self.around[0].clone();
+                wire::put_message(&mut out, META_GRAPHS_FIELD, &self.encode_meta_graph(true)?);
+                out.extend_from_slice(&self.around[1]);
+                Ok(out)
+            }
+        }
+    }
+
+    /// As [`encode`](Self::encode), in protobuf's text format.
+    pub fn to_text_proto(&self) -> Result<String> {
+        let message = match self.format {
+            Format::GraphDef => Message::Graph,
+            Format::MetaGraph => Message::MetaGraph,
+            Format::SavedModel => Message::SavedModel,
+        };
+        text::print(message.name(), &self.encode()?).map_err(|error| invalid_argument!("{error}"))
+    }
+
+    /// Moves the graph into an item that preserves whatever the signatures, saver, assets and collections name.
+    pub fn take_item(&mut self) -> Result<Item> {
+        let mut item = Item::new(Arc::unwrap_or_clone(std::mem::take(&mut self.graph)));
+        let inputs = self
+            .meta
+            .signatures
+            .values()
+            .flat_map(|signature| signature.inputs.values())
+            .map(|input| input.name.clone());
+        let file_name = self.meta.proto.saver_def.iter().map(|saver| saver.filename_tensor_name.clone());
+        for name in inputs.chain(file_name).chain(self.meta.assets()?.into_iter().map(|(tensor, _)| tensor)) {
+            item.graph.output_named(&name).into_iter().for_each(|output| item.feed(output));
+        }
+        for name in self.meta.referenced_names() {
+            match (item.graph.find(split_tensor_name(&name).0), split_tensor_name(&name).1) {
+                (Some(id), Some(port)) => item.fetch(id.output(port as usize)),
+                (Some(id), None) if item.graph.output_count(id) == Ok(0) => item.keep(id),
+                (Some(id), None) => item.fetch(id.into()),
+                (None, _) => {}
+            }
+        }
+        Ok(item)
+    }
+}
+
+fn read_limited(path: &Path) -> Result<Vec<u8>> {
+    use std::io::Read;
+    let failed = |error| Error::io(path, error);
+    let too_large =
+        || invalid_argument!("{}: the file is larger than the limit of {MAX_FILE_BYTES} bytes", path.display());
+    let file = std::fs::File::open(path).map_err(failed)?;
+    let size = file.metadata().map_err(failed)?.len();
+    if size > MAX_FILE_BYTES {
+        return Err(too_large());
+    }
+    // A pipe or device reports no size.
+    let mut bytes = Vec::with_capacity(size as usize);
+    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(failed)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
+}
