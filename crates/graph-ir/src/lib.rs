@@ -30,6 +30,7 @@ mod op;
 mod ops;
 pub mod proto;
 mod shape;
+mod slicing;
 mod sliding;
 mod tensor;
 
@@ -49,6 +50,7 @@ pub use self::infer::{Evaluator, Fact, Shapes};
 pub use self::library::{Function, Library, NodeDef};
 pub use self::op::{Arg, ArgType, AttrDef, Op, PortType, Properties, Signature};
 pub use self::shape::{Dim, MAX_RANK, PartialShape, Shape, element_count, resolve_axis};
+pub use self::slicing::{Selection, SliceMasks};
 pub use self::sliding::Sliding;
 pub use self::tensor::{BufferPool, Element, Object, Tensor};
 

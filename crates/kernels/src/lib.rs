@@ -12,6 +12,7 @@ mod kernel;
 mod ops;
 mod parts;
 mod registry;
+mod support;
 mod variable;
 mod wide;
 

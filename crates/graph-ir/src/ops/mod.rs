@@ -1,8 +1,12 @@
 //! Properties and shape functions, one file for each family of ops.
 
+mod array;
+mod dims;
 mod fused;
+mod math;
 mod matmul;
 mod nn;
+mod reshape;
 mod structure;
 
 use crate::op::Registry;
@@ -11,5 +15,8 @@ pub(crate) fn register(ops: &mut Registry) {
     fused::register(ops);
     matmul::register(ops);
     nn::register(ops);
+    array::register(ops);
+    math::register(ops);
+    reshape::register(ops);
     structure::register(ops);
 }

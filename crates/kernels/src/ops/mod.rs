@@ -1,9 +1,12 @@
 //! The kernels, one file for each family of ops.
 
+pub(crate) mod array;
 mod einsum;
 mod fused;
+pub(crate) mod math;
 mod matmul;
 mod nn;
+pub(crate) mod state;
 mod structure;
 
 use crate::registry::Registry;
@@ -13,5 +16,8 @@ pub(crate) fn register(kernels: &mut Registry) {
     fused::register(kernels);
     matmul::register(kernels);
     nn::register(kernels);
+    array::register(kernels);
+    math::register(kernels);
+    state::register(kernels);
     structure::register(kernels);
 }

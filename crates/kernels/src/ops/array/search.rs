@@ -1,0 +1,208 @@
+//! Finding, ranking and deduplicating elements.
+
+use std::cmp::Reverse;
+use std::hash::Hash;
+
+use hashbrown::HashMap;
+
+use crate::ops::math::binary::combine;
+use crate::ops::math::cast::cast;
+use crate::support::*;
+
+pub(super) fn register(kernels: &mut Registry) {
+    kernels.add("Where", |_| kernel(nonzero));
+    kernels.add("Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2", unique);
+    kernels.add("ListDiff", list_diff);
+    kernels.add("TopK TopKV2", top_k);
+    kernels.add("NthElement", nth_element);
+    kernels.add("LowerBound UpperBound", bound);
+}
+
+fn nonzero(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
+    let x = take(&mut inputs[0]);
+    let zero = Tensor::zeros(x.dtype(), &[])?;
+    let mask = if x.dtype() == DType::Bool { x } else { combine(context, "NotEqual", x, zero)? };
+    let count = mask.bytes().iter().map(|&set| usize::from(set)).sum();
+    let mut out = context.allocate(DType::I64, &[count, mask.rank()])?;
+    let Some((&width, outer)) = mask.shape().split_last().filter(|_| count > 0) else { return Ok(out) };
+    let (mut place, mut found) =
+        (Shape::from_elem(0, outer.len()), out.as_mut_slice::<i64>()?.chunks_exact_mut(mask.rank()));
+    for row in mask.bytes().chunks_exact(width) {
+        for (column, found) in (0..width).filter(|&column| row[column] != 0).zip(&mut found) {
+            found.iter_mut().zip(place.iter().chain([&column])).for_each(|(out, &at)| *out = at as i64);
+        }
+        advance(&mut place, outer);
+    }
+    Ok(out)
+}
+
+/// Distinct rows, numbered in order of appearance.
+#[derive(Default)]
+struct Classes {
+    of_row: Vec<usize>,
+    first_row: Vec<usize>,
+}
+
+impl Classes {
+    /// A row without a key equals nothing.
+    fn by_key<K: Hash + Eq>(keys: impl Iterator<Item = Option<K>>) -> Self {
+        let (mut classes, mut seen) = (Self::default(), HashMap::new());
+        for (row, key) in keys.enumerate() {
+            let next = classes.first_row.len();
+            let class = key.map_or(next, |key| *seen.entry(key).or_insert(next));
+            classes.first_row.extend((class == next).then_some(row));
+            classes.of_row.push(class);
+        }
+        classes
+    }
+
+    /// Compares as `==` does: the two zeros are equal, and NaN equals nothing.
+    fn of(context: &Context<'_>, x: &Tensor, rows: usize) -> Result<Self> {
+        context.environment.buffers().admit(rows.saturating_mul(size_of::<usize>()))?;
+        let width = x.len() / rows.max(1);
+        let run = |row: usize| row * width..(row + 1) * width;
+        Ok(match x.dtype() {
+            _ if width == 0 => Self { of_row: repeated(context, 0, rows)?, first_row: vec![0; rows.min(1)] },
+            DType::String => Self::by_key(x.as_slice::<Bytes>()?.chunks_exact(width).map(Some)),
+            dtype if dtype.is_float() => {
+                let keys = sort_keys(context, x)?;
+                Self::by_key((0..rows).map(|row| Some(&keys[run(row)]).filter(|keys| !keys.contains(&NAN_KEY))))
+            }
+            dtype if dtype.is_integer() && width == 1 => Self::by_key(widened(x)?.iter().copied().map(Some)),
+            dtype if dtype.size() > 0 => Self::by_key(x.bytes().chunks_exact(width * dtype.size()).map(Some)),
+            other => return Err(unsupported(other)),
+        })
+    }
+}
+
+fn unique(site: &Site<'_>) -> Made {
+    let (index_dtype, with_counts) = (site.outputs[1].dtype, site.outputs.len() == 3);
+    kernel_with_outputs(move |context, inputs, outputs| {
+        let x = &inputs[0];
+        let axis = match *inputs.get(1).map_or(Ok(Ints::new()), |axis| int_vector(axis, "axis"))? {
+            [] => require_rank(x, 1, "the input").map(|()| 0)?,
+            [axis] => resolve_axis(axis, x.rank())?,
+            _ => return Err(invalid_argument!("axis must have at most one element, but is {:.8}", inputs[1])),
+        };
+        let sizes = around(x.shape(), axis);
+        let classes = Classes::of(
+            context,
+            &read_view(context, x, &View::of(&sizes).permuted(&[1, 0, 2]), &[x.len()])?,
+            sizes[1],
+        )?;
+        outputs.push(super::gather::gather(
+            context,
+            x,
+            &index_vector(DType::I64, &classes.first_row)?,
+            Some(axis as i64),
+            0,
+        )?);
+        outputs.push(index_vector(index_dtype, &classes.of_row)?);
+        if with_counts {
+            let mut counts = vec![0; classes.first_row.len()];
+            classes.of_row.iter().for_each(|&class| counts[class] += 1);
+            outputs.push(index_vector(index_dtype, &counts)?);
+        }
+        Ok(())
+    })
+}
+
+fn list_diff(site: &Site<'_>) -> Made {
+    let index_dtype = site.outputs[1].dtype;
+    kernel_with_outputs(move |context, inputs, outputs| {
+        let ([len], [removed]) = (sizes(&inputs[0], "x")?, sizes(&inputs[1], "y")?);
+        let classes =
+            Classes::of(context, &concatenate(context, &[inputs[1].clone(), inputs[0].clone()], 0)?, removed + len)?;
+        let kept: Vec<_> = (0..len).filter(|at| classes.first_row[classes.of_row[removed + at]] >= removed).collect();
+        outputs.extend([take_rows(context, &inputs[0], &kept, &[kept.len()])?, index_vector(index_dtype, &kept)?]);
+        Ok(())
+    })
+}
+
+/// The key of a float NaN, which ranks above everything.
+const NAN_KEY: u64 = u64::MAX;
+
+/// Integers that are ordered as the elements are, so that one sort serves every dtype.
+fn sort_keys(context: &Context<'_>, x: &Tensor) -> Result<Vec<u64>> {
+    const SIGN: u64 = 1 << 63;
+    let of_float = |x: f64| match (x + 0.0).to_bits() {
+        _ if x.is_nan() => NAN_KEY,
+        bits => bits ^ ((bits as i64 >> 63) as u64 | SIGN),
+    };
+    Ok(match x.dtype() {
+        DType::F32 => x.as_slice::<f32>()?.iter().map(|&x| of_float(x.into())).collect(),
+        dtype if dtype.is_float() => x.to_f64s()?.into_iter().map(of_float).collect(),
+        DType::U64 => x.as_slice()?.to_vec(),
+        _ => cast(context, x, DType::I64)?.as_slice::<i64>()?.iter().map(|&x| x as u64 ^ SIGN).collect(),
+    })
+}
+
+/// Fills `out` with the indices of the greatest keys, greatest first and ties by index.
+fn greatest(keys: &[u64], out: &mut [usize], best: &mut Vec<(Reverse<u64>, usize)>) {
+    let (k, mut bar) = (out.len(), None);
+    best.clear();
+    for (at, &key) in keys.iter().enumerate() {
+        if bar.is_none_or(|bar| key > bar) {
+            best.push((Reverse(key), at));
+            // Pruning only once the list has doubled keeps the work linear.
+            if best.len() > 2 * k + 8 {
+                bar = Some(best.select_nth_unstable(k - 1).1.0.0);
+                best.truncate(k);
+            }
+        }
+    }
+    best.sort_unstable();
+    out.iter_mut().zip(best).for_each(|(out, found)| *out = found.1);
+}
+
+fn top_k(site: &Site<'_>) -> Made {
+    let (fixed, index_dtype) = (site.attr::<usize>("k").unwrap_or_default(), site.outputs[1].dtype);
+    kernel_with_outputs(move |context, inputs, outputs| {
+        let (x, k) = (&inputs[0], inputs.get(1).map_or(Ok(fixed), |k| scalar_size(k, "k"))?);
+        require_min_rank(x, 1, "the input")?;
+        let [rows, width, _] = around(x.shape(), x.rank() - 1);
+        require!(k <= width, "the input must have at least k = {k} columns, but has {width}");
+        let (keys, shape, mut found) = (sort_keys(context, x)?, resized(x.shape(), x.rank() - 1, k), vec![0; rows * k]);
+        for_each_part(context, &mut found, k, 4 * width + 64 * k, &|first, part| {
+            let mut best = Vec::new();
+            part.chunks_exact_mut(k)
+                .zip(keys[first * width..].chunks_exact(width))
+                .for_each(|(out, keys)| greatest(keys, out, &mut best));
+        });
+        let indices = index_tensor(index_dtype, &shape, &found)?;
+        found.iter_mut().enumerate().for_each(|(at, found)| *found += at / k * width);
+        outputs.extend([take_rows(context, x, &found, &shape)?, indices]);
+        Ok(())
+    })
+}
+
+fn nth_element(site: &Site<'_>) -> Made {
+    let reverse: bool = site.attr("reverse")?;
+    kernel(move |context, inputs| {
+        let (x, n) = (&inputs[0], scalar_size(&inputs[1], "n")?);
+        require_min_rank(x, 1, "the input")?;
+        let width = x.shape()[x.rank() - 1];
+        require!(n < width, "the input must have more than n = {n} columns, but has {width}");
+        let mut keyed: Vec<_> = sort_keys(context, x)?.into_iter().zip(0..).collect();
+        let found: Vec<_> = keyed
+            .chunks_exact_mut(width)
+            .map(|row| row.select_nth_unstable(if reverse { width - 1 - n } else { n }).1.1)
+            .collect();
+        take_rows(context, x, &found, &x.shape()[..x.rank() - 1])
+    })
+}
+
+fn bound(site: &Site<'_>) -> Made {
+    let (is_upper, dtype) = (site.node.op() == "UpperBound", site.outputs[0].dtype);
+    kernel(move |context, inputs| {
+        let ([rows, len], [value_rows, count]) = (sizes(&inputs[0], "sorted_inputs")?, sizes(&inputs[1], "values")?);
+        require!(rows == value_rows, "sorted_inputs has {rows} rows, but values has {value_rows}");
+        let (sorted, values) = (sort_keys(context, &inputs[0])?, sort_keys(context, &inputs[1])?);
+        let place = |(at, &value): (usize, &u64)| match &sorted[at / count * len..][..len] {
+            // No entry is below NaN.
+            _ if value == NAN_KEY && !is_upper && inputs[0].dtype().is_float() => 0,
+            row => row.partition_point(|&entry| entry < value || (is_upper && entry == value)),
+        };
+        index_tensor(dtype, &[rows, count], &values.iter().enumerate().map(place).collect::<Vec<_>>())
+    })
+}

@@ -1,0 +1,467 @@
+//! Tensor lists and optionals. Both are values: changing one makes a copy, unless nothing else holds it.
+
+use std::sync::Arc;
+
+use tfgraph_graph_ir::{Dim, Object, PartialShape};
+
+use crate::ops::array::join::stack;
+use crate::ops::math::binary::combine;
+use crate::support::*;
+
+pub(super) fn register(kernels: &mut Registry) {
+    kernels.add("EmptyTensorList TensorListReserve", create);
+    kernels.add("TensorListFromTensor", |_| kernel(from_tensor));
+    kernels.add("TensorListSplit", |_| kernel(split));
+    kernels.add("TensorListScatter TensorListScatterV2", |_| kernel(scatter_into_new));
+    kernels.add("TensorListScatterIntoExistingList", |_| {
+        kernel(|context, inputs| edit(take(&mut inputs[0]), |list| list.scatter(context, &inputs[1], &inputs[2])))
+    });
+    kernels.add("TensorListLength", |_| {
+        kernel(|_, inputs| index_tensor(DType::I32, &[], &[inputs[0].object::<TensorList>()?.items.len()]))
+    });
+    kernels.add("TensorListElementShape", element_shape);
+    kernels.add("TensorListGetItem", get_item);
+    kernels.add("TensorListSetItem", set_item);
+    kernels.add("TensorListPushBack", |_| {
+        kernel(|_, inputs| edit(take(&mut inputs[0]), |list| list.push(take(&mut inputs[1]))))
+    });
+    kernels.add("TensorListPushBackBatch", |_| kernel(push_back_batch));
+    kernels.add("TensorListPopBack", pop_back);
+    kernels.add("TensorListResize", |_| {
+        kernel(|context, inputs| {
+            edit(take(&mut inputs[0]), |list| list.resize(context, scalar_size(&inputs[1], "size")?))
+        })
+    });
+    kernels.add("TensorListStack", stack_all);
+    kernels.add("TensorListGather", gather);
+    kernels.add("TensorListConcat TensorListConcatV2", concat);
+    kernels.add("TensorListConcatLists", |_| kernel(concat_lists));
+
+    kernels.add("OptionalNone", |_| kernel(|_, _| Ok(variant(Optional(None)))));
+    kernels.add("OptionalFromValue", |_| {
+        kernel(|_, inputs| Ok(variant(Optional(Some(inputs.iter_mut().map(take).collect())))))
+    });
+    kernels.add("OptionalHasValue", |_| {
+        kernel(|_, inputs| Ok(Tensor::scalar(inputs[0].object::<Optional>()?.0.is_some())))
+    });
+    kernels.add("OptionalGetValue", optional_value);
+}
+
+#[derive(Clone)]
+struct TensorList {
+    dtype: DType,
+    element_shape: PartialShape,
+    max_len: Option<usize>,
+    /// An item that was never set reads as zeros.
+    items: Vec<Option<Tensor>>,
+}
+
+struct Optional(Option<Vec<Tensor>>);
+
+fn variant(value: impl std::any::Any + Send + Sync) -> Tensor {
+    Tensor::handle(DType::Variant, Arc::new(value))
+}
+
+/// A vector of sizes where -1 is unknown, or the scalar -1 for an unknown rank.
+fn partial_shape(tensor: &Tensor) -> Result<PartialShape> {
+    let sizes = tensor.to_i64s()?;
+    match tensor.rank() {
+        0 if sizes[0] == -1 => Ok(PartialShape::unknown()),
+        1 if sizes.iter().all(|&size| size >= -1) => Ok(PartialShape::from_sizes(&sizes)),
+        _ => Err(invalid_argument!("element_shape must be -1 or a vector of sizes, but is {tensor:.16}")),
+    }
+}
+
+/// The rows of a tensor, which share its memory.
+pub(super) fn unstacked(tensor: &Tensor) -> Result<impl Iterator<Item = Result<Tensor>>> {
+    require_min_rank(tensor, 1, "the tensor")?;
+    let row = &tensor.shape()[1..];
+    Ok((0..tensor.shape()[0]).map(move |index| tensor.section(index * product(row), row)))
+}
+
+/// Runs of rows of the given lengths, which must cover the tensor.
+pub(super) fn split_rows(tensor: &Tensor, lengths: &Tensor) -> Result<Vec<Tensor>> {
+    require_min_rank(tensor, 1, "the tensor")?;
+    require_rank(lengths, 1, "lengths")?;
+    let (lengths, mut end) = (lengths.to_shape()?, 0);
+    let total = lengths.iter().fold(0usize, |total, &len| total.saturating_add(len));
+    require!(
+        total == tensor.shape()[0],
+        "the lengths add up to {total}, but the tensor has shape {:?}",
+        tensor.shape()
+    );
+    lengths
+        .iter()
+        .map(|len| {
+            end += len;
+            tensor.rows(end - len..end)
+        })
+        .collect()
+}
+
+fn edit_object(object: &mut Object, change: impl FnOnce(&mut TensorList) -> Result<()>) -> Result<()> {
+    if let Some(list) = Arc::get_mut(object).and_then(|object| object.downcast_mut()) {
+        return change(list);
+    }
+    let mut list = as_list(object)?.clone();
+    change(&mut list)?;
+    *object = Arc::new(list);
+    Ok(())
+}
+
+fn as_list(object: &Object) -> Result<&TensorList> {
+    object.downcast_ref().ok_or_else(|| invalid_argument!("the variant is not a tensor list"))
+}
+
+fn edit(mut handle: Tensor, change: impl FnOnce(&mut TensorList) -> Result<()>) -> Result<Tensor> {
+    require!(handle.len() == 1, "expected one tensor list, but got {}", handle.describe());
+    edit_object(&mut handle.as_mut_slice()?[0], change).map(|()| handle)
+}
+
+impl TensorList {
+    fn new(dtype: DType, element_shape: &Tensor) -> Result<Self> {
+        Ok(Self { dtype, element_shape: partial_shape(element_shape)?, max_len: None, items: Vec::new() })
+    }
+
+    fn of(handle: &Tensor, dtype: DType) -> Result<&Self> {
+        let list: &Self = handle.object()?;
+        list.require_dtype(dtype).map(|()| list)
+    }
+
+    fn require_dtype(&self, dtype: DType) -> Result<()> {
+        require!(dtype == self.dtype, "the list holds {}, but the op has {dtype}", self.dtype);
+        Ok(())
+    }
+
+    fn admitted(&self, item: Tensor) -> Result<Option<Tensor>> {
+        self.require_dtype(item.dtype())?;
+        require!(
+            self.element_shape.admits(item.shape()),
+            "an item of shape {:?} does not fit a list of {}",
+            item.shape(),
+            self.element_shape
+        );
+        Ok(Some(item))
+    }
+
+    fn index(&self, index: i64) -> Result<usize> {
+        require!(
+            (0..self.items.len() as i64).contains(&index),
+            "index {index} is outside a list of {} elements",
+            self.items.len()
+        );
+        Ok(index as usize)
+    }
+
+    fn push(&mut self, item: Tensor) -> Result<()> {
+        require!(
+            self.max_len.is_none_or(|max| self.items.len() < max),
+            "the list is full at {} elements",
+            self.items.len()
+        );
+        self.items.push(self.admitted(item)?);
+        Ok(())
+    }
+
+    fn resize(&mut self, context: &Context<'_>, len: usize) -> Result<()> {
+        if len > self.items.capacity() {
+            let mut items = room_for(context, len.max(2 * self.items.len()))?;
+            items.append(&mut self.items);
+            self.items = items;
+        }
+        self.items.resize(len, None);
+        Ok(())
+    }
+
+    fn scatter(&mut self, context: &Context<'_>, tensor: &Tensor, indices: &Tensor) -> Result<()> {
+        let rows = unstacked(tensor)?;
+        require_shape(indices, &tensor.shape()[..1], "indices")?;
+        let indices = indices_below(indices, 1 << 31, "indices")?;
+        self.resize(context, indices.iter().fold(self.items.len(), |len, index| len.max(index + 1)))?;
+        for (index, row) in indices.into_iter().zip(rows) {
+            self.items[index] = self.admitted(row?)?;
+        }
+        Ok(())
+    }
+
+    /// The shape that unset items have: what the list, the op's hint and the other items say.
+    fn shape_of_unset<'a>(&self, hint: &Tensor, others: impl IntoIterator<Item = &'a Option<Tensor>>) -> Result<Shape> {
+        let mut shape = self.element_shape.merge(&partial_shape(hint)?)?;
+        if shape.to_shape().is_none() {
+            shape = others.into_iter().flatten().try_fold(shape, |shape, item| shape.merge(&item.shape().into()))?;
+        }
+        shape.to_shape().ok_or_else(|| {
+            invalid_argument!(
+                "an unset or empty part of the list is read, but its element shape {shape} is not fully known"
+            )
+        })
+    }
+
+    fn read(&self, context: &Context<'_>, item: Option<Tensor>, hint: &Tensor) -> Result<Tensor> {
+        item.map_or_else(|| context.zeros(self.dtype, &self.shape_of_unset(hint, &self.items)?), Ok)
+    }
+
+    fn stack(&self, context: &Context<'_>, items: &[Option<Tensor>], hint: &Tensor) -> Result<Tensor> {
+        if items.is_empty() {
+            return context.zeros(self.dtype, &joined(&[&[0], &self.shape_of_unset(hint, [])?]));
+        }
+        let has_unset = items.iter().any(Option::is_none);
+        let zeros =
+            if has_unset { context.zeros(self.dtype, &self.shape_of_unset(hint, items)?)? } else { Tensor::default() };
+        stack(context, &items.iter().map(|item| item.as_ref().unwrap_or(&zeros).clone()).collect::<Vec<_>>(), 0)
+    }
+}
+
+fn create(site: &Site<'_>) -> Made {
+    let (dtype, reserves): (DType, _) = (site.attr("element_dtype")?, site.node.op() == "TensorListReserve");
+    kernel(move |context, inputs| {
+        let mut list = TensorList::new(dtype, &inputs[0])?;
+        if reserves {
+            list.resize(context, scalar_size(&inputs[1], "num_elements")?)?;
+        } else {
+            list.max_len = usize::try_from(scalar_int(&inputs[1], "max_num_elements")?).ok();
+        }
+        Ok(variant(list))
+    })
+}
+
+fn from_tensor(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
+    let (mut list, rows) = (TensorList::new(inputs[0].dtype(), &inputs[1])?, unstacked(&inputs[0])?);
+    list.items = room_for(context, inputs[0].shape()[0])?;
+    rows.into_iter().try_for_each(|row| list.push(row?))?;
+    Ok(variant(list))
+}
+
+fn split(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
+    let mut list = TensorList::new(inputs[0].dtype(), &inputs[1])?;
+    list.items = split_rows(&inputs[0], &inputs[2])?.into_iter().map(Some).collect();
+    without_first_axis(&list.element_shape)?.merge(&inputs[0].shape()[1..].into())?;
+    Ok(variant(list))
+}
+
+fn without_first_axis(shape: &PartialShape) -> Result<PartialShape> {
+    require!(shape.rank() != Some(0), "the elements must have at least rank 1");
+    Ok(shape.dims().map_or_else(PartialShape::unknown, |dims| dims[1..].iter().copied().collect()))
+}
+
+fn scatter_into_new(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
+    let mut list = TensorList::new(inputs[0].dtype(), &inputs[2])?;
+    if let Some(len) = inputs.get(3).filter(|len| len.to_i64() != Ok(-1)) {
+        list.resize(context, scalar_size(len, "num_elements")?)?;
+        indices_below(&inputs[1], list.items.len(), "indices")?;
+    }
+    list.scatter(context, &inputs[0], &inputs[1]).map(|()| variant(list))
+}
+
+fn element_shape(site: &Site<'_>) -> Made {
+    let dtype = site.outputs[0].dtype;
+    kernel(move |_, inputs| match inputs[0].object::<TensorList>()?.element_shape.dims() {
+        Some(dims) => {
+            Tensor::from_i64s(dtype, &[dims.len()], &dims.iter().map(|dim| dim.known().unwrap_or(-1)).collect::<Ints>())
+        }
+        None => Tensor::from_i64s(dtype, &[], &[-1]),
+    })
+}
+
+fn get_item(site: &Site<'_>) -> Made {
+    let dtype = site.outputs[0].dtype;
+    kernel(move |context, inputs| {
+        let list = TensorList::of(&inputs[0], dtype)?;
+        list.read(context, list.items[list.index(inputs[1].to_i64()?)?].clone(), &inputs[2])
+    })
+}
+
+fn set_item(site: &Site<'_>) -> Made {
+    let grows: bool = site.attr("resize_if_index_out_of_bounds")?;
+    kernel(move |context, inputs| {
+        edit(take(&mut inputs[0]), |list| {
+            let index = inputs[1].to_i64()?;
+            if grows && index >= list.items.len() as i64 {
+                list.resize(context, index as usize + 1)?;
+            }
+            let index = list.index(index)?;
+            list.items[index] = list.admitted(take(&mut inputs[2]))?;
+            Ok(())
+        })
+    })
+}
+
+fn push_back_batch(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
+    let (mut handles, rows) = (take(&mut inputs[0]), unstacked(&inputs[1])?);
+    require_shape(&handles, &inputs[1].shape()[..1], "input_handles")?;
+    handles
+        .as_mut_slice()?
+        .iter_mut()
+        .zip(rows)
+        .try_for_each(|(object, row)| edit_object(object, |list| list.push(row?)))?;
+    Ok(handles)
+}
+
+fn pop_back(site: &Site<'_>) -> Made {
+    let dtype = site.outputs[1].dtype;
+    kernel_with_outputs(move |context, inputs, outputs| {
+        let mut last = Tensor::default();
+        let handle = edit(take(&mut inputs[0]), |list| {
+            list.require_dtype(dtype)?;
+            let item = list.items.pop().ok_or_else(|| invalid_argument!("cannot pop from an empty list"))?;
+            list.read(context, item, &inputs[1]).map(|item| last = item)
+        })?;
+        outputs.extend([handle, last]);
+        Ok(())
+    })
+}
+
+fn stack_all(site: &Site<'_>) -> Made {
+    let (dtype, expected): (_, i64) = (site.outputs[0].dtype, site.attr("num_elements")?);
+    kernel(move |context, inputs| {
+        let list = TensorList::of(&inputs[0], dtype)?;
+        require!(
+            expected == -1 || expected == list.items.len() as i64,
+            "expected a list of {expected} elements, but it has {}",
+            list.items.len()
+        );
+        list.stack(context, &list.items, &inputs[1])
+    })
+}
+
+fn gather(site: &Site<'_>) -> Made {
+    let dtype = site.outputs[0].dtype;
+    kernel(move |context, inputs| {
+        let list = TensorList::of(&inputs[0], dtype)?;
+        let items: Vec<_> = indices_below(&inputs[1], list.items.len(), "indices")?
+            .into_iter()
+            .map(|index| list.items[index].clone())
+            .collect();
+        list.stack(context, &items, &inputs[2])
+    })
+}
+
+fn concat(site: &Site<'_>) -> Made {
+    let (dtype, declared) = (site.outputs[0].dtype, site.attr::<PartialShape>("element_shape").unwrap_or_default());
+    kernel_with_outputs(move |context, inputs, outputs| {
+        let list = TensorList::of(&inputs[0], dtype)?;
+        let shape = inputs.get(1).map_or(Ok(declared.clone()), partial_shape)?.merge(&list.element_shape)?;
+        let mut row = without_first_axis(&shape)?;
+        for item in list.items.iter().flatten() {
+            row = row.merge(&without_first_axis(&item.shape().into())?)?;
+        }
+        let row = row
+            .to_shape()
+            .ok_or_else(|| invalid_argument!("the list has no set item, and its element shape {shape} is not known"))?;
+
+        // An unset item has the declared length, the one listed for it, or the one that all others have.
+        let leading = inputs.get(2).map_or(Ok(Shape::new()), Tensor::to_shape)?;
+        let mut set_lengths = list.items.iter().flatten().map(|item| item.shape()[0]);
+        let common = set_lengths.next().filter(|&first| set_lengths.all(|len| len == first));
+        let mut parts = vec![context.zeros(dtype, &joined(&[&[0], &row]))?];
+        for (index, item) in list.items.iter().enumerate() {
+            let len = if let Dim::Known(len) = shape.dim(0) {
+                Some(len as usize)
+            } else {
+                common.or(leading.get(index).copied())
+            };
+            parts.push(match (item, len) {
+                (Some(item), _) => item.clone(),
+                (None, Some(len)) => context.zeros(dtype, &joined(&[&[len], &row]))?,
+                (None, None) => {
+                    return Err(invalid_argument!("item {index} of the list is unset, and its length is not known"));
+                }
+            });
+        }
+        let lengths: Vec<_> = parts[1..].iter().map(|part| part.shape()[0]).collect();
+        outputs.extend([concatenate(context, &parts, 0)?, index_vector(DType::I64, &lengths)?]);
+        Ok(())
+    })
+}
+
+fn concat_lists(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
+    let mut handles = take(&mut inputs[0]);
+    require_shape(&inputs[1], handles.shape(), "input_b")?;
+    for (first, second) in handles.as_mut_slice()?.iter_mut().zip(inputs[1].as_slice()?) {
+        let second = as_list(second)?;
+        edit_object(first, |list| {
+            list.require_dtype(second.dtype)?;
+            list.element_shape = list.element_shape.merge(&second.element_shape)?;
+            list.items.extend_from_slice(&second.items);
+            Ok(())
+        })?;
+    }
+    Ok(handles)
+}
+
+fn optional_value(site: &Site<'_>) -> Made {
+    let dtypes: Vec<_> = site.outputs.iter().map(|port| port.dtype).collect();
+    kernel_with_outputs(move |_, inputs, outputs| {
+        let values =
+            inputs[0].object::<Optional>()?.0.as_ref().ok_or_else(|| invalid_argument!("the optional has no value"))?;
+        let held = values.iter().map(Tensor::dtype);
+        require!(
+            held.clone().eq(dtypes.iter().copied()),
+            "the optional holds {:?}, but the op wants {dtypes:?}",
+            held.collect::<Vec<_>>()
+        );
+        outputs.extend_from_slice(values);
+        Ok(())
+    })
+}
+
+/// Zeros in the shape of `x`; for lists and optionals, in the shapes of what they hold.
+pub(crate) fn zeros_like(context: &Context<'_>, x: &Tensor) -> Result<Tensor> {
+    if x.dtype() != DType::Variant {
+        return context.zeros(x.dtype(), x.shape());
+    }
+    let zeroed = |object: &Object| -> Result<Object> {
+        if let Some(list) = object.downcast_ref::<TensorList>() {
+            let items = list.items.iter().map(|item| item.as_ref().map(|item| zeros_like(context, item)).transpose());
+            return Ok(Arc::new(TensorList {
+                items: items.collect::<Result<_>>()?,
+                element_shape: list.element_shape.clone(),
+                ..*list
+            }));
+        }
+        match object.downcast_ref() {
+            Some(Optional(Some(values))) => Ok(Arc::new(Optional(Some(
+                values.iter().map(|value| zeros_like(context, value)).collect::<Result<_>>()?,
+            )))),
+            _ => Ok(object.clone()),
+        }
+    };
+    Tensor::from_vec(x.shape(), x.as_slice()?.iter().map(zeroed).collect::<Result<_>>()?)
+}
+
+/// The sum of two tensors of one shape and dtype. Lists and optionals add up item by item.
+pub(crate) fn add_alike(context: &Context<'_>, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    require!(a.dtype() == b.dtype() && a.shape() == b.shape(), "cannot add {} and {}", a.describe(), b.describe());
+    if a.dtype() != DType::Variant {
+        return combine(context, "Add", a.clone(), b.clone());
+    }
+    let sums = a.as_slice()?.iter().zip(b.as_slice()?).map(|(a, b)| add_objects(context, a, b));
+    Tensor::from_vec(a.shape(), sums.collect::<Result<_>>()?)
+}
+
+fn add_objects(context: &Context<'_>, a: &Object, b: &Object) -> Result<Object> {
+    match (a.downcast_ref(), b.downcast_ref()) {
+        _ if a.is::<()>() => return Ok(b.clone()),
+        _ if b.is::<()>() => return Ok(a.clone()),
+        (Some(Optional(None)), Some(Optional(None))) => return Ok(a.clone()),
+        (Some(Optional(Some(a))), Some(Optional(Some(b)))) if a.len() == b.len() => {
+            return Ok(Arc::new(Optional(Some(
+                a.iter().zip(b).map(|(a, b)| add_alike(context, a, b)).collect::<Result<_>>()?,
+            ))));
+        }
+        (Some(_), _) => return Err(invalid_argument!("cannot add optionals that hold different numbers of tensors")),
+        _ => {}
+    }
+    let (a, b) = (as_list(a)?, as_list(b)?);
+    a.require_dtype(b.dtype)?;
+    require!(a.items.len() == b.items.len(), "cannot add lists of {} and {} elements", a.items.len(), b.items.len());
+    let items = a.items.iter().zip(&b.items).map(|pair| match pair {
+        (Some(a), Some(b)) => add_alike(context, a, b).map(Some),
+        (only, None) | (None, only) => Ok(only.clone()),
+    });
+    Ok(Arc::new(TensorList {
+        items: items.collect::<Result<_>>()?,
+        element_shape: a.element_shape.merge(&b.element_shape)?,
+        ..*a
+    }))
+}
