@@ -31,7 +31,10 @@ pub(super) fn register(ops: &mut Registry) {
     ops.shape("_ConvLayer", |c| layer(c, convolved(c, 2, c.attr("depthwise")?)?));
 
     // The product contracts the input's last `axes` axes with the weights' first. `rank` is the input's, if fixed.
-    ops.declare(layer!("_DenseLayer", "axes: int = 1, rank: int = 0, transpose_b: bool = false"));
+    ops.declare(layer!(
+        "_DenseLayer",
+        "axes: int = 1, rank: int = 0, weights_rank: int = 2, transpose_b: bool = false"
+    ));
     ops.shape("_DenseLayer", dense);
 
     // A depthwise layer with a pointwise one before it, after it, or both. Each list has an entry for each stage;

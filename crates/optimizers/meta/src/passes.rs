@@ -3,15 +3,16 @@
 use tfgraph_constant_folding::ConstantFolding;
 use tfgraph_optimizer_core::Pass;
 use tfgraph_pruner::Pruner;
+use tfgraph_remapper::{Fusion, Remapper};
 
 /// The passes whose results run in any TensorFlow.
 pub(crate) fn portable() -> Vec<&'static dyn Pass> {
-    vec![&Pruner, &ConstantFolding]
+    vec![&Pruner, &ConstantFolding, &Remapper]
 }
 
 /// The passes that make ops which only a tfgraph session has. They run when the others have settled.
 pub(crate) fn session_only() -> Vec<&'static dyn Pass> {
-    vec![]
+    vec![&Fusion]
 }
 
 /// Every pass, in the order they run.

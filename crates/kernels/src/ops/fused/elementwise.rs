@@ -101,6 +101,11 @@ impl Program {
         let ordered =
             steps.iter().enumerate().all(|(index, step)| step.1.iter().all(|&operand| operand < inputs + index));
         require!(ordered && !steps.is_empty(), "a program needs a step, and each may use only those before it");
+        let mut last_reader = vec![0; inputs + steps.len()];
+        steps
+            .iter()
+            .enumerate()
+            .for_each(|(index, step)| step.1.iter().for_each(|&operand| last_reader[operand] = index));
         let (mut program, mut free) = (Self { steps: Vec::new(), registers: 0 }, Vec::new());
         for (index, &(function, operands)) in steps.iter().enumerate() {
             let source = |operand: usize| match operand.checked_sub(inputs) {
@@ -111,7 +116,7 @@ impl Program {
             for (operand, source) in operands.into_iter().zip(sources) {
                 if let Source::Register(register) = source
                     && !free.contains(&register)
-                    && !steps[index + 1..].iter().any(|later| later.1.contains(&operand))
+                    && last_reader[operand] == index
                 {
                     free.push(register);
                 }

@@ -185,6 +185,7 @@ impl Contraction {
 
 pub(super) fn dense(site: &Site<'_>) -> Made {
     let (tail, scale, rank) = (Tail::of(site)?, scale_of(site)?, site.attr::<usize>("rank")?);
+    let weights_rank: usize = site.attr("weights_rank")?;
     let contraction = Contraction { axes: site.attr("axes")?, transposed: site.attr("transpose_b")? };
     let mut constant = None;
     if let Some(weights) = site.constant(1) {
@@ -195,8 +196,7 @@ pub(super) fn dense(site: &Site<'_>) -> Made {
     kernel(move |context, inputs| {
         let (x, weights) = (&inputs[0], constant.as_ref().map_or(inputs[1].shape(), |constant| &constant.0));
         let (depth, outputs) = contraction.split(weights)?;
-        let ranks_fit = rank == 0 || x.rank() == rank;
-        let ranks_fit = ranks_fit && (constant.is_some() || weights.len() == 2);
+        let ranks_fit = (rank == 0 || x.rank() == rank) && weights.len() == weights_rank;
         let Some(rows) = x.shape().strip_suffix(depth).filter(|_| ranks_fit) else {
             return Err(invalid_argument!("Matrix size-incompatible: In[0]: {:?}, In[1]: {weights:?}", x.shape()));
         };

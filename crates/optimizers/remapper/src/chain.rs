@@ -1,0 +1,153 @@
+//! Joining elementwise ops into one pass over memory.
+
+use hashbrown::HashMap;
+use tfgraph_graph_ir::{DType, Dim, Node, NodeId, Output, PartialShape};
+use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Value};
+
+pub(crate) const RULE: Rule = Rule::exact("fuse-elementwise", "f(g(x), h(y)) => one pass over x and y", OPS, fuse);
+
+#[rustfmt::skip]
+const OPS: &[&str] = &[
+    "Abs", "Neg", "Square", "Sqrt", "Rsqrt", "Reciprocal", "Exp", "Log", "Tanh", "Sigmoid", "Erf", "Erfc",
+    "Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Softplus", "Softsign",
+    "Add", "AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "SquaredDifference",
+    "BiasAdd", "AddN", "ReluGrad", "SigmoidGrad", "TanhGrad", "_Elementwise",
+];
+
+/// A chain holds all its inputs at once, so it stops growing at this many that are not constants.
+const MOST_INPUTS: usize = 24;
+/// A longer chain is not copied into another, which keeps the pass linear.
+const LONGEST_COPIED: usize = 32;
+
+#[derive(Clone, Copy)]
+enum Operand {
+    Input(usize),
+    Step(usize),
+}
+
+/// An `_Elementwise` in the making.
+#[derive(Default)]
+pub(crate) struct Program<'a> {
+    inputs: Vec<Value<'a>>,
+    steps: Vec<(&'a str, f32, [Operand; 2])>,
+    known: HashMap<Output, Operand>,
+}
+
+impl<'a> Program<'a> {
+    pub(crate) fn unary(function: &'a str, x: Value<'a>) -> Self {
+        Self { inputs: vec![x], steps: vec![(function, 0.0, [Operand::Input(0); 2])], ..Self::default() }
+    }
+
+    fn step(&mut self, op: &'a str, alpha: f32, operands: [Operand; 2]) -> Operand {
+        self.steps.push((op, alpha, operands));
+        Operand::Step(self.steps.len() - 1)
+    }
+
+    /// Adds a node, after all those of the chain that it reads.
+    fn push(&mut self, node: NodeRef<'a>) -> Result<(), Skip> {
+        let operand = |value: Value<'a>| {
+            *self.known.entry(value.id()).or_insert_with(|| {
+                self.inputs.push(value);
+                Operand::Input(self.inputs.len() - 1)
+            })
+        };
+        let (mut values, node, output): (Vec<Operand>, _, _) =
+            (node.operands().map(operand).collect(), node.node(), node.output(0));
+        let result = match node.op() {
+            "_Elementwise" => {
+                let steps = node.attr::<Vec<&str>>("ops")?.into_iter().zip(node.attr::<Vec<f32>>("alphas")?);
+                for ((op, alpha), pair) in steps.zip(node.attr::<Vec<usize>>("operands")?.as_chunks::<2>().0) {
+                    let [a, b] = pair.map(|index| values.get(index).copied().ok_or(Skip::NoMatch));
+                    values.push(self.step(op, alpha, [a?, b?]));
+                }
+                values[values.len() - 1]
+            }
+            "Add" | "BiasAdd" | "AddN" => {
+                values[1..].iter().fold(values[0], |sum, &term| self.step("AddV2", 0.0, [sum, term]))
+            }
+            op => self.step(op, node.attr("alpha").unwrap_or(0.0), [values[0], values[values.len() - 1]]),
+        };
+        self.known.insert(output.id(), result);
+        Ok(())
+    }
+
+    pub(crate) fn into_patch(self) -> Patch {
+        let number = |operand| match operand {
+            Operand::Input(index) => index,
+            Operand::Step(index) => self.inputs.len() + index,
+        };
+        let node = Node::new("", "_Elementwise")
+            .with("ops", self.steps.iter().map(|step| step.0).collect::<Vec<_>>())
+            .with("alphas", self.steps.iter().map(|step| step.1).collect::<Vec<_>>())
+            .with("operands", self.steps.iter().flat_map(|step| step.2.map(number)).collect::<Vec<_>>());
+        Patch::new().finish_with(node, self.inputs)
+    }
+}
+
+/// Whether a chain, in which everything broadcasts, would do what the node does.
+fn can_join(node: NodeRef<'_>) -> bool {
+    let shape = |slot: usize| node.input(slot).shape();
+    OPS.contains(&node.op())
+        && node.output(0).dtype() == DType::F32
+        && match node.op() {
+            "BiasAdd" => {
+                let fits = shape(0).rank() >= Some(2)
+                    && shape(1).rank() == Some(1)
+                    && shape(0).dim(-1).same_as(shape(1).dim(0));
+                fits && crate::affine::has_channels_last(node)
+            }
+            "AddN" | "ReluGrad" | "SigmoidGrad" | "TanhGrad" => {
+                (2..=MOST_INPUTS).contains(&node.inputs().len())
+                    && node.operands().all(|value| value.shape().same_as(shape(0)))
+            }
+            _ => true,
+        }
+}
+
+/// Whether a value of the first shape is known to be repeated in one of the second, and so computed too often.
+fn is_repeated(part: &PartialShape, whole: &PartialShape) -> bool {
+    let is_one =
+        |shape: &PartialShape, axis: usize| shape.rank() < Some(axis) || shape.dim(-(axis as i64)) == Dim::Known(1);
+    match (part.rank(), whole.rank()) {
+        (Some(_), Some(rank)) => (1..=rank).any(|axis| is_one(part, axis) && !is_one(whole, axis)),
+        (Some(rank), None) => rank == 0 || is_one(part, 1),
+        _ => false,
+    }
+}
+
+/// Whether the node may vanish into a chain of this shape that holds all its users.
+fn can_vanish(node: NodeRef<'_>, shape: &PartialShape) -> bool {
+    let steps = node.attr::<&[tfgraph_graph_ir::AttrValue]>("ops").map_or(1, <[_]>::len);
+    let is_free = !node.is_preserved() && node.control_users().len() == 0;
+    is_free && steps <= LONGEST_COPIED && can_join(node) && !is_repeated(node.output(0).shape(), shape)
+}
+
+fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
+    Skip::unless(can_join(root))?;
+    // A chain is gathered once, from its end.
+    let next = root.output(0).sole_consumer().ok().filter(|next| next.op() != "_Elementwise" && can_join(*next));
+    Skip::unless(next.is_none_or(|next| !can_vanish(root, next.output(0).shape())))?;
+
+    let (mut members, mut reads, mut inputs) = (vec![root], HashMap::<NodeId, usize>::new(), 0);
+    let mut visited = 0;
+    while let Some(&member) = members.get(visited) {
+        visited += 1;
+        for value in member.operands().filter(|value| value.op() != "Const") {
+            let count = reads.entry(value.id().node).or_default();
+            *count += 1;
+            inputs += usize::from(*count == 1);
+            if let Ok(node) = value.produced_by(OPS)
+                && node.uses().len() == *count
+                && inputs <= MOST_INPUTS
+                && can_vanish(node, root.output(0).shape())
+            {
+                members.push(node);
+                inputs -= 1;
+            }
+        }
+    }
+    Skip::unless(members.len() > 1)?;
+    let mut program = Program::default();
+    members.into_iter().rev().try_for_each(|member| program.push(member))?;
+    Ok(program.into_patch())
+}

@@ -1,0 +1,215 @@
+//! Growing a convolution or a matrix product into a layer, one consumer at a time.
+
+use tfgraph_graph_ir::{DType, Dim, Equation, Node, Tensor};
+use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Value};
+
+use crate::affine::{self, Affine, Channels, check_scale, has_channels_last};
+
+pub(crate) const EINSUM: Rule =
+    Rule::exact("fuse-einsum", "Einsum(x, constant) => a dense layer with packed weights", &["Einsum"], |einsum| {
+        Ok(Layer::product(einsum)?.into_patch(None))
+    });
+pub(crate) const AFFINE: Rule = Rule::rounding(
+    "fuse-scale-and-shift",
+    "layer(x) * s + t => layer(x), for constants by channel or a batch norm",
+    affine::OPS,
+    fuse_affine,
+);
+pub(crate) const ADDEND: Rule = Rule::rounding(
+    "fuse-addend",
+    "layer(x) + y => layer(x, y), for a bias or a residual",
+    &["Add", "AddV2", "BiasAdd"],
+    fuse_addend,
+);
+pub(crate) const ACTIVATION: Rule = Rule::exact(
+    "fuse-activation",
+    "activation(layer(x)) => layer(x)",
+    &["Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Softplus", "Softsign", "Tanh", "Sigmoid", "_Elementwise"],
+    fuse_activation,
+);
+
+const PRODUCTS: &[&str] = &["Conv2D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"];
+const LAYERS: &[&str] = &["_ConvLayer", "_DenseLayer"];
+/// The kernels add a bias and a residual at no cost.
+const MOST_ADDENDS: usize = 2;
+
+/// A `_ConvLayer` or a `_DenseLayer`, in the graph or in the making.
+pub(crate) struct Layer<'a> {
+    pub(crate) node: Node,
+    pub(crate) input: Value<'a>,
+    pub(crate) weights: Value<'a>,
+    shape: Option<Value<'a>>,
+    pub(crate) addends: Vec<Value<'a>>,
+}
+
+/// Copies the attributes that say how a window slides.
+pub(crate) fn with_window(node: Node, model: &Node) -> Node {
+    let copy = |node: Node, name| match model.attr_value(name) {
+        Some(value) => node.with(name, value.clone()),
+        None => node,
+    };
+    ["strides", "dilations", "padding", "explicit_paddings"].into_iter().fold(node, copy)
+}
+
+impl<'a> Layer<'a> {
+    /// The layer that gives `value`, if nothing else needs any part of it.
+    pub(crate) fn behind(value: Value<'a>) -> Result<Self, Skip> {
+        if let Ok(view) = value.solely_produced_by(&["Reshape", "Squeeze"]) {
+            return Self::product(view.input(0).solely_produced_by(PRODUCTS)?)?.viewed(view);
+        }
+        Self::of(value.solely_produced_by(if LAYERS.contains(&value.op()) { LAYERS } else { PRODUCTS })?)
+    }
+
+    pub(crate) fn of(node: NodeRef<'a>) -> Result<Self, Skip> {
+        if !LAYERS.contains(&node.op()) {
+            return Self::product(node);
+        }
+        let mut rest = node.operands().skip(2);
+        let shape = if node.attr::<usize>("S")? > 0 { rest.next() } else { None };
+        Ok(Self {
+            node: Patch::template(&node),
+            input: node.input(0),
+            weights: node.input(1),
+            shape,
+            addends: rest.collect(),
+        })
+    }
+
+    fn product(product: NodeRef<'a>) -> Result<Self, Skip> {
+        let is_float = product.operands().chain([product.output(0)]).all(|value| value.dtype() == DType::F32);
+        Skip::unless(is_float && product.inputs().len() == 2 && has_channels_last(product))?;
+        let (input, weights, dense) = (product.input(0), product.input(1), Node::new("", "_DenseLayer"));
+        let node = match product.op() {
+            "MatMul" => {
+                Skip::unless(!product.attr("transpose_a")?)?;
+                dense.with("rank", 2).with("transpose_b", product.attr::<bool>("transpose_b")?)
+            }
+            "BatchMatMulV2" | "BatchMatMulV3" => {
+                Skip::unless(
+                    !product.attr("adj_x")? && weights.shape().rank() == Some(2) && input.shape().rank() >= Some(2),
+                )?;
+                dense.with("transpose_b", product.attr::<bool>("adj_y")?)
+            }
+            "Einsum" => {
+                let ranks = [input.shape().rank().ok_or(Skip::NoMatch)?, weights.constant()?.rank()];
+                let axes =
+                    contracted_axes(&Equation::resolve(product.attr("equation")?, &ranks)?).ok_or(Skip::NoMatch)?;
+                dense.with("axes", axes).with("weights_rank", ranks[1])
+            }
+            op => with_window(Node::new("", "_ConvLayer"), &product).with("depthwise", op != "Conv2D"),
+        };
+        Ok(Self { node, input, weights, shape: None, addends: Vec::new() })
+    }
+
+    fn viewed(self, view: NodeRef<'a>) -> Result<Self, Skip> {
+        if view.op() == "Reshape" {
+            Skip::unless(view.input(1).dtype() == DType::I32 && view.input(1).shape().rank() == Some(1))?;
+            return Ok(Self { shape: Some(view.input(1)), ..self });
+        }
+        let rank = view.input(0).shape().rank().ok_or(Skip::NoMatch)?;
+        let axes =
+            view.attr::<Vec<i64>>("squeeze_dims")?.into_iter().map(|axis| tfgraph_graph_ir::resolve_axis(axis, rank));
+        let axes: std::collections::BTreeSet<usize> = axes.collect::<Result<_, _>>()?;
+        Skip::unless(!axes.is_empty())?;
+        Ok(Self { node: self.node.with("squeeze_dims", Vec::from_iter(axes)), ..self })
+    }
+
+    pub(crate) fn has_view(&self) -> bool {
+        self.shape.is_some() || self.node.attrs.get("squeeze_dims").is_some()
+    }
+
+    /// The layer behind `value`, if its sums are still open to more.
+    fn linear(value: Value<'a>) -> Result<Self, Skip> {
+        let layer = Self::behind(value)?;
+        Skip::unless(layer.node.attr::<&str>("activation")?.is_empty()).map(|()| layer)
+    }
+
+    fn channel_count(&self) -> Result<Dim, Skip> {
+        let weights = self.weights.shape().dims().ok_or(Skip::NoMatch)?;
+        let outputs = match self.node.op() {
+            "_ConvLayer" => weights.get(if self.node.attr("depthwise")? { 2 } else { 3 }..),
+            _ if self.node.attr("transpose_b")? => weights.get(..1),
+            _ => weights.get(self.node.attr::<usize>("axes")?..),
+        };
+        Ok(outputs.ok_or(Skip::NoMatch)?.iter().fold(Dim::Known(1), |count, &size| count * size))
+    }
+
+    pub(crate) fn scale(&self) -> Result<Option<Tensor>, Skip> {
+        Ok(self.node.attr::<Vec<Tensor>>("scale")?.pop())
+    }
+
+    /// Removes the first addend if it is a constant bias, and gives its values.
+    pub(crate) fn take_bias(&mut self, channels: &Channels) -> Option<Vec<f32>> {
+        let bias = channels.values(*self.addends.first()?).ok()?;
+        self.addends.remove(0);
+        Some(bias)
+    }
+
+    fn into_patch(self, bias: Option<Tensor>) -> Patch {
+        let mut patch = Patch::new();
+        let addends: Vec<Source> =
+            bias.map(|bias| patch.constant(bias)).into_iter().chain(self.addends.into_iter().map(Into::into)).collect();
+        let node = self.node.with("S", usize::from(self.shape.is_some())).with("N", addends.len());
+        patch.finish_with(
+            node,
+            [self.input, self.weights].into_iter().chain(self.shape).map(Source::from).chain(addends),
+        )
+    }
+}
+
+/// How many axes an Einsum contracts, if it is the last ones of its input with the first of its weights.
+fn contracted_axes(equation: &Equation) -> Option<usize> {
+    let (input, weights) = (&equation.inputs[0], &equation.inputs[1]);
+    let axes = weights.iter().take_while(|label| input.contains(label)).count();
+    let mut labels = [input, &weights[axes..]].concat();
+    let fits = equation.output == [input.strip_suffix(&weights[..axes])?, &weights[axes..]].concat();
+    labels.sort_unstable();
+    let is_plain =
+        labels.windows(2).all(|pair| pair[0] != pair[1]) && weights.iter().all(|&label| label < Equation::ELLIPSIS);
+    (fits && is_plain && axes > 0).then_some(axes)
+}
+
+fn fuse_affine(root: NodeRef<'_>) -> Result<Patch, Skip> {
+    let x = affine::operand(root)?;
+    let mut layer = Layer::linear(x)?;
+    let channels = Channels::of(x.shape(), layer.channel_count()?)?;
+    let next = Affine::of(root, &channels)?;
+    let (rescales, scale) =
+        (next.scale.is_some(), layer.scale()?.map(|scale| scale.as_slice().map(<[f32]>::to_vec)).transpose()?);
+    let Affine { scale, shift } = Affine { scale, shift: layer.take_bias(&channels) }.then(next)?;
+    Skip::unless(layer.addends.len() < if rescales { 1 } else { MOST_ADDENDS })?;
+    if let Some(scale) = scale.filter(|_| rescales) {
+        check_scale(layer.weights.constant()?, &scale)?;
+        layer.node.attrs.set("scale", [Tensor::vector(scale)]);
+    }
+    Ok(layer.into_patch(shift.map(|shift| Tensor::from_vec(&channels.shape, shift)).transpose()?))
+}
+
+fn fuse_addend(root: NodeRef<'_>) -> Result<Patch, Skip> {
+    let fuse = |x, addend| {
+        let mut layer = Layer::linear(x)?;
+        Skip::unless(layer.addends.len() < MOST_ADDENDS)?;
+        layer.addends.push(addend);
+        Ok(layer.into_patch(None))
+    };
+    if root.op() != "BiasAdd" {
+        return root.either_order(fuse);
+    }
+    // BiasAdd refuses what an addend would broadcast.
+    let (x, bias) = (root.input(0).shape(), root.input(1).shape());
+    Skip::unless(
+        has_channels_last(root) && x.rank() >= Some(2) && bias.rank() == Some(1) && x.dim(-1).same_as(bias.dim(0)),
+    )?;
+    fuse(root.input(0), root.input(1))
+}
+
+fn fuse_activation(root: NodeRef<'_>) -> Result<Patch, Skip> {
+    let name = match root.attr::<Vec<&str>>("ops").as_deref() {
+        Ok(&[name @ ("Swish" | "Gelu")]) => name,
+        Ok(_) => return Err(Skip::NoMatch),
+        Err(_) => root.node().op(),
+    };
+    let mut layer = Layer::linear(root.input(0))?;
+    layer.node = layer.node.with("activation", name).with("alpha", root.attr("alpha").unwrap_or(0f32));
+    Ok(layer.into_patch(None))
+}

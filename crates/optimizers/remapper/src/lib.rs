@@ -1,0 +1,72 @@
+//! Folds and fuses the layers of networks.
+//!
+//! [`Remapper`] leaves stock ops. [`Fusion`] makes the fused ops that only a tfgraph session runs. For a session,
+//! a scale is not multiplied into the weights but handed to the fused op, which applies it while packing them.
+#![forbid(unsafe_code)]
+
+mod activation;
+mod affine;
+mod chain;
+mod fold;
+mod layer;
+mod layer_norm;
+mod padding;
+mod product;
+mod separable;
+
+use tfgraph_graph_ir::Result;
+use tfgraph_optimizer_core::{Context, Item, Pass, Rule, Stage, rewrite};
+
+/// The pass that folds padding, batch norm, scales and biases into convolutions and matrix products.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Remapper;
+
+const FOLDS: &[Rule] = &[padding::INTO_CONVOLUTION, fold::RULE];
+
+impl Pass for Remapper {
+    fn name(&self) -> &'static str {
+        "remapper"
+    }
+
+    fn stages(&self) -> Vec<Stage> {
+        FOLDS.iter().map(|rule| rule.stage).collect()
+    }
+
+    fn run(&self, item: &mut Item, context: &mut Context<'_>) -> Result<()> {
+        rewrite(item, context, FOLDS)
+    }
+}
+
+/// The pass that makes a session's fused ops.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fusion;
+
+/// Each group sweeps the whole graph before the next, which would otherwise take its patterns apart.
+const FUSIONS: [&[Rule]; 3] = [
+    &[
+        layer_norm::RULE,
+        activation::SWISH,
+        activation::GELU,
+        layer::EINSUM,
+        layer::AFFINE,
+        layer::ADDEND,
+        layer::ACTIVATION,
+        padding::INTO_MAX_POOL,
+    ],
+    &[separable::RULE],
+    &[chain::RULE],
+];
+
+impl Pass for Fusion {
+    fn name(&self) -> &'static str {
+        "fusion"
+    }
+
+    fn stages(&self) -> Vec<Stage> {
+        FUSIONS.concat().iter().map(|rule| rule.stage).collect()
+    }
+
+    fn run(&self, item: &mut Item, context: &mut Context<'_>) -> Result<()> {
+        FUSIONS.iter().try_for_each(|rules| rewrite(item, context, rules))
+    }
+}
