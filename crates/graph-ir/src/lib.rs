@@ -45,7 +45,10 @@ pub use self::constant::Constant;
 pub use self::dtype::DType;
 pub use self::equation::Equation;
 pub use self::error::{Code, Error, Result, suggestion};
-pub use self::graph::{Flow, FrameId, Frames, GRAPH_DEF_VERSION, Graph, Node, NodeId, Output, Use, split_tensor_name};
+pub use self::graph::{
+    Flow, FrameId, Frames, GRAPH_DEF_VERSION, Graph, ImportOptions, Imported, Node, NodeId, Output, Use,
+    is_valid_node_name, split_tensor_name,
+};
 pub use self::infer::{Evaluator, Fact, Shapes};
 pub use self::library::{Function, Library, NodeDef};
 pub use self::op::{Arg, ArgType, AttrDef, Op, PortType, Properties, Signature};

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tfgraph_graph_ir::{Error, Graph, Result, error, invalid_argument, require, split_tensor_name};
+use tfgraph_graph_ir::{
+    Error, Flow, Graph, Node, NodeId, Output, Result, error, invalid_argument, require, split_tensor_name,
+};
 use tfgraph_optimizer::Item;
 use tfgraph_proto::{text, wire};
 
@@ -146,6 +148,44 @@ impl Model {
     /// One signature, or an error that lists them.
     pub fn signature(&self, key: &str) -> Result<&SignatureDef> {
         self.meta.signature(key)
+    }
+
+    /// The placeholders, in the graph's order.
+    pub fn likely_inputs(&self) -> Vec<Output> {
+        self.graph.nodes().filter(|(_, node)| node.op().starts_with("Placeholder")).map(|(id, _)| id.into()).collect()
+    }
+
+    /// The computed tensors that no node reads, less those of saving and of variable updates.
+    pub fn likely_outputs(&self) -> Vec<Output> {
+        let graph = &*self.graph;
+        let is_result = |id: NodeId, node: &Node| {
+            let is_value = graph
+                .output_type(id.into())
+                .map_or(graph.output_count(id).is_err(), |port| !port.is_ref && !port.dtype.is_handle());
+            let is_read =
+                node.op() == "ReadVariableOp" || node.op() == "VarIsInitializedOp" || node.name().starts_with("save/");
+            is_value
+                && !is_read
+                && node.successors().next().is_none()
+                && !node.inputs().is_empty()
+                && node.flow() != Some(Flow::Switch)
+        };
+        graph.nodes().filter(|&(id, node)| is_result(id, node)).map(|(id, _)| id.into()).collect()
+    }
+
+    /// The nodes that loading and calling it run: those of its signatures, or else its likely outputs.
+    pub fn entry_points(&self) -> Vec<NodeId> {
+        if self.signatures().is_empty() {
+            return self.likely_outputs().into_iter().map(|output| output.node).collect();
+        }
+        let outputs =
+            self.signatures().values().flat_map(|signature| signature.outputs.values()).map(|output| &*output.name);
+        let restore = self.meta.proto.saver_def.iter().map(|saver| &*saver.restore_op_name);
+        outputs
+            .chain(restore)
+            .chain(self.meta.init_ops())
+            .filter_map(|name| self.graph.find(split_tensor_name(name).0))
+            .collect()
     }
 
     /// The encoded MetaGraphDef, with or without its graph.

@@ -2,6 +2,7 @@
 
 mod equal;
 mod frames;
+mod import;
 mod node;
 mod order;
 mod verify;
@@ -13,6 +14,7 @@ use bytes::Bytes;
 use hashbrown::HashMap;
 
 pub use self::frames::{FrameId, Frames};
+pub use self::import::{ImportOptions, Imported, is_valid_node_name};
 pub use self::node::{Flow, Node, NodeId, Output, Use};
 use crate::{Attrs, DType, Library, Name, PortType, Result, Signature, error, invalid_argument, require, suggestion};
 

@@ -145,6 +145,12 @@ impl GraphDef {
     }
 }
 
+impl From<&Graph> for GraphDef {
+    fn from(graph: &Graph) -> Self {
+        Self { nodes: graph.nodes().map(|(id, _)| graph.node_def(id)).collect(), rest: graph.without_nodes() }
+    }
+}
+
 /// Up to version 21, a placeholder's empty shape stood for an unknown one.
 fn upgrade(node: &mut Node, producer_version: i32) {
     let is_old_placeholder = producer_version <= 21 && node.op() == "Placeholder";

@@ -1,0 +1,223 @@
+//! The arguments that several commands share, and what they mean for a model.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Args;
+use tfgraph_graph_ir::{Bytes, DType, Evaluator, Node, NodeId, Output, PartialShape, Tensor, split_tensor_name};
+use tfgraph_session::{KernelEvaluator, Model, Request, SavedModel, SessionOptions, SignatureDef, TensorInfo};
+
+use crate::npy;
+
+#[derive(Args)]
+pub(crate) struct ModelArgs {
+    /// A GraphDef, a MetaGraphDef or a SavedModel.
+    #[arg(value_name = "MODEL")]
+    pub(crate) path: PathBuf,
+    /// The tags of the SavedModel's graph to use [default: serve].
+    #[arg(long = "tag", value_name = "TAG", value_delimiter = ',')]
+    tags: Vec<String>,
+}
+
+impl ModelArgs {
+    pub(crate) fn open(&self) -> Result<Model> {
+        let tags: Vec<&str> = self.tags.iter().map(String::as_str).collect();
+        Ok(Model::open_tagged(&self.path, (!tags.is_empty()).then_some(&tags[..]))?)
+    }
+}
+
+#[derive(Args, Default)]
+pub(crate) struct SessionArgs {
+    /// How many threads to use [default: one for each core].
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    threads: Option<u16>,
+    /// Stop a run that takes longer than this.
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    timeout: Option<Duration>,
+    /// Refuse to hold more than this many MiB of computed tensors.
+    #[arg(long, value_name = "MIB")]
+    memory_limit: Option<usize>,
+    /// Let the graph read files under this folder, besides its own.
+    #[arg(long, value_name = "FOLDER")]
+    allow_read: Vec<PathBuf>,
+    /// Let the graph read and write files under this folder.
+    #[arg(long, value_name = "FOLDER")]
+    allow_write: Vec<PathBuf>,
+    /// Run the graph as it is.
+    #[arg(long)]
+    pub(crate) no_optimize: bool,
+}
+
+pub(crate) fn parse_seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+impl SessionArgs {
+    pub(crate) fn start(&self, model: Model) -> Result<SavedModel> {
+        let mut options = SessionOptions::default();
+        options.threads = self.threads.map(usize::from);
+        options.timeout = self.timeout;
+        options.memory_limit = self.memory_limit.map(|mebibytes| mebibytes.saturating_mul(1 << 20));
+        options.files.readable.clone_from(&self.allow_read);
+        options.files.writable.clone_from(&self.allow_write);
+        options.optimizer.take_if(|_| self.no_optimize);
+        Ok(SavedModel::start(model, options)?)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct RequestArgs {
+    /// Feed a tensor. VALUE is a .npy file or a literal such as 0.5, [1,2] or f32[2,1]{1,2}; for a string tensor
+    /// it is also plain text, or @FILE for that file's bytes.
+    #[arg(long = "feed", value_name = "NAME[=VALUE]", value_parser = parse_feed)]
+    pub(crate) feeds: Vec<Feed>,
+    /// Fetch a tensor, or run a node that has no outputs [default: the signature's outputs].
+    #[arg(long = "fetch", value_name = "NAME")]
+    pub(crate) fetches: Vec<String>,
+    /// Run a node for its effects.
+    #[arg(long = "target", value_name = "NAME")]
+    pub(crate) targets: Vec<String>,
+    /// The SavedModel signature whose keys are meant [default: serving_default].
+    #[arg(long, value_name = "KEY")]
+    signature: Option<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Feed {
+    pub(crate) name: String,
+    value: Option<String>,
+}
+
+fn parse_feed(text: &str) -> Result<Feed> {
+    let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.into())));
+    Ok(Feed { name: name.into(), value })
+}
+
+/// What the names of a [`RequestArgs`] stand for.
+#[derive(Default)]
+pub(crate) struct Resolved {
+    pub(crate) feeds: Vec<(Output, Option<Tensor>)>,
+    pub(crate) fetches: Vec<(String, Output)>,
+    pub(crate) targets: Vec<NodeId>,
+}
+
+impl Resolved {
+    pub(crate) fn request(&self) -> Request {
+        Request::new(
+            self.feeds.iter().map(|feed| feed.0),
+            self.fetches.iter().map(|fetch| fetch.1),
+            self.targets.iter().copied(),
+        )
+    }
+}
+
+impl RequestArgs {
+    pub(crate) fn signature<'a>(&self, model: &'a Model) -> Result<Option<&'a SignatureDef>> {
+        let signatures = model.signatures();
+        Ok(match &self.signature {
+            Some(key) => Some(model.signature(key)?),
+            None if signatures.len() == 1 => signatures.values().next(),
+            None if signatures.is_empty() || !self.fetches.is_empty() || !self.targets.is_empty() => {
+                signatures.get("serving_default")
+            }
+            None => Some(model.signature("serving_default")?),
+        })
+    }
+
+    /// With no fetch or target, it fetches the signature's outputs, or else whatever no node reads.
+    pub(crate) fn resolve(&self, model: &Model) -> Result<Resolved> {
+        let (graph, none) = (&model.graph, SignatureDef::default());
+        let signature = self.signature(model)?.unwrap_or(&none);
+        let mut resolved = Resolved::default();
+        for Feed { name, value } in &self.feeds {
+            let tensor = tensor_named(model, &signature.inputs, name)?;
+            let value =
+                value.as_ref().map(|value| read_value(model, tensor, value).with_context(|| format!("--feed {name}")));
+            resolved.feeds.push((tensor, value.transpose()?));
+        }
+        for input in signature.inputs.values().filter(|input| input.default.is_some()) {
+            let tensor = graph.output_named(&input.name)?;
+            if resolved.feeds.iter().all(|(fed, _)| *fed != tensor) {
+                resolved.feeds.push((tensor, input.default.clone()));
+            }
+        }
+        for name in &self.targets {
+            resolved.targets.push(graph.node_named(split_tensor_name(name).0)?);
+        }
+        let mut fetches = self.fetches.clone();
+        if fetches.is_empty() && self.targets.is_empty() {
+            fetches = signature.outputs.keys().cloned().collect();
+            if fetches.is_empty() {
+                fetches = model.likely_outputs().into_iter().map(|output| graph.output_name(output)).collect();
+            }
+            ensure!(!fetches.is_empty(), "the graph has no obvious output; name one with --fetch");
+        }
+        for name in fetches {
+            match graph
+                .find(&name)
+                .filter(|&id| !signature.outputs.contains_key(&name) && graph.output_count(id) == Ok(0))
+            {
+                Some(id) => resolved.targets.push(id),
+                None => resolved.fetches.push((name.clone(), tensor_named(model, &signature.outputs, &name)?)),
+            }
+        }
+        Ok(resolved)
+    }
+}
+
+fn tensor_named(model: &Model, keys: &BTreeMap<String, TensorInfo>, name: &str) -> Result<Output> {
+    model.graph.output_named(keys.get(name).map_or(name, |info| &info.name)).map_err(|error| match keys.len() {
+        0 => error.into(),
+        _ => anyhow!("{error}\n  the signature's keys are {:?}", keys.keys().collect::<Vec<_>>()),
+    })
+}
+
+pub(crate) fn declared_shape(model: &Model, tensor: Output) -> PartialShape {
+    let node = &model.graph[tensor.node];
+    if node.op().starts_with("Placeholder") { node.attr("shape").unwrap_or_default() } else { PartialShape::unknown() }
+}
+
+fn read_value(model: &Model, tensor: Output, text: &str) -> Result<Tensor> {
+    let dtype = model.graph.dtype(tensor);
+    let is_file = text.ends_with(".npy") || dtype != Some(DType::String) && Path::new(text).exists();
+    let value = match (is_file, text.strip_prefix('@'), text.parse::<Tensor>()) {
+        (true, ..) => return convert(npy::read(Path::new(text))?, dtype),
+        (_, Some(path), _) if dtype == Some(DType::String) => {
+            Tensor::scalar(Bytes::from(std::fs::read(path).with_context(|| format!("cannot read {path}"))?))
+        }
+        (_, _, Ok(literal)) if dtype != Some(DType::String) || literal.dtype() == DType::String => literal,
+        _ if dtype == Some(DType::String) => Tensor::from(text),
+        (.., literal) => literal.with_context(|| format!("{text:?} is neither a file nor a literal"))?,
+    };
+    // A bare number has the precision of the tensor that it feeds.
+    let value = match dtype {
+        Some(DType::F64) if value.dtype() == DType::F32 && !text.starts_with("f32") => {
+            format!("f64{}{{{}}}", PartialShape::from(value.shape()), text.trim().trim_matches(['[', ']'])).parse()?
+        }
+        _ => value,
+    };
+    // One value stands for a batch of one.
+    let ones = vec![1; declared_shape(model, tensor).rank().unwrap_or(0)];
+    convert(if value.rank() == 0 { value.reshaped(&ones)? } else { value }, dtype)
+}
+
+/// Floats are rounded to another float type; any other conversion must keep every value.
+fn convert(value: Tensor, dtype: Option<DType>) -> Result<Tensor> {
+    let Some(dtype) = dtype.filter(|&dtype| dtype != value.dtype()) else { return Ok(value) };
+    let cast = |value: &Tensor, to: DType| {
+        let node = Node::new("", "Cast").with("SrcT", value.dtype()).with("DstT", to);
+        KernelEvaluator.evaluate(&node, std::slice::from_ref(value), usize::MAX).ok()?.pop()
+    };
+    let may_round = value.dtype().is_float() && dtype.is_float() || value.dtype().is_complex() && dtype.is_complex();
+    let is_exact = |converted: &Tensor| {
+        cast(converted, value.dtype()).as_ref() == Some(&value) && converted.to_f64s().ok() == value.to_f64s().ok()
+    };
+    match cast(&value, dtype) {
+        Some(converted) if may_round || is_exact(&converted) => Ok(converted),
+        _ => {
+            bail!("the tensor is {dtype}, and the {} that is given cannot be converted without loss", value.describe())
+        }
+    }
+}

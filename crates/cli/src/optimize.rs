@@ -1,0 +1,167 @@
+//! `tfgraph optimize`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use serde_json::json;
+use tfgraph_graph_ir::Graph;
+use tfgraph_session::optimizer::{Options, Report, all_passes, optimize};
+use tfgraph_session::{Format, KernelEvaluator, Model};
+
+use crate::args::{ModelArgs, RequestArgs, Resolved};
+use crate::inspect::op_counts;
+use crate::{output, verify};
+
+/// Write a smaller, faster model that stock TensorFlow runs too.
+///
+/// Feeds and fetches keep their names. Name with --feed every tensor that will be fed, placeholders aside: any other
+/// may be folded away. A SavedModel needs no --fetch, since its signatures say what to keep.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  tfgraph optimize model.pb -o small.pb --fetch scores --verify
+  tfgraph optimize saved_model/ -o optimized/ --passes function,constant-folding --explain")]
+pub(crate) struct Optimize {
+    #[command(flatten)]
+    model: ModelArgs,
+    /// Where to write: a folder for a SavedModel, else a file, in text form if its name ends in .pbtxt.
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    #[command(flatten)]
+    request: RequestArgs,
+    /// Run only these passes or stages. Write +NAME to add one to the default, or -NAME to leave one out.
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', allow_hyphen_values = true, long_help = passes_help())]
+    passes: Vec<String>,
+    /// Run both graphs, on the given feeds or generated ones, and write nothing if their results differ.
+    #[arg(long)]
+    verify: bool,
+    /// List each rule that fired and where, and why a near match did not.
+    #[arg(long)]
+    explain: bool,
+    /// Stop after this many changes, to find one that goes wrong.
+    #[arg(long, value_name = "N")]
+    max_changes: Option<usize>,
+    /// Print the summary as JSON, on standard output.
+    #[arg(long)]
+    json: bool,
+}
+
+fn passes_help() -> String {
+    let names: Vec<_> = all_passes().iter().map(|pass| pass.name()).collect();
+    format!(
+        "Run only these passes or stages. Write +NAME to add one to the default, or -NAME to leave one out.\n\nThe passes: {}.",
+        names.join(", ")
+    )
+}
+
+impl Optimize {
+    pub(crate) fn execute(self) -> Result<()> {
+        output::check_destination(&self.output)?;
+        let options = self.options()?;
+        let mut model = self.model.open()?;
+        let by_signature =
+            model.format() == Format::SavedModel && self.request.fetches.is_empty() && self.request.feeds.is_empty();
+        let resolved = if by_signature && self.request.targets.is_empty() {
+            Resolved::default()
+        } else {
+            self.request.resolve(&model)?
+        };
+        let (original, before) = (self.verify.then(|| model.clone()), Summary::of(&model.graph));
+
+        let mut item = model.take_item()?;
+        resolved.feeds.iter().for_each(|(tensor, _)| item.feed(*tensor));
+        resolved.fetches.iter().for_each(|(_, tensor)| item.fetch(*tensor));
+        resolved.targets.iter().for_each(|&id| item.keep(id));
+        item.graph.verify().with_context(|| self.model.path.display().to_string())?;
+        let report = optimize(&mut item, &options, &KernelEvaluator)?;
+        model.graph = Arc::new(item.graph.sorted());
+
+        let verified = original.map(|original| verify::compare(&original, &model, &resolved)).transpose()?;
+        save(&model, &self.output)?;
+        self.summarize(&before, &Summary::of(&model.graph), &report, verified)
+    }
+
+    fn options(&self) -> Result<Options> {
+        let is_adjustment = |name: &String| name.starts_with(['+', '-']);
+        let mut options = if self.passes.iter().all(is_adjustment) { Options::default() } else { Options::none() };
+        for name in &self.passes {
+            options.switch(name.trim_start_matches(['+', '-']), !name.starts_with('-'))?;
+        }
+        (options.explain, options.max_changes) = (self.explain, self.max_changes);
+        Ok(options)
+    }
+
+    fn summarize(&self, before: &Summary, after: &Summary, report: &Report, verified: Option<usize>) -> Result<()> {
+        if self.json {
+            let events = report
+                .events
+                .iter()
+                .map(|event| json!({"stage": event.stage, "node": *event.node, "refusal": event.refusal}));
+            let side =
+                |summary: &Summary| json!({"nodes": summary.nodes, "functions": summary.functions, "ops": summary.ops});
+            return output::print(format_args!(
+                "{:#}",
+                json!({
+                    "before": side(before), "after": side(after), "changes": report.changes, "settled": report.settled,
+                    "verified_tensors": verified, "events": events.collect::<Vec<_>>(),
+                })
+            ));
+        }
+        for event in &report.events {
+            match event.refusal {
+                None => output::report(format_args!("{} fired at {}", event.stage, event.node)),
+                Some(reason) => output::report(format_args!("{} left {}: {reason}", event.stage, event.node)),
+            }
+        }
+        let row =
+            |label: &str, before: usize, after: usize| output::report(format_args!("{label:<32}{before:>9}{after:>9}"));
+        output::report(format_args!("{:<32}{:>9}{:>9}", "", "before", "after"));
+        row("nodes", before.nodes, after.nodes);
+        if before.functions + after.functions > 0 {
+            row("functions", before.functions, after.functions);
+        }
+        for op in before.ops.keys().chain(after.ops.keys().filter(|op| !before.ops.contains_key(*op))) {
+            let [before, after] = [before, after].map(|summary| summary.ops.get(op).copied().unwrap_or(0));
+            if before != after {
+                row(&format!("  {op}"), before, after);
+            }
+        }
+        if !report.settled {
+            output::report("stopped at the limit of rounds; optimizing the result again may find more");
+        }
+        verified.into_iter().for_each(|count| output::report(format_args!("verified: {count} tensors agree")));
+        Ok(())
+    }
+}
+
+struct Summary {
+    nodes: usize,
+    functions: usize,
+    ops: BTreeMap<String, usize>,
+}
+
+impl Summary {
+    fn of(graph: &Graph) -> Self {
+        let ops = op_counts(graph);
+        Self { nodes: ops.values().sum(), functions: graph.library.functions().len(), ops }
+    }
+}
+
+fn save(model: &Model, path: &Path) -> Result<()> {
+    if model.format() != Format::SavedModel {
+        let is_text = path.extension().is_some_and(|extension| extension == "pbtxt");
+        return output::write_bytes(path, &if is_text { model.to_text_proto()?.into() } else { model.encode()? });
+    }
+    output::write_folder(path, |folder| {
+        // The fingerprint is left out: it describes the old graph.
+        for part in ["variables", "assets", "assets.extra", "keras_metadata.pb"] {
+            let source = model.folder().unwrap_or(Path::new(".")).join(part);
+            if source.exists() {
+                output::copy_tree(&source, &folder.join(part))?;
+            }
+        }
+        Ok(std::fs::write(folder.join("saved_model.pb"), model.encode()?)?)
+    })
+}
