@@ -94,7 +94,7 @@ impl Graph {
         };
         let mut read = HashSet::new();
         for (id, inputs) in &pending {
-            let mut link = |input: &'_ String| {
+            let mut link = |input: &String| {
                 if let Some(name) = input.strip_prefix('^') {
                     self.add_control(controls.get(name).map_or_else(|| find(name), |&to| Ok(to))?, *id);
                     return Ok(());
@@ -102,7 +102,9 @@ impl Graph {
                 require!(self[*id].controls().is_empty(), "Control dependencies must come after regular dependencies");
                 let (name, port) = split_tensor_name(input);
                 self.push_input(*id, tensor(name, port.unwrap_or(0))?);
-                read.extend(tensors.get_key_value(&(name, port.unwrap_or(0))).map(|(&key, _)| key));
+                if tensors.contains_key(&(name, port.unwrap_or(0))) {
+                    read.insert((name.to_owned(), port.unwrap_or(0)));
+                }
                 Ok(())
             };
             inputs.iter().try_for_each(&mut link).map_err(|error| error.at(format_args!("at {}", self[*id])))?;
@@ -120,7 +122,7 @@ impl Graph {
         let exists =
             |name: &str, port| tensor(name, port).and_then(|output| self.check_output(output).map(|()| output));
         let is_missing = |(name, port): &&(String, u32)| {
-            !read.contains(&(&**name, *port))
+            !read.contains(&(name.clone(), *port))
                 && find(name).and_then(|node| self.check_output(Output { node, port: *port })).is_err()
         };
         Ok(Imported {
