@@ -20,8 +20,7 @@ fn decode(mut bytes: &[u8]) -> Result<Tensor> {
     let header = NpyHeader::from_reader(&mut bytes)?;
     let npyz::DType::Plain(kind) = header.dtype() else { bail!("it holds records, not plain values") };
     let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
-    let each =
-        kind.num_bytes().filter(|_| kind.type_char() != TypeChar::Object).context("it holds pickled Python objects")?;
+    let each = kind.num_bytes().context("its elements are too large")?;
     let needed = element_count(&shape)?.saturating_mul(each.max(1));
     ensure!(
         bytes.len() >= needed || each == 0 && needed < 1 << 20,
