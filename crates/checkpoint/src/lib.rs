@@ -1,0 +1,32 @@
+//! TensorFlow's checkpoints ("tensor bundles"): `PREFIX.index` lists tensors, and `PREFIX.data-*` shards hold them.
+//!
+//! This crate knows nothing of graphs. Every read is checked against its checksum, and every file appears whole or
+//! not at all.
+//!
+//! ```
+//! use tfgraph_checkpoint::{Checkpoint, Writer};
+//! use tfgraph_graph_ir::Tensor;
+//!
+//! let folder = tempfile::tempdir()?;
+//! let mut writer = Writer::create(folder.path().join("model"))?;
+//! writer.add("bias", &Tensor::from([0.5f32, 1.5]))?;
+//! writer.finish()?;
+//! assert_eq!(Checkpoint::open(folder.path().join("model"))?.read("bias")?, Tensor::from([0.5f32, 1.5]));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod checksum;
+mod files;
+mod index;
+mod reader;
+mod slice;
+mod strings;
+mod table;
+mod writer;
+
+pub use self::files::write_whole;
+pub use self::reader::Checkpoint;
+pub use self::slice::Slice;
+pub use self::writer::{Writer, merge};

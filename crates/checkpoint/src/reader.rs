@@ -1,0 +1,160 @@
+//! Reading a checkpoint.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Cursor, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use tfgraph_graph_ir::{Bytes, DType, Error, Result, Shape, Tensor, error, require, suggestion};
+use tfgraph_proto::BundleEntryProto;
+
+use crate::files::{index_path, shard_path};
+use crate::index::{Index, header};
+use crate::{Slice, checksum, strings};
+
+/// A checkpoint whose index has been read. Tensors are read when asked for.
+pub struct Checkpoint {
+    prefix: PathBuf,
+    pub(crate) index: Index,
+    /// Empty for a checkpoint on disk.
+    in_memory: BTreeMap<PathBuf, Bytes>,
+}
+
+trait Source: Read + Seek {}
+impl<T: Read + Seek> Source for T {}
+
+fn missing(path: &Path) -> Error {
+    error!(NotFound, "the checkpoint file {} is missing", path.display())
+}
+
+fn unreadable(path: &Path, error: std::io::Error) -> Error {
+    if error.kind() == std::io::ErrorKind::NotFound { missing(path) } else { Error::io(path, error) }
+}
+
+impl Checkpoint {
+    /// Opens the checkpoint whose files start with `prefix`, such as `model/variables/variables`.
+    pub fn open(prefix: impl Into<PathBuf>) -> Result<Self> {
+        let prefix = prefix.into();
+        let path = index_path(&prefix);
+        let index = Index::decode(&path, &std::fs::read(&path).map_err(|error| unreadable(&path, error))?)?;
+        Ok(Self { prefix, index, in_memory: BTreeMap::new() })
+    }
+
+    /// As [`open`](Self::open), among files that are held in memory by their paths.
+    pub fn from_memory(prefix: impl Into<PathBuf>, files: BTreeMap<PathBuf, Bytes>) -> Result<Self> {
+        let prefix = prefix.into();
+        let path = index_path(&prefix);
+        let index = Index::decode(&path, files.get(&path).ok_or_else(|| missing(&path))?)?;
+        Ok(Self { prefix, index, in_memory: files })
+    }
+
+    /// The names of the tensors, sorted.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.index.entries.keys().filter(|key| key.first() != Some(&0)).filter_map(|key| str::from_utf8(key).ok())
+    }
+
+    /// The dtype and shape of a tensor.
+    pub fn header(&self, name: &str) -> Result<(DType, Shape)> {
+        header(self.entry(name)?).map_err(|error| self.about(name, error))
+    }
+
+    /// A whole tensor, however it was saved.
+    pub fn read(&self, name: &str) -> Result<Tensor> {
+        self.read_slice(name, &Slice::all_of(&self.header(name)?.1))
+    }
+
+    /// A part of a tensor, however it was saved.
+    pub fn read_slice(&self, name: &str, slice: &Slice) -> Result<Tensor> {
+        self.assemble(name, self.entry(name)?, slice).map_err(|error| self.about(name, error))
+    }
+
+    fn about(&self, name: &str, error: Error) -> Error {
+        error.about(format_args!("tensor {name:?} of checkpoint {}", self.prefix.display()))
+    }
+
+    fn entry(&self, name: &str) -> Result<&BundleEntryProto> {
+        let not_found = || {
+            error!(
+                NotFound,
+                "Key {name} not found in checkpoint {}{}",
+                self.prefix.display(),
+                suggestion(name, self.names())
+            )
+        };
+        self.index.entries.get(name.as_bytes()).ok_or_else(not_found)
+    }
+
+    fn assemble(&self, name: &str, entry: &BundleEntryProto, wanted: &Slice) -> Result<Tensor> {
+        let (dtype, whole) = header(entry)?;
+        require!(wanted.whole == whole, "it has shape {whole:?}, but the slice is of shape {:?}", wanted.whole);
+        let stored = entry.slices.iter().map(|proto| {
+            let slice = Slice::from_proto(&whole, proto)?;
+            let entry = self.index.entries.get(&slice.key(name.as_bytes()))?;
+            (header(entry).ok()? == (dtype, slice.shape())).then_some((slice, entry))
+        });
+        let mut stored = stored
+            .collect::<Option<Vec<_>>>()
+            .ok_or_else(|| error!(DataLoss, "one of its slices is missing or malformed"))?;
+        if stored.is_empty() {
+            stored.push((Slice::all_of(&whole), entry));
+        }
+
+        let shared = |slice: &Slice| slice.overlap(wanted).iter().map(Range::len).product::<usize>();
+        let (shape, covered) =
+            (wanted.shape(), stored.iter().fold(0usize, |total, (slice, _)| total.saturating_add(shared(slice))));
+        require!(
+            covered == shape.iter().product(),
+            "its saved slices hold {covered} of the elements of shape {shape:?}"
+        );
+        stored.retain(|(slice, _)| shared(slice) > 0);
+        if let [(slice, entry)] = &stored[..]
+            && slice.shape() == shape
+        {
+            return self.load(entry);
+        }
+        let mut tensor = Tensor::zeros(dtype, &shape)?;
+        stored.iter().try_for_each(|(slice, entry)| slice.copy_overlap(&self.load(entry)?, wanted, &mut tensor))?;
+        Ok(tensor)
+    }
+
+    fn load(&self, entry: &BundleEntryProto) -> Result<Tensor> {
+        let (dtype, shape) = header(entry)?;
+        let (path, count) =
+            (shard_path(&self.prefix, entry.shard_id, self.index.shard_count), shape.iter().product::<usize>());
+        let (offset, size, io) = (entry.offset as u64, entry.size as u64, |error| unreadable(&path, error));
+        if dtype.is_handle() {
+            return Err(error!(Unimplemented, "a {dtype} tensor cannot be restored"));
+        }
+        if dtype != DType::String && count.saturating_mul(dtype.size()) as u64 != size {
+            return Err(error!(DataLoss, "{size} bytes do not make a {dtype} tensor of shape {shape:?}"));
+        }
+
+        let mut file: Box<dyn Source> = match self.in_memory.get(&path) {
+            Some(bytes) => Box::new(Cursor::new(bytes)),
+            None if self.in_memory.is_empty() => Box::new(File::open(&path).map_err(io)?),
+            None => return Err(missing(&path)),
+        };
+        let (len, end) = (file.seek(SeekFrom::End(0)).map_err(io)?, offset.saturating_add(size));
+        if len < end {
+            return Err(error!(
+                OutOfRange,
+                "{} is truncated: it has {len} bytes, but the tensor ends at byte {end}",
+                path.display()
+            ));
+        }
+        let mut stored = Tensor::zeros(DType::U8, &[size as usize])?;
+        let buffer = stored.bytes_mut()?;
+        file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(buffer)).map_err(io)?;
+
+        let corrupt = || error!(DataLoss, "{} is corrupt: the tensor does not match its checksum", path.display());
+        let (tensor, crc) = if dtype == DType::String {
+            let (strings, crc) = strings::decode(&Bytes::copy_from_slice(stored.bytes()), count).ok_or_else(corrupt)?;
+            (Tensor::from_vec(&shape, strings)?, crc)
+        } else {
+            let crc = crc32c::crc32c(stored.bytes());
+            (stored.bitcast(dtype, &shape)?, crc)
+        };
+        if checksum::mask(crc) == entry.crc32c { Ok(tensor) } else { Err(corrupt()) }
+    }
+}
