@@ -1,11 +1,12 @@
 //! What the kernels of one session share.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use hashbrown::HashMap;
-use tfgraph_graph_ir::{BufferPool, Error, Object, Result, error};
+use tfgraph_graph_ir::{BufferPool, Bytes, Error, Object, Result, error};
 
 /// Which files a graph may touch. A model is a program: its ops can read and write any path they are given.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +18,8 @@ pub struct FileAccess {
     pub readable: Vec<PathBuf>,
     /// Folders under which files may be read and written.
     pub writable: Vec<PathBuf>,
+    /// Files that are read from memory, by their paths, before the disk is looked at.
+    pub in_memory: BTreeMap<PathBuf, Bytes>,
 }
 
 impl FileAccess {

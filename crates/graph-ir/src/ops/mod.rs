@@ -7,6 +7,7 @@ mod math;
 mod matmul;
 mod nn;
 mod reshape;
+mod state;
 mod structure;
 
 use crate::op::Registry;
@@ -18,5 +19,6 @@ pub(crate) fn register(ops: &mut Registry) {
     array::register(ops);
     math::register(ops);
     reshape::register(ops);
+    state::register(ops);
     structure::register(ops);
 }

@@ -8,6 +8,7 @@ mod matmul;
 mod nn;
 pub(crate) mod state;
 mod structure;
+pub(crate) mod text;
 
 use crate::registry::Registry;
 

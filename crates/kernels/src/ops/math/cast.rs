@@ -12,6 +12,32 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("Bitcast", bitcast);
 }
 
+/// Truncation as x86 does it, which TensorFlow's results show: what does not fit gives the least integer, and
+/// narrower integers wrap.
+trait Truncate {
+    fn to_i32(self) -> i32;
+    fn to_i64(self) -> i64;
+}
+
+macro_rules! truncate {
+    ($($float:ty),*) => {$(
+        impl Truncate for $float {
+            #[inline]
+            fn to_i32(self) -> i32 {
+                let least = i32::MIN as Self;
+                // SAFETY: the value is finite and within range. Unlike the saturating `as`, this vectorizes.
+                unsafe { if self.abs() < -least { self } else { least }.to_int_unchecked() }
+            }
+            #[inline]
+            fn to_i64(self) -> i64 {
+                if self.abs() < -(i64::MIN as Self) { self as i64 } else { i64::MIN }
+            }
+        }
+    )*};
+}
+
+truncate!(f32, f64);
+
 type Steps = SmallVec<[Map; 3]>;
 
 /// Halves and complex numbers go by way of a float.
@@ -42,6 +68,15 @@ fn steps(mut from: DType, to: DType) -> Result<Steps> {
                 (typed!(from, T in FLOAT => map!(|x: T| [x, 0.0])), to)
             }
             (_, DType::Bool) => (typed!(source, T in REAL => map!(|x: T| u8::from(!x.is_zero()))), to),
+            (DType::F32 | DType::F64, DType::U64) => {
+                (typed!(from, T in FLOAT => map!(|x: T| if x > 0.0 { x as u64 } else { x.to_i64() as u64 })), to)
+            }
+            (DType::F32 | DType::F64, DType::I64 | DType::U32) => {
+                (typed!(from, T in FLOAT => map!(|x: T| x.to_i64())), DType::I64)
+            }
+            (DType::F32 | DType::F64, _) if to.is_integer() => {
+                (typed!(from, T in FLOAT => typed!(to, U in INT => map!(|x: T| x.to_i32() as U))), to)
+            }
             _ => {
                 let next = if to.is_complex() { part_of(to) } else { computed_as(to) };
                 (typed!(source, T in REAL => typed!(next, U in REAL => map!(|x: T| x as U))), next)

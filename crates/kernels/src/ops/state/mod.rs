@@ -1,9 +1,31 @@
 //! State that outlives an op, and effects outside the graph.
 
+mod checks;
+pub(crate) mod files;
 pub(crate) mod list;
+mod philox;
+mod random;
+mod stack;
+mod tensor_array;
+mod training;
+mod update_rules;
+mod variables;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::registry::Registry;
 
 pub(super) fn register(kernels: &mut Registry) {
+    checks::register(kernels);
+    files::register(kernels);
     list::register(kernels);
+    random::register(kernels);
+    stack::register(kernels);
+    tensor_array::register(kernels);
+    training::register(kernels);
+    variables::register(kernels);
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
