@@ -40,6 +40,21 @@ pub fn fields(message: &[u8]) -> impl Iterator<Item = Result<Field<'_>, DecodeEr
     })
 }
 
+/// As [`fields`] over borrowed bytes, giving each field's number and payload.
+pub fn payloads(mut message: &[u8]) -> impl Iterator<Item = Result<(u32, &[u8]), DecodeError>> {
+    std::iter::from_fn(move || {
+        let field = (!message.is_empty()).then(|| split_field(&mut message))?;
+        Some(field.map(|(number, _, payload)| (number, payload)).inspect_err(|_| message = &[]))
+    })
+}
+
+/// The numbers in the payload of a varint field, packed or not. The iteration ends after an error.
+pub fn varints(mut payload: &[u8]) -> impl Iterator<Item = Result<u64, DecodeError>> {
+    std::iter::from_fn(move || {
+        (!payload.is_empty()).then(|| decode_varint(&mut payload).inspect_err(|_| payload = &[]))
+    })
+}
+
 /// Appends a length-delimited field.
 pub fn put_message(out: &mut Vec<u8>, number: u32, payload: &[u8]) {
     encode_key(number, WireType::LengthDelimited, out);

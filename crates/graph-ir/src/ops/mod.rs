@@ -9,6 +9,7 @@ mod nn;
 mod reshape;
 mod state;
 mod structure;
+mod text;
 
 use crate::op::Registry;
 
@@ -21,4 +22,5 @@ pub(crate) fn register(ops: &mut Registry) {
     reshape::register(ops);
     state::register(ops);
     structure::register(ops);
+    text::register(ops);
 }

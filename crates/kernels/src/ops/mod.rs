@@ -21,4 +21,5 @@ pub(crate) fn register(kernels: &mut Registry) {
     math::register(kernels);
     state::register(kernels);
     structure::register(kernels);
+    text::register(kernels);
 }

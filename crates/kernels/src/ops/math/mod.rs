@@ -7,7 +7,7 @@ mod counting;
 mod quantize;
 pub(crate) mod reduce;
 mod scan;
-mod segment;
+pub(crate) mod segment;
 mod select;
 mod sequence;
 mod special;

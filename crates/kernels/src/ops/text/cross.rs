@@ -1,0 +1,196 @@
+//! Feature crosses: for each row, every combination of one value from each column.
+
+use siphasher::sip::SipHasher24;
+
+use super::sparse::{Sparse, row_indices};
+use super::{hash, join};
+use crate::support::*;
+
+pub(super) fn register(kernels: &mut Registry) {
+    kernels.add("SparseCross SparseCrossV2 SparseCrossHashed", sparse_cross);
+    kernels.add("RaggedCross", ragged_cross);
+}
+
+/// Strings or integers, in rows.
+struct Column<'a> {
+    values: &'a Tensor,
+    splits: Vec<usize>,
+    is_dense: bool,
+}
+
+impl<'a> Column<'a> {
+    fn sparse(context: &Context<'_>, indices: &Tensor, values: &'a Tensor, shape: &Tensor) -> Result<Self> {
+        require_shape(shape, &[2], "the shape of a sparse column")?;
+        let sparse = Sparse::new(indices, values, shape)?;
+        let rows: Vec<_> = (0..values.len()).map(|entry| sparse.place(entry)[0]).collect();
+        require!(rows.is_sorted(), "the entries of a sparse column must be ordered by row");
+        let mut splits = room_for(context, sparse.shape[0] + 1)?;
+        splits.extend((0..=sparse.shape[0]).map(|row| rows.partition_point(|&other| other < row)));
+        Ok(Self { values: sparse.values, splits, is_dense: false })
+    }
+
+    fn dense(context: &Context<'_>, values: &'a Tensor) -> Result<Self> {
+        let [rows, width] = sizes(values, "a dense column")?;
+        let mut splits = room_for(context, rows + 1)?;
+        splits.extend((0..=rows).map(|row| row * width));
+        Ok(Self { values, splits, is_dense: true })
+    }
+
+    fn texts(&self) -> Result<Vec<Bytes>> {
+        match self.values.dtype() {
+            DType::String => self.values.as_slice().map(<[_]>::to_vec),
+            _ => Ok(self.values.as_slice::<i64>()?.iter().map(|value| value.to_string().into()).collect()),
+        }
+    }
+
+    fn hashes(&self, of_bytes: impl Fn(&[u8]) -> u64, of_int: impl Fn(i64) -> u64) -> Result<Vec<u64>> {
+        match self.values.dtype() {
+            DType::String => Ok(self.values.as_slice::<Bytes>()?.iter().map(|text| of_bytes(text)).collect()),
+            _ => Ok(self.values.as_slice()?.iter().copied().map(of_int).collect()),
+        }
+    }
+}
+
+/// Makes a value of each combination of features, and returns them with their row splits.
+fn combine<F, T: tfgraph_graph_ir::Element>(
+    context: &Context<'_>,
+    columns: &[Column<'_>],
+    features: impl Fn(&Column<'_>) -> Result<Vec<F>>,
+    cross: impl Fn(&mut dyn Iterator<Item = &F>) -> T,
+) -> Result<(Tensor, Vec<usize>)> {
+    let rows = columns.first().map_or(0, |column| column.splits.len() - 1);
+    require!(columns.iter().all(|column| column.splits.len() == rows + 1), "every column must have {rows} rows");
+    let lengths =
+        |row: usize| -> Shape { columns.iter().map(|column| column.splits[row + 1] - column.splits[row]).collect() };
+    let total =
+        (0..rows).map(|row| lengths(row).into_iter().fold(1, usize::saturating_mul)).fold(0, usize::saturating_add);
+    let features = columns.iter().map(features).collect::<Result<Vec<_>>>()?;
+    let (mut values, mut splits, mut choice) = (room_for(context, total)?, vec![0], Shape::from_elem(0, columns.len()));
+    for row in 0..rows {
+        let lengths = lengths(row);
+        let mut more = !lengths.contains(&0);
+        while more {
+            values.push(cross(
+                &mut (0..columns.len()).map(|column| &features[column][columns[column].splits[row] + choice[column]]),
+            ));
+            more = advance(&mut choice, &lengths);
+        }
+        splits.push(values.len());
+    }
+    Ok((Tensor::vector(values), splits))
+}
+
+fn bucket(hash: u64, buckets: i64) -> i64 {
+    (hash % if buckets > 0 { buckets } else { i64::MAX } as u64) as i64
+}
+
+/// The crossing that a node's attributes describe: hashed from a key if it gives integers, and otherwise joined.
+#[derive(Clone, Copy)]
+struct Crossing(Option<(u64, i64)>);
+
+impl Crossing {
+    fn of(site: &Site<'_>, output: DType) -> Result<Self> {
+        let hashed = site.attr("hashed_output").unwrap_or(false);
+        require!(
+            site.node.op() == "SparseCrossHashed" || hashed == (output == DType::I64),
+            "hashed_output {hashed} does not give {output}"
+        );
+        Ok(Self(if hashed { Some((site.attr::<i64>("hash_key")? as u64, site.attr("num_buckets")?)) } else { None }))
+    }
+
+    fn apply(self, context: &Context<'_>, columns: &[Column<'_>], separator: &[u8]) -> Result<(Tensor, Vec<usize>)> {
+        let Some((key, buckets)) = self.0 else {
+            return combine(context, columns, |column| column.texts(), |texts| join(texts, separator));
+        };
+        let hashes = |column: &Column<'_>| column.hashes(hash::fingerprint, |value| value as u64);
+        combine(context, columns, hashes, |hashes| bucket(hashes.copied().fold(key, hash::fingerprint_pair), buckets))
+    }
+}
+
+const SEPARATOR: &[u8] = b"_X_";
+
+/// The columns from `count` each of indices, values and shapes.
+fn sparse_columns<'a>(context: &Context<'_>, inputs: &'a [Tensor], count: usize) -> Result<Vec<Column<'a>>> {
+    (0..count).map(|at| Column::sparse(context, &inputs[at], &inputs[count + at], &inputs[2 * count + at])).collect()
+}
+
+fn type_count(site: &Site<'_>, attr: &str) -> Result<usize> {
+    site.attr::<Vec<DType>>(attr).map(|dtypes| dtypes.len())
+}
+
+fn sparse_cross(site: &Site<'_>) -> Made {
+    let (sparse, dense, crossing) = (
+        type_count(site, "sparse_types")?,
+        type_count(site, "dense_types")?,
+        Crossing::of(site, site.outputs[1].dtype)?,
+    );
+    require!(
+        site.attr::<usize>("N")? == sparse,
+        "there must be indices and a shape for each of {sparse} sparse columns"
+    );
+    kernel_with_outputs(move |context, inputs, outputs| {
+        let mut columns = sparse_columns(context, inputs, sparse)?;
+        let (dense, settings) = inputs[3 * sparse..].split_at(dense);
+        dense.iter().try_for_each(|values| Column::dense(context, values).map(|column| columns.push(column)))?;
+        let (values, splits) = match settings {
+            [separator] => crossing.apply(context, &columns, &scalar::<Bytes>(separator, "sep")?)?,
+            [buckets, strong, salt] => {
+                require_shape(salt, &[2], "salt")?;
+                let (buckets, strong, salt) =
+                    (scalar_int(buckets, "num_buckets")?, scalar::<bool>(strong, "strong_hash")?, salt.to_i64s()?);
+                let of_bytes = |bytes: &[u8]| {
+                    if strong {
+                        SipHasher24::new_with_keys(salt[0] as u64, salt[1] as u64).hash(bytes)
+                    } else {
+                        hash::fingerprint(bytes)
+                    }
+                };
+                // TensorFlow hashes only the low four bytes of an integer, and not even those in a dense column.
+                let hashes = |column: &Column<'_>| {
+                    column.hashes(of_bytes, |value| {
+                        if column.is_dense && !strong { value as u64 } else { of_bytes(&value.to_le_bytes()[..4]) }
+                    })
+                };
+                combine(context, &columns, hashes, |hashes| {
+                    bucket(hashes.copied().reduce(hash::fingerprint_pair).unwrap_or_default(), buckets)
+                })?
+            }
+            _ => crossing.apply(context, &columns, SEPARATOR)?,
+        };
+        let [indices, shape] = row_indices(&splits)?;
+        outputs.extend([indices, values, shape]);
+        Ok(())
+    })
+}
+
+fn ragged_cross(site: &Site<'_>) -> Made {
+    let (ragged, sparse) = (type_count(site, "ragged_values_types")?, type_count(site, "sparse_values_types")?);
+    let counts_agree = type_count(site, "ragged_splits_types")? == ragged && site.attr::<usize>("Nsparse")? == sparse;
+    require!(counts_agree, "every ragged column needs row splits, and every sparse one indices and a shape");
+    let (order, crossing, splits_dtype): (Bytes, _, _) =
+        (site.attr("input_order")?, Crossing::of(site, site.outputs[0].dtype)?, site.outputs[1].dtype);
+    kernel_with_outputs(move |context, inputs, outputs| {
+        let ragged_column = |at: usize| {
+            Ok(Column {
+                values: &inputs[at],
+                splits: row_splits(&inputs[ragged + at], inputs[at].len(), "row splits")?,
+                is_dense: false,
+            })
+        };
+        let mut ragged_columns = (0..ragged).map(ragged_column);
+        let mut sparse_columns = sparse_columns(context, &inputs[2 * ragged..], sparse)?.into_iter().map(Ok);
+        let mut dense_columns = inputs[2 * ragged + 3 * sparse..].iter().map(|values| Column::dense(context, values));
+        let columns = order.iter().map(|kind| match kind {
+            b'R' => ragged_columns.next(),
+            b'S' => sparse_columns.next(),
+            b'D' => dense_columns.next(),
+            _ => None,
+        });
+        let columns = columns
+            .collect::<Option<Result<Vec<_>>>>()
+            .ok_or_else(|| invalid_argument!("input_order {order:?} does not list the inputs"))??;
+        let (values, splits) = crossing.apply(context, &columns, SEPARATOR)?;
+        outputs.extend([values, index_vector(splits_dtype, &splits)?]);
+        Ok(())
+    })
+}

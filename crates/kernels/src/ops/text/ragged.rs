@@ -1,0 +1,134 @@
+//! Ragged tensors: flat values under nested row splits.
+
+use std::ops::Range;
+
+use super::sparse::nested_indices;
+use crate::support::*;
+
+pub(super) fn register(kernels: &mut Registry) {
+    kernels.add("RaggedTensorToSparse", |_| kernel_with_outputs(to_sparse));
+    kernels.add("RaggedTensorToTensor", to_dense);
+    kernels.add("RaggedGather", gather);
+}
+
+/// Row splits, outermost first, each of which covers the rows of the next.
+fn nested_splits(tensors: &[Tensor], values: &Tensor) -> Result<Vec<Vec<usize>>> {
+    require_min_rank(values, 1, "the flat values")?;
+    let (mut nested, mut rows) = (vec![Vec::new(); tensors.len()], values.shape()[0]);
+    for (splits, tensor) in nested.iter_mut().zip(tensors).rev() {
+        *splits = row_splits(tensor, rows, "row splits")?;
+        require!(splits.last() == Some(&rows), "row splits {tensor:.16} must end with {rows}");
+        rows = splits.len() - 1;
+    }
+    Ok(nested)
+}
+
+fn to_sparse(_: &Context<'_>, inputs: &mut [Tensor], outputs: &mut Vec<Tensor>) -> Result<()> {
+    let (splits, values) = (&inputs[..inputs.len() - 1], &inputs[inputs.len() - 1]);
+    let nested = nested_splits(splits, values)?;
+    let outer = resized(values.shape(), 0, nested[0].len() - 1);
+    let [indices, shape] = nested_indices(&nested.iter().map(Vec::as_slice).collect::<Vec<_>>(), &outer)?;
+    outputs.extend([indices, values.clone().reshaped(&[values.len()])?, shape]);
+    Ok(())
+}
+
+fn to_dense(site: &Site<'_>) -> Made {
+    let kinds: Vec<&str> = site.attr("row_partition_types")?;
+    let states_rows = kinds.first() == Some(&"FIRST_DIM_SIZE");
+    let by_ids: Vec<_> = kinds[usize::from(states_rows)..].iter().map(|&kind| kind == "VALUE_ROWIDS").collect();
+    let is_valid = kinds.len() + 3 == site.inputs.len()
+        && by_ids.first().is_some_and(|&by_ids| states_rows || !by_ids)
+        && kinds[usize::from(states_rows)..].iter().all(|&kind| kind == "VALUE_ROWIDS" || kind == "ROW_SPLITS");
+    require!(is_valid, "row_partition_types {kinds:?} do not describe the partition tensors");
+    kernel(move |context, inputs| {
+        let (values, partitions) = (&inputs[1], &inputs[3 + usize::from(states_rows)..]);
+        require_min_rank(values, 1, "values")?;
+        let (rank, row) = (by_ids.len() + values.rank(), &values.shape()[1..]);
+        let wanted = if inputs[0].rank() == 0 { Ints::from_elem(-1, rank) } else { inputs[0].to_i64s()? };
+        require!(wanted.len() == rank, "the shape {wanted:?} must have rank {rank}");
+        let fits =
+            wanted[by_ids.len() + 1..].iter().zip(row).all(|(&wanted, &size)| wanted < 0 || wanted as usize == size);
+        require!(fits, "the shape {wanted:?} does not fit values of shape {:?}", values.shape());
+
+        let rows = if states_rows {
+            scalar_size(&inputs[3], "the number of rows")?
+        } else {
+            partitions[0].len().saturating_sub(1)
+        };
+        let mut shape = Shape::from_slice(&[usize::try_from(wanted[0]).unwrap_or(rows)]);
+        // Where each row of the present level lies in the result, unless it is cut off.
+        let mut places = room_for(context, rows)?;
+        places.extend((0..rows).map(|row| if row < shape[0] { row } else { NO_ROW }));
+        for ((partition, &by_ids), &wanted) in partitions.iter().zip(&by_ids).zip(&wanted[1..]) {
+            let splits = if by_ids {
+                splits_of_ids(partition, places.len())?
+            } else {
+                row_splits(partition, isize::MAX as usize, "row splits")?
+            };
+            require!(splits.len() == places.len() + 1, "{} row splits do not fit {} rows", splits.len(), places.len());
+            let lengths = splits.windows(2).map(|bounds| bounds[1] - bounds[0]);
+            let width = usize::try_from(wanted).unwrap_or_else(|_| lengths.clone().max().unwrap_or(0));
+            shape.push(width);
+            element_count(&shape)?;
+            let mut deeper = room_for(context, splits[places.len()])?;
+            for (&place, len) in places.iter().zip(lengths) {
+                deeper
+                    .extend((0..len).map(|at| if place != NO_ROW && at < width { place * width + at } else { NO_ROW }));
+            }
+            places = deeper;
+        }
+        require!(
+            places.len() <= values.shape()[0],
+            "the partitions cover {} values, but there are {}",
+            places.len(),
+            values.shape()[0]
+        );
+        View::broadcast(inputs[2].shape(), row).map_err(|error| error.about("default_value"))?;
+        let mut out = context.writable(broadcast_to(context, &inputs[2], &joined(&[&shape, row]))?)?;
+        update_rows(&mut out, &places, product(row), values, Update::Assign).map(|()| out)
+    })
+}
+
+fn splits_of_ids(ids: &Tensor, rows: usize) -> Result<Vec<usize>> {
+    let ids = indices_below(ids, rows, "value_rowids")?;
+    require!(ids.is_sorted(), "value_rowids must not fall");
+    Ok((0..=rows).map(|row| ids.partition_point(|&id| id < row)).collect())
+}
+
+fn gather(site: &Site<'_>) -> Made {
+    let output_rank = site.outputs.len() - 1;
+    kernel_with_outputs(move |context, inputs, outputs| {
+        let [splits @ .., values, indices] = &*inputs else {
+            return Err(invalid_argument!("expected splits, values and indices"));
+        };
+        let (nested, dtype) = (nested_splits(splits, values)?, splits[0].dtype());
+        require!(
+            nested.len() + indices.rank() == output_rank + 1,
+            "indices of shape {:?} do not give ragged rank {output_rank}",
+            indices.shape()
+        );
+        for axis in 1..indices.rank() {
+            let mut uniform = room_for(context, product(&indices.shape()[..axis]) + 1)?;
+            uniform.extend((0..=product(&indices.shape()[..axis])).map(|row| row * indices.shape()[axis]));
+            outputs.push(index_vector(dtype, &uniform)?);
+        }
+        let mut runs: Vec<Range<usize>> =
+            indices_below(indices, nested[0].len() - 1, "indices")?.into_iter().map(|row| row..row + 1).collect();
+        for (level, splits) in nested.iter().enumerate() {
+            let mut gathered = room_for(context, runs.iter().map(Range::len).sum::<usize>() + 1)?;
+            gathered.push(0);
+            for run in &mut runs {
+                let base = gathered[gathered.len() - 1];
+                gathered.extend(run.clone().map(|row| base + splits[row + 1] - splits[run.start]));
+                *run = splits[run.start]..splits[run.end];
+            }
+            // A scalar index leaves no outermost dimension.
+            if level > 0 || indices.rank() > 0 {
+                outputs.push(index_vector(dtype, &gathered)?);
+            }
+        }
+        let mut rows = room_for(context, runs.iter().map(Range::len).sum())?;
+        rows.extend(runs.into_iter().flatten());
+        take_rows(context, values, &rows, &resized(values.shape(), 0, rows.len())).map(|values| outputs.push(values))
+    })
+}

@@ -1,0 +1,170 @@
+//! Measuring, changing, joining and hashing strings.
+
+use siphasher::sip::SipHasher24;
+
+use super::summary::summarize_nested;
+use super::{each_string, hash, join, quoted, trim};
+use crate::ops::array::join::row_shape;
+use crate::ops::math::reduce::{reduced_axes, reduced_shape};
+use crate::support::*;
+
+pub(super) fn register(kernels: &mut Registry) {
+    kernels.add("StringLength", |site| match site.attr("unit")? {
+        "UTF8_CHAR" => each_string(|text| Ok(character_starts(text).count() as i32)),
+        _ => each_string(|text| Ok(text.len() as i32)),
+    });
+    kernels.add("StringLower StringUpper", change_case);
+    kernels.add("StringStrip", |_| each_string(|text| Ok(text.slice_ref(trim(text)))));
+    kernels.add("Substr", substring);
+    kernels.add("StringJoin", join_elementwise);
+    kernels.add("ReduceJoin", join_axes);
+    kernels.add("UnsortedSegmentJoin", join_segments);
+    kernels.add("StringFormat", format);
+    kernels.add("StringToHashBucket StringToHashBucketFast StringToHashBucketStrong", hash_bucket);
+    kernels.add("Fingerprint", |_| kernel(fingerprint));
+}
+
+fn character_starts(text: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
+    (0..text.len()).filter(|&at| text[at] & 0xc0 != 0x80)
+}
+
+fn change_case(site: &Site<'_>) -> Made {
+    let (to_lower, encoding) = (site.node.op() == "StringLower", site.attr::<&str>("encoding")?);
+    require!(matches!(encoding, "" | "utf-8"), "the encoding must be \"utf-8\" or empty, but is {encoding:?}");
+    let is_unicode = !encoding.is_empty();
+    each_string(move |text| {
+        Ok::<Bytes, _>(match (is_unicode && !text.is_ascii(), to_lower) {
+            (true, true) => String::from_utf8_lossy(text).to_lowercase().into(),
+            (true, false) => String::from_utf8_lossy(text).to_uppercase().into(),
+            (false, true) => text.to_ascii_lowercase().into(),
+            (false, false) => text.to_ascii_uppercase().into(),
+        })
+    })
+}
+
+fn substring(site: &Site<'_>) -> Made {
+    let by_character = site.attr::<&str>("unit")? == "UTF8_CHAR";
+    kernel(move |context, inputs| {
+        require_shape(&inputs[2], inputs[1].shape(), "len, like pos,")?;
+        let shape = broadcast_shapes(inputs[0].shape(), inputs[1].shape())?;
+        let [texts, starts, lengths] = [0, 1, 2].map(|index| broadcast_to(context, &inputs[index], &shape));
+        let cut = |(text, (start, len)): (&Bytes, (i64, i64))| {
+            let units = if by_character { character_starts(text).count() } else { text.len() } as i64;
+            require!((-units..=units).contains(&start), "pos {start} is out of range for the string {}", quoted(text));
+            let first = if start < 0 { start + units } else { start };
+            let len = if len < 0 && !by_character { units } else { len.clamp(0, units) };
+            let offset =
+                |unit: i64| if by_character { character_starts(text).nth(unit as usize) } else { Some(unit as usize) };
+            let [from, to] = [first, first + len].map(|unit| offset(unit).unwrap_or(usize::MAX).min(text.len()));
+            Ok(text.slice(from..to))
+        };
+        let places = starts?.to_i64s()?.into_iter().zip(lengths?.to_i64s()?);
+        Tensor::from_vec(&shape, texts?.as_slice()?.iter().zip(places).map(cut).collect::<Result<_>>()?)
+    })
+}
+
+fn join_elementwise(site: &Site<'_>) -> Made {
+    let separator: Bytes = site.attr("separator")?;
+    kernel(move |_, inputs| {
+        let shape = inputs.iter().map(Tensor::shape).find(|shape| !shape.is_empty()).unwrap_or_default();
+        inputs
+            .iter()
+            .filter(|input| input.rank() > 0)
+            .try_for_each(|input| require_shape(input, shape, "an input that is not a scalar"))?;
+        let columns = inputs.iter().map(Tensor::as_slice).collect::<Result<Vec<&[Bytes]>>>()?;
+        let joined =
+            (0..product(shape)).map(|at| join(columns.iter().map(|column| &column[at % column.len()]), &separator));
+        Tensor::from_vec(shape, joined.collect())
+    })
+}
+
+fn join_axes(site: &Site<'_>) -> Made {
+    let (separator, keep_dims): (Bytes, bool) = (site.attr("separator")?, site.attr("keep_dims")?);
+    kernel(move |context, inputs| {
+        let x = &inputs[0];
+        let reduced = reduced_axes(&inputs[1], x.rank())?;
+        // The axis that is listed first is joined first, so it varies fastest.
+        let listed = inputs[1].to_i64s()?.into_iter().rev().map(|axis| axis.rem_euclid(x.rank() as i64) as usize);
+        let ordered =
+            transposed(context, x, &(0..x.rank()).filter(|&axis| !reduced[axis]).chain(listed).collect::<Shape>())?;
+        let mut out = context.allocate(DType::String, &reduced_shape(x.shape(), &reduced, keep_dims))?;
+        let groups = ordered.as_slice()?.chunks((x.len() / out.len().max(1)).max(1));
+        out.as_mut_slice()?.iter_mut().zip(groups).for_each(|(out, group)| *out = join(group, &separator));
+        Ok(out)
+    })
+}
+
+fn join_segments(site: &Site<'_>) -> Made {
+    let separator: Bytes = site.attr("separator")?;
+    kernel(move |context, inputs| {
+        let (row, count) = (row_shape(&inputs[0], &inputs[1])?, scalar_size(&inputs[2], "num_segments")?);
+        let (shape, width) = (joined(&[&[count], row]), product(row));
+        let mut groups = repeated(context, Vec::new(), element_count(&shape)?)?;
+        for (id, texts) in
+            indices_below(&inputs[1], count, "segment_ids")?.into_iter().zip(inputs[0].as_slice()?.chunks(width.max(1)))
+        {
+            groups[id * width..].iter_mut().zip(texts).for_each(|(group, text)| group.push(text));
+        }
+        Tensor::from_vec(&shape, groups.into_iter().map(|group| join(group, &separator)).collect())
+    })
+}
+
+fn format(site: &Site<'_>) -> Made {
+    let (template, placeholder, ends): (&str, &str, i64) =
+        (site.attr("template")?, site.attr("placeholder")?, site.attr("summarize")?);
+    let pieces: Vec<String> = template.split(placeholder).map(Into::into).collect();
+    require!(
+        pieces.len() == site.inputs.len() + 1,
+        "the template has {} placeholders for {} inputs",
+        pieces.len() - 1,
+        site.inputs.len()
+    );
+    kernel(move |_, inputs| {
+        let mut out = pieces[0].clone().into_bytes();
+        for (input, piece) in inputs.iter().zip(&pieces[1..]) {
+            summarize_nested(&mut out, input, ends)?;
+            out.extend(piece.bytes());
+        }
+        Ok(Tensor::scalar(Bytes::from(out)))
+    })
+}
+
+fn hash_bucket(site: &Site<'_>) -> Made {
+    let buckets = site.attr::<usize>("num_buckets")? as u64;
+    require!(buckets > 0, "num_buckets must be positive");
+    match site.node.op() {
+        "StringToHashBucket" => each_string(move |text| Ok((hash::murmur(text) % buckets) as i64)),
+        "StringToHashBucketFast" => each_string(move |text| Ok((hash::fingerprint(text) % buckets) as i64)),
+        _ => {
+            let [low, high] = site.attr::<Vec<i64>>("key")?[..] else {
+                return Err(invalid_argument!("the key must have 2 elements"));
+            };
+            each_string(move |text| {
+                Ok((SipHasher24::new_with_keys(low as u64, high as u64).hash(text) % buckets) as i64)
+            })
+        }
+    }
+}
+
+fn fingerprint(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
+    let (x, method) = (&inputs[0], scalar::<Bytes>(&inputs[1], "method")?);
+    require!(method == "farmhash64", "the method must be \"farmhash64\", but is {}", quoted(&method));
+    require_min_rank(x, 1, "data")?;
+    let mut out = context.allocate(DType::U8, &[x.shape()[0], 8])?;
+    let hashed: Vec<u8>;
+    let bytes = if x.dtype() == DType::String {
+        hashed = x.as_slice::<Bytes>()?.iter().flat_map(|text| hash::fingerprint(text).to_le_bytes()).collect();
+        // A row of one string has that string's own fingerprint.
+        if x.len() == x.shape()[0] {
+            return Tensor::from_vec(out.shape(), hashed);
+        }
+        &hashed
+    } else {
+        x.bytes()
+    };
+    let width = bytes.len() / x.shape()[0].max(1);
+    for (row, out) in out.bytes_mut()?.as_chunks_mut().0.iter_mut().enumerate() {
+        *out = hash::fingerprint(&bytes[row * width..][..width]).to_le_bytes();
+    }
+    Ok(out)
+}
