@@ -240,7 +240,9 @@ impl Wanted {
             outputs.push(column.dense(context, records.shape(), shape, default).map_err(|error| column.about(error))?);
         }
         ragged.iter_mut().try_for_each(|column| column.values().map(|values| outputs.push(values)))?;
-        ragged.iter().try_for_each(|column| index_vector(DType::I64, &column.splits).map(|splits| outputs.push(splits)))
+        // A single record has no row splits.
+        let splits = ragged.iter().map(|column| if records.rank() == 0 { &[][..] } else { &column.splits });
+        splits.into_iter().try_for_each(|splits| index_vector(DType::I64, splits).map(|splits| outputs.push(splits)))
     }
 }
 
