@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 /// Dropping it restores the previous mode.
 #[derive(Debug)]
 pub struct FlushDenormals {
-    previous: control::Word,
+    previous: Option<control::Word>,
     /// The mode belongs to a thread, so the guard must not leave it.
     not_send: PhantomData<*const ()>,
 }
@@ -16,19 +16,28 @@ impl FlushDenormals {
     #[must_use]
     #[expect(clippy::new_without_default, reason = "creating one has an effect")]
     pub fn new() -> Self {
-        let previous = control::read();
-        if previous & control::FLUSH != control::FLUSH {
-            control::write(previous | control::FLUSH);
+        Self::switch(control::FLUSH)
+    }
+
+    /// Stops flushing instead, for code whose scaling passes through subnormal numbers.
+    #[must_use]
+    pub fn suspended() -> Self {
+        Self::switch(0)
+    }
+
+    fn switch(bits: control::Word) -> Self {
+        let word = control::read();
+        let changed = word & control::FLUSH != bits;
+        if changed {
+            control::write(word & !control::FLUSH | bits);
         }
-        Self { previous, not_send: PhantomData }
+        Self { previous: changed.then_some(word), not_send: PhantomData }
     }
 }
 
 impl Drop for FlushDenormals {
     fn drop(&mut self) {
-        if self.previous & control::FLUSH != control::FLUSH {
-            control::write(self.previous);
-        }
+        self.previous.into_iter().for_each(control::write);
     }
 }
 
@@ -96,6 +105,10 @@ mod tests {
     fn flushes_until_dropped() {
         let halved = || black_box(black_box(f32::MIN_POSITIVE) * black_box(0.5)).to_bits();
         let guard = FlushDenormals::new();
+        assert_eq!(halved(), 0);
+        let pause = FlushDenormals::suspended();
+        assert_ne!(halved(), 0);
+        drop(pause);
         assert_eq!(halved(), 0);
         drop(guard);
         assert_ne!(halved(), 0);

@@ -10,7 +10,6 @@ mod environment;
 mod evaluator;
 mod kernel;
 mod ops;
-mod parts;
 mod registry;
 mod support;
 mod variable;

@@ -2,44 +2,63 @@
 
 use std::mem::take;
 
-use half::{bf16, f16};
-use num_complex::{Complex32, Complex64};
-use tfgraph_compute::{Matrix, Parallel};
-use tfgraph_graph_ir::{DType, Element, Result, Tensor, invalid_argument};
+use num_complex::Complex64;
+use tfgraph_compute::{Matrix, Serial};
+use tfgraph_graph_ir::{DType, Result, Shape, Tensor};
 
 use crate::kernel::{Context, Made, Site, kernel_with_outputs};
-use crate::parts::for_each_part;
+use crate::ops::math::cast::cast;
+use crate::support::{Number, for_each_part};
 
-/// A type to compute in. Integers wrap.
-pub(crate) trait Wide: Element + Copy + Default {
-    fn plus(self, other: Self) -> Self;
-    fn times(self, other: Self) -> Self;
-
+/// A type to compute in.
+pub(crate) trait Wide: Number + Default {
     /// `out += left × right`.
-    fn multiply_add(left: View<'_, Self>, right: View<'_, Self>, out: &mut [Self], parallel: &dyn Parallel) {
-        let ([_, depth], [_, columns]) = (left.shape, right.shape);
-        let contiguous = right.strides[1] == 1;
-        for_each_part(parallel, out, columns, depth.saturating_mul(columns), |first, out| {
-            for (row, out) in (first..).zip(out.chunks_exact_mut(columns)) {
-                if !contiguous {
-                    for (column, sum) in out.iter_mut().enumerate() {
-                        *sum = (0..depth).fold(*sum, |sum, k| sum.plus(left.at(row, k).times(right.at(k, column))));
-                    }
-                    continue;
-                }
-                for k in 0..depth {
-                    let (factor, values) = (left.at(row, k), &right.values[k * right.strides[0]..]);
-                    out.iter_mut().zip(values).for_each(|(sum, &value)| *sum = sum.plus(factor.times(value)));
-                }
-            }
-        });
+    fn multiply_add(left: View<'_, Self>, right: View<'_, Self>, out: &mut [Self], context: &Context<'_>) {
+        multiply_add_plainly(left, right, out, context);
     }
 
     /// `out = left × right`.
-    fn multiply(left: View<'_, Self>, right: View<'_, Self>, out: &mut [Self], parallel: &dyn Parallel) {
+    fn multiply(left: View<'_, Self>, right: View<'_, Self>, out: &mut [Self], context: &Context<'_>) {
         out.fill(Self::default());
-        Self::multiply_add(left, right, out, parallel);
+        Self::multiply_add(left, right, out, context);
     }
+}
+
+fn multiply_add_plainly<T: Wide>(left: View<'_, T>, right: View<'_, T>, out: &mut [T], context: &Context<'_>) {
+    let ([_, depth], [_, columns]) = (left.shape, right.shape);
+    let contiguous = right.strides[1] == 1;
+    for_each_part(context, out, columns, depth.saturating_mul(columns), &|first, out| {
+        for (row, out) in (first..).zip(out.chunks_exact_mut(columns)) {
+            if !contiguous {
+                for (column, sum) in out.iter_mut().enumerate() {
+                    *sum = (0..depth).fold(*sum, |sum, k| sum.plus(left.at(row, k).times(right.at(k, column))));
+                }
+                continue;
+            }
+            for k in 0..depth {
+                let (factor, values) = (left.at(row, k), &right.values[k * right.strides[0]..]);
+                out.iter_mut().zip(values).for_each(|(sum, &value)| *sum = sum.plus(factor.times(value)));
+            }
+        }
+    });
+}
+
+/// Large products go to the library's blocked loops.
+#[cfg(feature = "linalg")]
+fn multiply_add_blocked<T: Wide + tfgraph_numerics::Field>(
+    left: View<'_, T>,
+    right: View<'_, T>,
+    out: &mut [T],
+    context: &Context<'_>,
+) {
+    let ([_, depth], [_, columns]) = (left.shape, right.shape);
+    if out.len().saturating_mul(depth) < 512 || !left.strides.contains(&1) || !right.strides.contains(&1) {
+        return multiply_add_plainly(left, right, out, context);
+    }
+    for_each_part(context, out, columns, depth.saturating_mul(columns) / 8, &|first, out| {
+        let left = (&left.values[first * left.strides[0]..], left.strides);
+        T::add_product(left, (right.values, right.strides), [out.len() / columns, depth, columns], out);
+    });
 }
 
 /// A type to compute in that has an order.
@@ -49,53 +68,38 @@ pub(crate) trait Ordered: Wide + PartialOrd {
 }
 
 /// A floating-point type to compute in.
-pub(crate) trait Real: Ordered + num_traits::Float + std::ops::AddAssign + std::iter::Sum + Into<f64> {}
+pub(crate) trait Float: Ordered + num_traits::Float + std::ops::AddAssign + std::iter::Sum + Into<f64> {}
 
-impl Real for f32 {}
-impl Real for f64 {}
-
-macro_rules! arithmetic {
-    (|$a:ident, $b:ident| $sum:expr, $product:expr) => {
-        #[inline]
-        fn plus(self, $b: Self) -> Self {
-            let $a = self;
-            $sum
-        }
-        #[inline]
-        fn times(self, $b: Self) -> Self {
-            let $a = self;
-            $product
-        }
-    };
-}
+impl Float for f32 {}
+impl Float for f64 {}
 
 impl Wide for f32 {
-    arithmetic!(|a, b| a + b, a * b);
-
-    fn multiply_add(left: View<'_, f32>, right: View<'_, f32>, out: &mut [f32], parallel: &dyn Parallel) {
-        tfgraph_compute::matmul_add(left.matrix(), right.matrix(), out, parallel);
+    fn multiply_add(left: View<'_, f32>, right: View<'_, f32>, out: &mut [f32], context: &Context<'_>) {
+        tfgraph_compute::matmul_add(left.matrix(), right.matrix(), out, context.parallel);
     }
 
-    fn multiply(left: View<'_, f32>, right: View<'_, f32>, out: &mut [f32], parallel: &dyn Parallel) {
-        tfgraph_compute::matmul(left.matrix(), right.matrix(), Default::default(), out, parallel);
+    fn multiply(left: View<'_, f32>, right: View<'_, f32>, out: &mut [f32], context: &Context<'_>) {
+        tfgraph_compute::matmul(left.matrix(), right.matrix(), Default::default(), out, context.parallel);
     }
 }
 
 impl Wide for f64 {
-    arithmetic!(|a, b| a + b, a * b);
+    #[cfg(feature = "linalg")]
+    fn multiply_add(left: View<'_, Self>, right: View<'_, Self>, out: &mut [Self], context: &Context<'_>) {
+        multiply_add_blocked(left, right, out, context);
+    }
 }
 
 impl Wide for Complex64 {
-    arithmetic!(|a, b| a + b, a * b);
+    #[cfg(feature = "linalg")]
+    fn multiply_add(left: View<'_, Self>, right: View<'_, Self>, out: &mut [Self], context: &Context<'_>) {
+        multiply_add_blocked(left, right, out, context);
+    }
 }
 
-impl Wide for i64 {
-    arithmetic!(|a, b| a.wrapping_add(b), a.wrapping_mul(b));
-}
+impl Wide for i64 {}
 
-impl Wide for u64 {
-    arithmetic!(|a, b| a.wrapping_add(b), a.wrapping_mul(b));
-}
+impl Wide for u64 {}
 
 macro_rules! ordered {
     ($($type:ty),*) => {$(
@@ -152,43 +156,24 @@ pub(crate) fn wide_dtype(dtype: DType) -> DType {
     }
 }
 
-/// `tensor` as another dtype: between a dtype and its wide one, or from any real one to `f32`.
+/// `tensor` as another dtype. Quantized types count as their plain integers.
 pub(crate) fn convert(context: &Context<'_>, tensor: Tensor, dtype: DType) -> Result<Tensor> {
-    fn map<A: Element + Copy, B: Element>(from: &Tensor, to: &mut Tensor, f: impl Fn(A) -> B) -> Result<()> {
-        to.as_mut_slice::<B>()?.iter_mut().zip(from.as_slice::<A>()?).for_each(|(to, &from)| *to = f(from));
-        Ok(())
-    }
     if tensor.dtype() == dtype {
         return Ok(tensor);
     }
-    let mut out = context.allocate(dtype, tensor.shape())?;
-    let (from, to) = (&tensor, &mut out);
-    macro_rules! with_integers {
-        ($($name:ident $type:ty),*) => {
-            match (from.dtype().storage(), dtype.storage()) {
-                $((DType::$name, DType::I64) => map(from, to, |x: $type| i64::from(x)),)*
-                $((DType::I64, DType::$name) => map(from, to, |x: i64| x as $type),)*
-                $((DType::$name, DType::F32) => map(from, to, |x: $type| x as f32),)*
-                (DType::I64, DType::F32) => map(from, to, |x: i64| x as f32),
-                (DType::U64, DType::F32) => map(from, to, |x: u64| x as f32),
-                (DType::F64, DType::F32) => map(from, to, |x: f64| x as f32),
-                (DType::F32, DType::F64) => map(from, to, |x: f32| f64::from(x)),
-                (DType::F16, DType::F32) => map(from, to, f16::to_f32),
-                (DType::F32, DType::F16) => map(from, to, f16::from_f32),
-                (DType::BF16, DType::F32) => map(from, to, bf16::to_f32),
-                (DType::F32, DType::BF16) => map(from, to, bf16::from_f32),
-                (DType::C64, DType::C128) => map(from, to, |x: Complex32| Complex64::new(x.re.into(), x.im.into())),
-                (DType::C128, DType::C64) => map(from, to, |x: Complex64| Complex32::new(x.re as f32, x.im as f32)),
-                (from, to) => Err(invalid_argument!("there is no kernel that computes {from} as {to}")),
-            }
-        };
+    let (plain, shape) = (tensor.dtype().storage(), Shape::from_slice(tensor.shape()));
+    cast(context, &tensor.bitcast(plain, &shape)?, dtype.storage())?.bitcast(dtype, &shape)
+}
+
+impl Context<'_> {
+    /// For work inside a task, which has its thread to itself.
+    pub(crate) fn serial(&self) -> Self {
+        Self::new(self.environment, &Serial)
     }
-    with_integers!(I8 i8, I16 i16, I32 i32, U8 u8, U16 u16, U32 u32)?;
-    Ok(out)
 }
 
 /// Adapts a kernel that takes and gives `wide` wherever the node has `narrow`.
-pub(crate) fn widened(site: &Site<'_>, narrow: DType, wide: DType, inner: Made) -> Made {
+pub(crate) fn computing_in(site: &Site<'_>, narrow: DType, wide: DType, inner: Made) -> Made {
     if narrow == wide {
         return inner;
     }
@@ -213,7 +198,7 @@ macro_rules! for_wide {
             let narrow: tfgraph_graph_ir::DType = site.attr("T")?;
             let wide = $crate::wide::wide_dtype(narrow);
             $(if wide == <$type as tfgraph_graph_ir::Element>::DTYPE {
-                return $crate::wide::widened(site, narrow, wide, $crate::wide::for_wide!(@call $factory, $type, site, $arguments));
+                return $crate::wide::computing_in(site, narrow, wide, $crate::wide::for_wide!(@call $factory, $type, site, $arguments));
             })*
             Err(tfgraph_graph_ir::invalid_argument!("there is no kernel of {} for {narrow}", site.node.op()))
         }

@@ -3,8 +3,10 @@
 mod array;
 mod dims;
 mod fused;
+mod linalg;
 mod math;
 mod matmul;
+mod media;
 mod nn;
 mod reshape;
 mod state;
@@ -15,7 +17,9 @@ use crate::op::Registry;
 
 pub(crate) fn register(ops: &mut Registry) {
     fused::register(ops);
+    linalg::register(ops);
     matmul::register(ops);
+    media::register(ops);
     nn::register(ops);
     array::register(ops);
     math::register(ops);

@@ -3,12 +3,12 @@
 use std::mem::take;
 
 use num_complex::Complex64;
-use tfgraph_compute::{Epilogue, Matrix, PackedMatrix, Serial, batch_matmul, matmul_packed};
+use tfgraph_compute::{Epilogue, Matrix, PackedMatrix, batch_matmul, matmul_packed};
 use tfgraph_graph_ir::{DType, Result, Shape, Tensor, invalid_argument, require};
 
 use crate::kernel::{Context, Made, Site, kernel};
-use crate::parts::for_each_part;
 use crate::registry::Registry;
+use crate::support::for_each_part;
 use crate::wide::{View, Wide, convert, wide_dtype};
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -86,11 +86,11 @@ impl Products {
     ) -> Result<()> {
         let (values, out) = ([left.as_slice::<T>()?, right.as_slice()?], out.as_mut_slice::<T>()?);
         let ([rows, depth], columns) = (self.operands[0].shape, self.operands[1].shape[1]);
-        let parallel = if out.len() == rows * columns { context.parallel } else { &Serial };
-        for_each_part(context.parallel, out, rows * columns, (rows * columns).saturating_mul(depth), |first, out| {
+        let inner = if out.len() == rows * columns { context } else { &context.serial() };
+        for_each_part(context, out, rows * columns, (rows * columns).saturating_mul(depth), &|first, out| {
             for (index, out) in (first..).zip(out.chunks_exact_mut(rows * columns)) {
                 let [left, right] = self.views(values, index);
-                T::multiply(left, right, out, parallel);
+                T::multiply(left, right, out, inner);
             }
         });
         Ok(())

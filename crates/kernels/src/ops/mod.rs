@@ -1,19 +1,33 @@
 //! The kernels, one file for each family of ops.
 
 pub(crate) mod array;
+mod audio;
 mod einsum;
+#[cfg(feature = "fft")]
+mod fourier;
 mod fused;
+mod image;
+#[cfg(feature = "linalg")]
+mod linalg;
 pub(crate) mod math;
 mod matmul;
 mod nn;
 pub(crate) mod state;
 mod structure;
 pub(crate) mod text;
+mod tridiagonal;
 
 use crate::registry::Registry;
 
 pub(crate) fn register(kernels: &mut Registry) {
+    audio::register(kernels);
     einsum::register(kernels);
+    #[cfg(feature = "fft")]
+    fourier::register(kernels);
+    image::register(kernels);
+    #[cfg(feature = "linalg")]
+    linalg::register(kernels);
+    tridiagonal::register(kernels);
     fused::register(kernels);
     matmul::register(kernels);
     nn::register(kernels);

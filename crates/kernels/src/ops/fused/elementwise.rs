@@ -7,7 +7,7 @@ use tfgraph_compute::{Binary, Operand, Scratch, Unary, binary, unary, unary_in_p
 use tfgraph_graph_ir::{DType, Result, Shape, Tensor, invalid_argument, require};
 
 use crate::kernel::{Context, Made, Site, kernel};
-use crate::parts::for_each_part;
+use crate::support::for_each_part;
 
 /// The elements of a chunk.
 const CHUNK: usize = 1024;
@@ -160,7 +160,7 @@ impl Program {
         }
         let chunk = if len <= CHUNK { len } else { (CHUNK / period).max(1) * period };
         let unit = if period == 1 && len.is_multiple_of(16) { 16 } else { period };
-        for_each_part(context.parallel, out.as_mut_slice()?, unit, unit * (self.steps.len() + 1) / 3, |first, out| {
+        for_each_part(context, out.as_mut_slice()?, unit, unit * (self.steps.len() + 1) / 3, &|first, out| {
             let stride = chunk.next_multiple_of(16);
             let mut scratch = Scratch::new(registers * stride);
             let mut registers: SmallVec<[&mut [f32]; 8]> = scratch.chunks_exact_mut(stride).collect();

@@ -6,9 +6,9 @@ use tfgraph_compute::{Unary, unary, unary_in_place};
 use tfgraph_graph_ir::{DType, Tensor, require};
 
 use crate::kernel::{Made, Site, kernel};
-use crate::parts::for_each_part;
 use crate::registry::Registry;
-use crate::wide::{Ordered, Real, for_wide};
+use crate::support::for_each_part;
+use crate::wide::{Float, Ordered, for_wide};
 
 pub(super) fn register(kernels: &mut Registry) {
     kernels.add("Relu Relu6 LeakyRelu", for_wide!(rectifier(), f32, f64, i64, u64));
@@ -26,14 +26,12 @@ fn activation<T: Ordered>(vectorized: Unary, function: impl Fn(T) -> T + Send + 
         let mut x = take(&mut inputs[0]);
         if T::DTYPE != DType::F32 {
             x = context.writable(x)?;
-            for_each_part(context.parallel, x.as_mut_slice::<T>()?, 1, 4, |_, x| {
-                x.iter_mut().for_each(|x| *x = function(*x))
-            });
+            for_each_part(context, x.as_mut_slice::<T>()?, 1, 4, &|_, x| x.iter_mut().for_each(|x| *x = function(*x)));
         } else if x.is_unique() {
-            for_each_part(context.parallel, x.as_mut_slice()?, 1, 1, |_, x| unary_in_place(vectorized, x));
+            for_each_part(context, x.as_mut_slice()?, 1, 1, &|_, x| unary_in_place(vectorized, x));
         } else {
             let (values, mut out): (&[f32], Tensor) = (x.as_slice()?, context.allocate(DType::F32, x.shape())?);
-            for_each_part(context.parallel, out.as_mut_slice()?, 1, 1, |first, out| {
+            for_each_part(context, out.as_mut_slice()?, 1, 1, &|first, out| {
                 unary(vectorized, &values[first..][..out.len()], out)
             });
             return Ok(out);
@@ -48,7 +46,7 @@ fn gradient<T: Ordered>(function: impl Fn(T, T) -> T + Send + Sync + 'static) ->
         let same = inputs[0].shape() == inputs[1].shape();
         require!(same, "the inputs must have one shape, but are {} and {}", inputs[0].describe(), inputs[1].describe());
         let (mut out, values) = (context.writable(take(&mut inputs[0]))?, inputs[1].as_slice::<T>()?);
-        for_each_part(context.parallel, out.as_mut_slice::<T>()?, 1, 1, |first, out| {
+        for_each_part(context, out.as_mut_slice::<T>()?, 1, 1, &|first, out| {
             out.iter_mut().zip(&values[first..]).for_each(|(out, &value)| *out = function(*out, value));
         });
         Ok(out)
@@ -86,7 +84,7 @@ fn rectifier_gradient<T: Ordered>(site: &Site<'_>) -> Made {
     gradient(move |dy: T, x| dy.times(if x > zero { one } else { slope }))
 }
 
-fn smooth<T: Real>(site: &Site<'_>) -> Made {
+fn smooth<T: Float>(site: &Site<'_>) -> Made {
     let (zero, scale, depth) = (T::zero(), T::from_f64(SELU_SCALE), T::from_f64(SELU_DEPTH));
     match site.node.op() {
         "Elu" => activation(Unary::Elu, move |x: T| if x < zero { x.exp_m1() } else { x }),
@@ -96,7 +94,7 @@ fn smooth<T: Real>(site: &Site<'_>) -> Made {
     }
 }
 
-fn smooth_gradient<T: Real>(site: &Site<'_>) -> Made {
+fn smooth_gradient<T: Float>(site: &Site<'_>) -> Made {
     let (zero, one, scale, depth) = (T::zero(), T::one(), T::from_f64(SELU_SCALE), T::from_f64(SELU_DEPTH));
     match site.node.op() {
         "EluGrad" => gradient(move |dy: T, y| if y < zero { dy * (y + one) } else { dy }),

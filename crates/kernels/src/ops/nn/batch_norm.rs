@@ -4,16 +4,16 @@ use tfgraph_graph_ir::{DType, Result, Tensor, require};
 
 use super::bias::{around_channels, has_channels_first};
 use crate::kernel::{Context, Made, Site, kernel_with_outputs};
-use crate::parts::for_each_part;
 use crate::registry::Registry;
-use crate::wide::widened;
+use crate::support::for_each_part;
+use crate::wide::computing_in;
 
 pub(super) fn register(kernels: &mut Registry) {
     kernels.add("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", |site| {
-        widened(site, site.attr("T")?, DType::F32, forward(site))
+        computing_in(site, site.attr("T")?, DType::F32, forward(site))
     });
     kernels.add("FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3", |site| {
-        widened(site, site.attr("T")?, DType::F32, gradient(site))
+        computing_in(site, site.attr("T")?, DType::F32, gradient(site))
     });
 }
 
@@ -74,7 +74,7 @@ impl Channels {
     ) -> Result<Tensor> {
         let (mut out, Self { count, inner, .. }) = (context.allocate(DType::F32, a.shape())?, *self);
         let (a, b, run) = (a.as_slice::<f32>()?, b.as_slice::<f32>()?, if inner == 1 { count } else { inner });
-        for_each_part(context.parallel, out.as_mut_slice::<f32>()?, run, run, |first, out| {
+        for_each_part(context, out.as_mut_slice::<f32>()?, run, run, &|first, out| {
             let parameters = parameters.map(|values| &values[..count]);
             for (index, out) in (first..).zip(out.chunks_exact_mut(run)) {
                 let values = out.iter_mut().zip(a[index * run..].iter().zip(&b[index * run..]));

@@ -7,8 +7,8 @@ use tfgraph_compute::{Binary, Operand, Reduction, binary, reduce};
 use tfgraph_graph_ir::{DType, Result, Tensor, require};
 
 use crate::kernel::{Made, Site, kernel};
-use crate::parts::for_each_part;
 use crate::registry::Registry;
+use crate::support::for_each_part;
 use crate::wide::{Wide, for_wide};
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -42,11 +42,11 @@ fn bias_add<T: Wide>(site: &Site<'_>) -> Made {
         let mut out = context.writable(x)?;
         if let (Ok(bias), 1) = (bias.as_slice::<f32>(), inner) {
             let add = |_, out: &mut [f32]| binary(Binary::Add, Operand::Output, Operand::Slice(bias), out);
-            for_each_part(context.parallel, out.as_mut_slice()?, channels, channels / 2, add);
+            for_each_part(context, out.as_mut_slice()?, channels, channels / 2, &add);
             return Ok(out);
         }
         let bias = bias.as_slice::<T>()?;
-        for_each_part(context.parallel, out.as_mut_slice::<T>()?, channels * inner, channels * inner, |_, out| {
+        for_each_part(context, out.as_mut_slice::<T>()?, channels * inner, channels * inner, &|_, out| {
             for (run, &bias) in out.chunks_exact_mut(inner).zip(bias.iter().cycle()) {
                 run.iter_mut().for_each(|value| *value = value.plus(bias));
             }

@@ -4,13 +4,13 @@
 
 use std::ops::Range;
 
-use tfgraph_compute::{Epilogue, Filter, FilterCache, Parallel, Serial, conv2d};
+use tfgraph_compute::{Epilogue, Filter, FilterCache, conv2d};
 use tfgraph_graph_ir::{DType, Result, Shape, Sliding, Tensor, element_count, require};
 
 use super::geometry::{Geometry, channels_last, channels_last_shape, in_data_format};
 use crate::kernel::{Context, Made, Site, kernel};
-use crate::parts::for_each_part;
 use crate::registry::Registry;
+use crate::support::for_each_part;
 use crate::wide::{View, Wide, for_wide};
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -97,14 +97,14 @@ impl Sizes {
         rows.zip(own.chunks_exact(width)).for_each(|(to, from)| to.copy_from_slice(from));
     }
 
-    fn convolve<T: Wide>(&self, x: &[T], filter: &[T], out: &mut [T], parallel: &dyn Parallel) {
-        for_each_part(parallel, out, self.outputs, filter.len() / 4, |first, out| {
+    fn convolve<T: Wide>(&self, x: &[T], filter: &[T], out: &mut [T], context: &Context<'_>) {
+        for_each_part(context, out, self.outputs, filter.len() / 4, &|first, out| {
             let mut patches = Vec::new();
             for (pixels, group) in self.blocks(first..first + out.len() / self.outputs) {
                 let out = &mut out[(pixels.start - first) * self.outputs..][..pixels.len() * self.outputs];
                 let (left, right) =
                     (self.gather(x, pixels, group, &mut patches), self.columns(filter, 0..self.depth(), group));
-                self.update_columns(out, group, |out| T::multiply(left, right, out, &Serial));
+                self.update_columns(out, group, |out| T::multiply(left, right, out, &context.serial()));
             }
         });
     }
@@ -182,7 +182,7 @@ fn forward<T: Wide>(site: &Site<'_>, axes: usize) -> Made {
         let x = channels_last(context, &sliding, &mut inputs[0])?;
         let sizes = Sizes::new(&sliding, x.shape(), inputs[1].shape())?;
         let mut out = context.allocate(T::DTYPE, &sizes.geometry.output_shape(sizes.outputs))?;
-        sizes.convolve::<T>(x.as_slice()?, inputs[1].as_slice()?, out.as_mut_slice()?, context.parallel);
+        sizes.convolve::<T>(x.as_slice()?, inputs[1].as_slice()?, out.as_mut_slice()?, context);
         in_data_format(context, &sliding, out)
     })
 }
@@ -218,24 +218,18 @@ fn input_gradient<T: Wide>(site: &Site<'_>, axes: usize) -> Made {
                     context.parallel,
                 );
             }
-            _ => scatter_patches::<T>(
-                &sizes,
-                gradient.as_slice()?,
-                filter.as_slice()?,
-                out.as_mut_slice()?,
-                context.parallel,
-            ),
+            _ => scatter_patches::<T>(&sizes, gradient.as_slice()?, filter.as_slice()?, out.as_mut_slice()?, context),
         }
         in_data_format(context, &sliding, out)
     })
 }
 
 /// Turns each output pixel's gradient into its patch's, and adds that where the patch lay.
-fn scatter_patches<T: Wide>(sizes: &Sizes, gradient: &[T], filter: &[T], out: &mut [T], parallel: &dyn Parallel) {
+fn scatter_patches<T: Wide>(sizes: &Sizes, gradient: &[T], filter: &[T], out: &mut [T], context: &Context<'_>) {
     let (geometry, depth) = (&sizes.geometry, sizes.depth());
     let image = geometry.inputs() * geometry.channels;
-    let inner = if geometry.batch == 1 { parallel } else { &Serial };
-    for_each_part(parallel, out, image, geometry.outputs().saturating_mul(filter.len()) / 4, |first, out| {
+    let inner = if geometry.batch == 1 { context } else { &context.serial() };
+    for_each_part(context, out, image, geometry.outputs().saturating_mul(filter.len()) / 4, &|first, out| {
         let (images, mut patches) = (first..first + out.len() / image, Vec::new());
         out.fill(T::default());
         for (pixels, group) in sizes.blocks(images.start * geometry.outputs()..images.end * geometry.outputs()) {
@@ -262,12 +256,12 @@ fn filter_gradient<T: Wide>(site: &Site<'_>, axes: usize) -> Made {
         let sizes = Sizes::new(&sliding, x.shape(), &shape)?;
         sizes.geometry.check_gradient(&gradient, sizes.outputs)?;
         let (x, gradient) = (x.as_slice::<T>()?, gradient.as_slice::<T>()?);
-        sum_over_pixels(context, &shape, sizes.geometry.batch * sizes.geometry.outputs(), |pixels, sums, parallel| {
+        sum_over_pixels(context, &shape, sizes.geometry.batch * sizes.geometry.outputs(), |pixels, sums, context| {
             let mut patches = Vec::new();
             for (pixels, group) in sizes.blocks(pixels) {
                 let left = sizes.gather(x, pixels.clone(), group, &mut patches).transposed_if(true);
                 sizes.update_columns(sums, group, |sums| {
-                    T::multiply_add(left, sizes.columns(gradient, pixels, group), sums, parallel)
+                    T::multiply_add(left, sizes.columns(gradient, pixels, group), sums, context)
                 });
             }
         })
@@ -279,13 +273,13 @@ pub(super) fn sum_over_pixels<T: Wide>(
     context: &Context<'_>,
     shape: &[usize],
     pixels: usize,
-    add: impl Fn(Range<usize>, &mut [T], &dyn Parallel) + Sync,
+    add: impl Fn(Range<usize>, &mut [T], &Context<'_>) + Sync,
 ) -> Result<Tensor> {
     let (len, threads) = (element_count(shape)?, context.parallel.threads());
     let shares = if pixels >= 128 * threads { threads } else { 1 };
     let mut partial = context.zeros(T::DTYPE, &[shares, len])?;
-    let (sums, inner) = (partial.as_mut_slice::<T>()?, if shares == 1 { context.parallel } else { &Serial });
-    for_each_part(context.parallel, sums, len, (pixels / shares).saturating_mul(len), |first, sums| {
+    let (sums, inner) = (partial.as_mut_slice::<T>()?, if shares == 1 { context } else { &context.serial() });
+    for_each_part(context, sums, len, (pixels / shares).saturating_mul(len), &|first, sums| {
         let end = first + sums.len() / len;
         add(pixels * first / shares..pixels * end / shares, &mut sums[..len], inner);
     });

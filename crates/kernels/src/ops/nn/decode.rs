@@ -4,7 +4,7 @@ use tfgraph_graph_ir::{DType, Result, Tensor, error, require};
 
 use crate::kernel::{Context, Made, Site, kernel, kernel_with_outputs};
 use crate::registry::Registry;
-use crate::wide::{Real, for_wide};
+use crate::wide::{Float, for_wide};
 
 pub(super) fn register(kernels: &mut Registry) {
     kernels.add("InTopK", |site| {
@@ -34,7 +34,7 @@ fn in_top_k(context: &Context<'_>, inputs: &[Tensor], k: i64) -> Result<Tensor> 
     Ok(out)
 }
 
-fn greedy_path<T: Real>(site: &Site<'_>) -> Made {
+fn greedy_path<T: Float>(site: &Site<'_>) -> Made {
     let (merges, blank): (bool, i64) = (site.attr("merge_repeated")?, site.attr("blank_index")?);
     kernel_with_outputs(move |_, inputs, outputs| {
         let &[steps @ 1..=usize::MAX, batch, classes @ 1..=usize::MAX] = inputs[0].shape() else {

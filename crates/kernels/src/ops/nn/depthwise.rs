@@ -6,8 +6,8 @@ use tfgraph_graph_ir::{DType, Result, Shape, Sliding, Tensor, element_count, req
 use super::conv::sum_over_pixels;
 use super::geometry::{Geometry, channels_last, channels_last_shape, in_data_format};
 use crate::kernel::{Context, Made, Site, kernel};
-use crate::parts::for_each_part;
 use crate::registry::Registry;
+use crate::support::for_each_part;
 use crate::wide::{Wide, for_wide};
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -66,7 +66,7 @@ fn forward<T: Wide>(site: &Site<'_>) -> Made {
             );
         } else {
             let (x, filter) = (x.as_slice::<T>()?, filter.as_slice::<T>()?);
-            for_each_part(context.parallel, out.as_mut_slice::<T>()?, channels, filter.len(), |first, out| {
+            for_each_part(context, out.as_mut_slice::<T>()?, channels, filter.len(), &|first, out| {
                 out.fill(T::default());
                 for (pixel, out) in (first..).zip(out.chunks_exact_mut(channels)) {
                     geometry.for_each_tap(pixel, |tap, source| {
@@ -95,7 +95,7 @@ fn input_gradient<T: Wide>(site: &Site<'_>) -> Made {
             let (gradient, filter, image) =
                 (gradient.as_slice::<T>()?, filter.as_slice::<T>()?, geometry.inputs() * channels);
             let work = geometry.outputs().saturating_mul(filter.len());
-            for_each_part(context.parallel, repeated.as_mut_slice::<T>()?, image, work, |first, out| {
+            for_each_part(context, repeated.as_mut_slice::<T>()?, image, work, &|first, out| {
                 for pixel in first * geometry.outputs()..(first + out.len() / image) * geometry.outputs() {
                     geometry.for_each_tap(pixel, |tap, source| {
                         let sums = &mut out[source * channels - first * image..][..channels];

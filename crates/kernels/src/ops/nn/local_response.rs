@@ -6,13 +6,13 @@ use tfgraph_compute::{Unary, unary_in_place};
 use tfgraph_graph_ir::{DType, Result, Tensor, require};
 
 use crate::kernel::{Context, Made, Site, kernel};
-use crate::parts::for_each_part;
 use crate::registry::Registry;
-use crate::wide::widened;
+use crate::support::for_each_part;
+use crate::wide::computing_in;
 
 pub(super) fn register(kernels: &mut Registry) {
-    kernels.add("LRN", |site| widened(site, site.attr("T")?, DType::F32, forward(site)));
-    kernels.add("LRNGrad", |site| widened(site, site.attr("T")?, DType::F32, gradient(site)));
+    kernels.add("LRN", |site| computing_in(site, site.attr("T")?, DType::F32, forward(site)));
+    kernels.add("LRNGrad", |site| computing_in(site, site.attr("T")?, DType::F32, gradient(site)));
 }
 
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ impl Response {
 fn by_pixel(context: &Context<'_>, x: &Tensor, compute: impl Fn(Range<usize>, &mut [f32]) + Sync) -> Result<Tensor> {
     require!(x.rank() == 4, "the input must have rank 4, but has shape {:?}", x.shape());
     let (mut out, channels) = (context.allocate(DType::F32, x.shape())?, x.shape()[3]);
-    for_each_part(context.parallel, out.as_mut_slice()?, channels, 16 * channels, |first, out| {
+    for_each_part(context, out.as_mut_slice()?, channels, 16 * channels, &|first, out| {
         (first..)
             .zip(out.chunks_exact_mut(channels))
             .for_each(|(pixel, out)| compute(pixel * channels..(pixel + 1) * channels, out));

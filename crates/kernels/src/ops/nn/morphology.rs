@@ -4,8 +4,8 @@ use tfgraph_graph_ir::{Result, Sliding, Tensor, require};
 
 use super::geometry::Geometry;
 use crate::kernel::{Made, Site, kernel};
-use crate::parts::for_each_part;
 use crate::registry::Registry;
+use crate::support::for_each_part;
 use crate::wide::{Ordered, for_wide};
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -28,7 +28,7 @@ fn dilate<T: Ordered>(site: &Site<'_>) -> Made {
         let geometry = geometry(&sliding, inputs)?;
         let (x, filter, channels) = (inputs[0].as_slice::<T>()?, inputs[1].as_slice::<T>()?, geometry.channels);
         let mut out = context.allocate(T::DTYPE, &geometry.output_shape(channels))?;
-        for_each_part(context.parallel, out.as_mut_slice::<T>()?, channels, filter.len(), |first, out| {
+        for_each_part(context, out.as_mut_slice::<T>()?, channels, filter.len(), &|first, out| {
             out.fill(T::LOWEST);
             for (pixel, out) in (first..).zip(out.chunks_exact_mut(channels)) {
                 geometry.for_each_tap(pixel, |tap, source| {

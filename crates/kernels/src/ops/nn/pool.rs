@@ -7,9 +7,9 @@ use tfgraph_graph_ir::{DType, Node, Result, Shape, Sliding, Tensor, error, requi
 
 use super::geometry::{Geometry, channels_last, channels_last_shape, in_data_format};
 use crate::kernel::{Context, Made, Site, kernel, kernel_with_outputs};
-use crate::parts::for_each_part;
 use crate::registry::Registry;
-use crate::wide::{Ordered, Real, for_wide};
+use crate::support::for_each_part;
+use crate::wide::{Float, Ordered, for_wide};
 
 pub(super) fn register(kernels: &mut Registry) {
     kernels.add("MaxPool MaxPoolV2 MaxPool3D", for_wide!(max_pool(), f32, f64, i64, u64));
@@ -87,11 +87,11 @@ impl Pool {
         }
         let x = x.as_slice::<T>()?;
         for_each_part(
-            context.parallel,
+            context,
             out.as_mut_slice::<T>()?,
             channels,
             geometry.taps().saturating_mul(channels),
-            |first, out| {
+            &|first, out| {
                 for (pixel, out) in (first..).zip(out.chunks_exact_mut(channels)) {
                     let mut count = 0;
                     out.fill(initial);
@@ -146,7 +146,7 @@ fn zero_padded_max_pool(site: &Site<'_>) -> Made {
     })
 }
 
-fn average_pool<T: Real>(site: &Site<'_>) -> Made {
+fn average_pool<T: Float>(site: &Site<'_>) -> Made {
     Pool::kernel(site, |pool, context, inputs| {
         let x = channels_last(context, &pool.sliding, &mut inputs[0])?;
         pool.fold(context, &x, Pooling::Average, (T::zero(), T::plus), |sum, count| sum / T::from_f64(count as f64))
@@ -218,7 +218,7 @@ fn spread_gradient<T: Ordered, S>(
     spread: impl Fn(&mut S, usize, usize, &mut [T]) + Sync,
 ) -> Result<Tensor> {
     let (mut out, image) = (context.allocate(T::DTYPE, shape)?, geometry.inputs() * geometry.channels);
-    for_each_part(context.parallel, out.as_mut_slice::<T>()?, image, 2 * image, |first, out| {
+    for_each_part(context, out.as_mut_slice::<T>()?, image, 2 * image, &|first, out| {
         let mut state = start();
         for (index, out) in (first..).zip(out.chunks_exact_mut(image)) {
             out.fill(T::default());
@@ -259,7 +259,7 @@ fn max_pool_gradient<T: Ordered>(site: &Site<'_>) -> Made {
     })
 }
 
-fn average_pool_gradient<T: Real>(site: &Site<'_>) -> Made {
+fn average_pool_gradient<T: Float>(site: &Site<'_>) -> Made {
     Pool::kernel(site, |pool, context, inputs| {
         let shape = channels_last_shape(&pool.sliding, inputs[0].to_shape()?);
         let (geometry, gradient) = (pool.geometry(&shape)?, channels_last(context, &pool.sliding, &mut inputs[1])?);

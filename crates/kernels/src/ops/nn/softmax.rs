@@ -5,9 +5,9 @@ use std::mem::take;
 use tfgraph_graph_ir::{DType, PartialShape, Result, Tensor, invalid_argument, require};
 
 use crate::kernel::{Context, Made, Site, kernel, kernel_with_outputs};
-use crate::parts::for_each_part;
 use crate::registry::Registry;
-use crate::wide::{Real, for_wide};
+use crate::support::for_each_part;
+use crate::wide::{Float, for_wide};
 
 pub(super) fn register(kernels: &mut Registry) {
     kernels.add("Softmax", for_wide!(softmax(false), f32, f64));
@@ -18,7 +18,7 @@ pub(super) fn register(kernels: &mut Registry) {
 }
 
 /// The softmax of the last axis, or its logarithm.
-fn normalized<T: Real>(context: &Context<'_>, logits: Tensor, logarithm: bool) -> Result<Tensor> {
+fn normalized<T: Float>(context: &Context<'_>, logits: Tensor, logarithm: bool) -> Result<Tensor> {
     let width = *logits.shape().last().ok_or_else(|| invalid_argument!("logits must have at least one dimension"))?;
     let mut out = context.writable(logits)?;
     if T::DTYPE == DType::F32 {
@@ -26,7 +26,7 @@ fn normalized<T: Real>(context: &Context<'_>, logits: Tensor, logarithm: bool) -
         normalize(out.as_mut_slice()?, width, context.parallel);
         return Ok(out);
     }
-    for_each_part(context.parallel, out.as_mut_slice::<T>()?, width, 16 * width, |_, rows| {
+    for_each_part(context, out.as_mut_slice::<T>()?, width, 16 * width, &|_, rows| {
         for row in rows.chunks_exact_mut(width) {
             let top = row.iter().copied().fold(T::neg_infinity(), T::max);
             let total: T = row.iter().map(|&x| (x - top).exp()).sum();
@@ -36,11 +36,11 @@ fn normalized<T: Real>(context: &Context<'_>, logits: Tensor, logarithm: bool) -
     Ok(out)
 }
 
-fn softmax<T: Real>(_: &Site<'_>, logarithm: bool) -> Made {
+fn softmax<T: Float>(_: &Site<'_>, logarithm: bool) -> Made {
     kernel(move |context, inputs| normalized::<T>(context, take(&mut inputs[0]), logarithm))
 }
 
-fn exponentiate<T: Real>(x: &mut Tensor) -> Result<()> {
+fn exponentiate<T: Float>(x: &mut Tensor) -> Result<()> {
     match T::DTYPE {
         DType::F32 => tfgraph_compute::unary_in_place(tfgraph_compute::Unary::Exp, x.as_mut_slice()?),
         _ => x.as_mut_slice::<T>()?.iter_mut().for_each(|x| *x = x.exp()),
@@ -48,7 +48,7 @@ fn exponentiate<T: Real>(x: &mut Tensor) -> Result<()> {
     Ok(())
 }
 
-fn broadcast_matrix<T: Real>(context: &Context<'_>, x: Tensor, shape: [usize; 2]) -> Result<Tensor> {
+fn broadcast_matrix<T: Float>(context: &Context<'_>, x: Tensor, shape: [usize; 2]) -> Result<Tensor> {
     if x.shape() == shape {
         return Ok(x);
     }
@@ -60,7 +60,7 @@ fn broadcast_matrix<T: Real>(context: &Context<'_>, x: Tensor, shape: [usize; 2]
     Ok(out)
 }
 
-fn cross_entropy<T: Real>(_: &Site<'_>) -> Made {
+fn cross_entropy<T: Float>(_: &Site<'_>) -> Made {
     kernel_with_outputs(|context, inputs, outputs| {
         let shape = PartialShape::from(inputs[0].shape())
             .broadcast(&inputs[1].shape().into())
@@ -85,7 +85,7 @@ fn cross_entropy<T: Real>(_: &Site<'_>) -> Made {
     })
 }
 
-fn sparse_cross_entropy<T: Real>(_: &Site<'_>) -> Made {
+fn sparse_cross_entropy<T: Float>(_: &Site<'_>) -> Made {
     kernel_with_outputs(|context, inputs, outputs| {
         let (logits, labels) = (take(&mut inputs[0]), &inputs[1]);
         let fits = logits.rank() == 2 && labels.shape() == &logits.shape()[..1] && logits.shape()[1] > 0;
@@ -114,7 +114,7 @@ fn sparse_cross_entropy<T: Real>(_: &Site<'_>) -> Made {
     })
 }
 
-fn l2_loss<T: Real>(_: &Site<'_>) -> Made {
+fn l2_loss<T: Float>(_: &Site<'_>) -> Made {
     kernel(|_, inputs| {
         // Separate sums run in vectors.
         let mut sums = [0f64; 8];

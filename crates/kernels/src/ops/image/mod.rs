@@ -1,0 +1,21 @@
+//! Pictures: their files, sizes, colours and the boxes found in them.
+
+mod colour;
+mod crop;
+#[cfg(feature = "images")]
+mod decode;
+#[cfg(feature = "images")]
+mod formats;
+mod resize;
+mod suppression;
+
+use crate::registry::Registry;
+
+pub(super) fn register(kernels: &mut Registry) {
+    colour::register(kernels);
+    crop::register(kernels);
+    #[cfg(feature = "images")]
+    decode::register(kernels);
+    resize::register(kernels);
+    suppression::register(kernels);
+}
