@@ -4,12 +4,14 @@
 #![warn(missing_docs)]
 
 mod body;
+mod deduplicate;
 mod inline;
 mod instantiate;
 mod purity;
 mod runtime;
 
 pub use self::body::Body;
+pub use self::deduplicate::{Protection, deduplicate};
 pub use self::inline::Inliner;
 pub use self::purity::Purity;
 pub use self::runtime::{Runtime, callee};

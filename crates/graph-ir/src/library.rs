@@ -158,7 +158,11 @@ impl Library {
 
     /// The functions that these nodes can reach, through calls, attributes and registered gradients.
     pub fn reachable_from<'a>(&'a self, nodes: impl IntoIterator<Item = &'a Node>) -> Vec<&'a Arc<Function>> {
-        let mut pending: Vec<_> = nodes.into_iter().flat_map(|node| self.named_by(node)).collect();
+        self.closure(nodes.into_iter().flat_map(|node| self.named_by(node)).collect())
+    }
+
+    /// These functions and all that they can reach.
+    pub fn closure<'a>(&'a self, mut pending: Vec<&'a Arc<Function>>) -> Vec<&'a Arc<Function>> {
         let (mut seen, mut reached) = (HashSet::new(), Vec::new());
         while let Some(function) = pending.pop() {
             if seen.insert(function.name()) {
@@ -168,6 +172,19 @@ impl Library {
             }
         }
         reached
+    }
+
+    /// A library of just these functions, with their registered gradients.
+    #[must_use]
+    pub fn subset(&self, functions: Vec<&Arc<Function>>) -> Self {
+        let gradients = functions
+            .iter()
+            .filter_map(|function| Some((function.name().clone(), self.gradient(function.name())?.clone())));
+        let (gradients, functions) = (
+            gradients.collect(),
+            functions.into_iter().map(|function| (function.name().clone(), function.clone())).collect(),
+        );
+        Self { functions, gradients, unmodelled: Bytes::new() }
     }
 
     /// Keeps the functions that `keep` accepts, and drops the gradient entries of the others.

@@ -131,6 +131,18 @@ impl Meta {
         assets.into_iter().map(named).collect()
     }
 
+    /// The functions that the object graph names, which loading the model in Python needs.
+    pub(crate) fn object_functions(&self) -> Vec<&str> {
+        fn numbered(message: &[u8], number: u32) -> impl Iterator<Item = &[u8]> {
+            wire::fields(message).flatten().filter(move |field| field.number == number).map(|field| field.payload)
+        }
+        const CONCRETE_FUNCTIONS_FIELD: u32 = 2;
+        const KEY_FIELD: u32 = 1;
+        let entries =
+            numbered(&self.encoded, OBJECT_GRAPH_FIELD).flat_map(|objects| numbered(objects, CONCRETE_FUNCTIONS_FIELD));
+        entries.flat_map(|entry| numbered(entry, KEY_FIELD)).filter_map(|key| std::str::from_utf8(key).ok()).collect()
+    }
+
     /// Every tensor or node that is named outside the graph, other than as a signature's input.
     pub(crate) fn referenced_names(&self) -> Vec<String> {
         let outputs = self.proto.signature_def.values().flat_map(|signature| flatten(&signature.outputs).into_values());

@@ -230,6 +230,7 @@ impl Model {
         for name in inputs.chain(file_name).chain(self.meta.assets()?.into_iter().map(|(tensor, _)| tensor)) {
             item.graph.output_named(&name).into_iter().for_each(|output| item.feed(output));
         }
+        self.meta.object_functions().into_iter().for_each(|name| item.keep_function(name));
         for name in self.meta.referenced_names() {
             match (item.graph.find(split_tensor_name(&name).0), split_tensor_name(&name).1) {
                 (Some(id), Some(port)) => item.fetch(id.output(port as usize)),

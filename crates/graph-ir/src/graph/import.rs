@@ -60,7 +60,7 @@ impl Graph {
         let was_empty = self.is_empty();
         let imported = self.add_all(source, options);
         if imported.is_err() {
-            self.remove(&self.nodes().map(|(id, _)| id).filter(|id| id.index() >= first_new).collect::<Vec<_>>());
+            self.remove(&self.nodes_since(first_new).map(|(id, _)| id).collect::<Vec<_>>());
             self.library = library;
         } else if was_empty || version < self.producer_version {
             self.producer_version = version;

@@ -74,7 +74,12 @@ impl Graph {
 
     /// The nodes, in order of creation.
     pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> {
-        self.nodes.iter().enumerate().filter_map(|(index, node)| Some((NodeId(index as u32), node.as_ref()?)))
+        self.nodes_since(0)
+    }
+
+    /// The nodes that were added since [`id_bound`](Self::id_bound) was `bound`.
+    pub fn nodes_since(&self, bound: usize) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> {
+        (bound..self.nodes.len()).filter_map(|index| Some((NodeId(index as u32), self.nodes[index].as_ref()?)))
     }
 
     /// The ids of the nodes, in order of creation, for a loop that changes the graph.

@@ -1,7 +1,10 @@
 //! Computes ahead of time what does not depend on the feeds, and simplifies what constants make trivial.
 #![forbid(unsafe_code)]
 
+mod branches;
 mod evaluate;
+mod neutral;
+mod no_ops;
 
 use tfgraph_graph_ir::Result;
 use tfgraph_optimizer_core::{Context, Item, Pass, Rule, Stage, rewrite};
@@ -11,7 +14,7 @@ use tfgraph_optimizer_core::{Context, Item, Pass, Rule, Stage, rewrite};
 pub struct ConstantFolding;
 
 fn rules() -> Vec<Rule> {
-    [evaluate::RULES].concat()
+    [evaluate::RULES, neutral::RULES, no_ops::RULES].concat()
 }
 
 impl Pass for ConstantFolding {
@@ -20,10 +23,11 @@ impl Pass for ConstantFolding {
     }
 
     fn stages(&self) -> Vec<Stage> {
-        rules().iter().map(|rule| rule.stage).collect()
+        rules().iter().map(|rule| rule.stage).chain([branches::CONSTANT_BRANCH]).collect()
     }
 
     fn run(&self, item: &mut Item, context: &mut Context<'_>) -> Result<()> {
-        rewrite(item, context, &rules())
+        rewrite(item, context, &rules())?;
+        branches::fold(item, context)
     }
 }

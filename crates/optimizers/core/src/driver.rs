@@ -107,7 +107,7 @@ impl Driver<'_> {
     }
 
     fn apply(&mut self, root: NodeId, patch: Patch, opened: Vec<NodeId>) -> Result<(), Skip> {
-        let Patch { nodes, outputs, bypassed } = patch;
+        let Patch { nodes, outputs, bypassed, names } = patch;
         let added = self.add_nodes(root, nodes);
         let outputs: Vec<Output> = outputs.into_iter().map(|source| resolve(source, &added)).collect();
         if let Err(skip) = self.check_types(root, &added, &outputs) {
@@ -143,7 +143,13 @@ impl Driver<'_> {
         self.stale.insert(root);
         self.pending.push(root);
         self.pending.extend(added.iter().rev());
-        self.sweep(old_sources.into_iter().chain(added).chain([root]).collect(), root);
+        self.sweep(old_sources.into_iter().chain(added.iter().copied()).chain([root]).collect(), root);
+        for (source, name) in names {
+            let (graph, id) = (&mut self.item.graph, resolve(source, &added).node);
+            if graph.get(id).is_some() && graph.find(&name).is_none() {
+                graph.rename(id, &name);
+            }
+        }
         Ok(())
     }
 

@@ -78,6 +78,16 @@ impl Guards {
     ///
     /// A Switch is live when only one of its outputs is, and a control edge from a fed node would make it run.
     pub fn anchor(&mut self, item: &mut Item, output: Output, avoid: NodeId) -> NodeId {
+        let first_new = item.graph.id_bound();
+        let anchor = Self::plain_anchor(item, output, avoid);
+        if anchor.index() >= first_new {
+            self.adopt(&item.graph, anchor, output.node);
+        }
+        anchor
+    }
+
+    /// As [`anchor`](Self::anchor), for a pass that keeps no analysis up to date.
+    pub fn plain_anchor(item: &mut Item, output: Output, avoid: NodeId) -> NodeId {
         const USES_SEARCHED: usize = 16;
         let (graph, producer) = (&item.graph, &item.graph[output.node]);
         if producer.flow() != Some(Flow::Switch) && !item.has_fed_output(output.node) {
@@ -94,8 +104,6 @@ impl Guards {
         let node =
             Node::new(format!("{}/anchor_{}", producer.name(), output.port), "Identity").on(producer.device.clone());
         let node = graph.with_inferred_attrs(node, &[output]);
-        let id = item.graph.add_unique(node, &[output]);
-        self.adopt(&item.graph, id, output.node);
-        id
+        item.graph.add_unique(node, &[output])
     }
 }

@@ -1,7 +1,9 @@
 //! A graph together with what must survive its optimization.
 
+use std::sync::Arc;
+
 use hashbrown::HashSet;
-use tfgraph_graph_ir::{Evaluator, Fact, Graph, NodeId, Output, PartialShape, Shapes};
+use tfgraph_graph_ir::{Evaluator, Fact, Function, Graph, NodeId, Output, PartialShape, Shapes};
 
 /// A graph to optimize. Nodes that are fed, fetched or kept keep their names and their meaning.
 #[derive(Clone, Debug)]
@@ -14,6 +16,7 @@ pub struct Item {
     fed_nodes: HashSet<NodeId>,
     preserved: HashSet<NodeId>,
     has_roots: bool,
+    kept_functions: Vec<Arc<Function>>,
     pub(crate) shapes: Option<Shapes>,
 }
 
@@ -21,7 +24,7 @@ impl Item {
     /// A graph with nothing to preserve yet. Without a fetch or kept node, no node goes for being unneeded.
     pub fn new(graph: Graph) -> Self {
         let (feeds, fetches, fed_nodes, preserved) = Default::default();
-        Self { graph, feeds, fetches, fed_nodes, preserved, has_roots: false, shapes: None }
+        Self { graph, feeds, fetches, fed_nodes, preserved, has_roots: false, kept_functions: Vec::new(), shapes: None }
     }
 
     /// Says that a run may feed this tensor, or may not.
@@ -42,6 +45,16 @@ impl Item {
     pub fn keep(&mut self, id: NodeId) {
         self.preserved.insert(id);
         self.has_roots = true;
+    }
+
+    /// Says that something outside the graph calls this function, so it and all that it reaches stay as they are.
+    pub fn keep_function(&mut self, name: &str) {
+        self.kept_functions.extend(self.graph.library.get(name).cloned());
+    }
+
+    /// The functions that were named to [`keep_function`](Self::keep_function).
+    pub fn kept_functions(&self) -> &[Arc<Function>] {
+        &self.kept_functions
     }
 
     /// Whether a run may feed this tensor.
@@ -83,7 +96,12 @@ impl Item {
     /// Removes nodes whose outputs no other node reads.
     pub fn remove(&mut self, ids: &[NodeId]) {
         self.graph.remove(ids);
-        self.shapes.iter_mut().for_each(|shapes| ids.iter().for_each(|&id| shapes.forget(id)));
+        ids.iter().for_each(|&id| self.forget(id));
+    }
+
+    /// Drops what is known of a node that was removed from the graph directly.
+    pub fn forget(&mut self, id: NodeId) {
+        self.shapes.iter_mut().for_each(|shapes| shapes.forget(id));
     }
 
     /// Makes the next pass infer all shapes afresh.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Deref;
 
-use tfgraph_graph_ir::{DType, Evaluator, Fact, Flow, Node, NodeId, Output, PartialShape, Shapes, Tensor};
+use tfgraph_graph_ir::{DType, Dim, Evaluator, Fact, Flow, Node, NodeId, Output, PartialShape, Shapes, Tensor};
 
 use crate::{Guards, Item, Skip, Target};
 
@@ -159,6 +159,31 @@ impl<'a> Value<'a> {
             expected.is_ok_and(|value| is_exact(&value) && tensor.bytes().starts_with(value.bytes()))
                 && tensor.is_splat()
         })
+    }
+
+    /// Whether broadcasting it with `other` is certain to succeed and to give the shape of `other`.
+    pub fn broadcasts_into(self, other: Self) -> bool {
+        match (self.shape().dims(), other.shape().dims()) {
+            (Some([]), _) => true,
+            (Some(own), Some(theirs)) => {
+                own.len() <= theirs.len()
+                    && own
+                        .iter()
+                        .rev()
+                        .zip(theirs.iter().rev())
+                        .all(|(&own, &theirs)| own == Dim::Known(1) || own.same_as(theirs))
+            }
+            _ => false,
+        }
+    }
+
+    /// The constant that makes `Reshape` give its shape: one size may be unknown, if no other is zero.
+    pub fn reshape_target(self) -> Result<Vec<i32>, Skip> {
+        let sizes =
+            self.shape().dims().ok_or(Skip::NoMatch)?.iter().map(|dim| i32::try_from(dim.known().unwrap_or(-1)));
+        let sizes = sizes.collect::<Result<Vec<_>, _>>().map_err(|_| Skip::NoMatch)?;
+        let unknown = sizes.iter().filter(|&&size| size < 0).count();
+        Skip::unless(unknown == 0 || unknown == 1 && !sizes.contains(&0)).map(|()| sizes)
     }
 
     /// Whether anything reads or fetches it.

@@ -1,6 +1,6 @@
 //! What a rule proposes.
 
-use tfgraph_graph_ir::{Node, NodeId, Output, Tensor};
+use tfgraph_graph_ir::{Name, Node, NodeId, Output, Tensor};
 
 use crate::{NodeRef, Value};
 
@@ -39,6 +39,7 @@ pub struct Patch {
     pub(crate) nodes: Vec<(Node, Vec<Source>)>,
     pub(crate) outputs: Vec<Source>,
     pub(crate) bypassed: Vec<NodeId>,
+    pub(crate) names: Vec<(Source, Name)>,
 }
 
 impl Patch {
@@ -90,6 +91,11 @@ impl Patch {
     /// Adds a constant.
     pub fn constant(&mut self, value: impl Into<Tensor>) -> Source {
         self.node(Node::constant("", value.into()), [] as [Source; 0])
+    }
+
+    /// Gives a new node the name of an old one, if that goes with the rewrite.
+    pub fn reuse_name(&mut self, new: Source, old: NodeRef<'_>) {
+        self.names.push((new, old.name().clone()));
     }
 
     /// Also replaces a consumer of the node by that consumer's first input. The node's own outputs then change

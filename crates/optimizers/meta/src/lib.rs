@@ -5,8 +5,10 @@
 mod passes;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use tfgraph_graph_ir::{Evaluator, Result, invalid_argument, suggestion};
+use tfgraph_function_optimizer::specialize;
+use tfgraph_graph_ir::{Evaluator, Graph, Result, invalid_argument, suggestion};
 use tfgraph_optimizer_core::Context;
 pub use tfgraph_optimizer_core::{Event, Item, Pass, Stage, Target};
 
@@ -14,6 +16,9 @@ pub use self::passes::all_passes;
 
 /// Real graphs settle in two or three rounds.
 const MAX_ROUNDS: usize = 12;
+
+/// Functions that are nested deeper are left as they are.
+const MAX_BODY_DEPTH: usize = 16;
 
 /// What to run.
 #[derive(Clone, Debug, Default)]
@@ -78,7 +83,12 @@ pub fn optimize(item: &mut Item, options: &Options, evaluator: &dyn Evaluator) -
     context.switches = options.switches.iter().map(|(&name, &on)| (name.into(), on)).collect();
     context.events = options.explain.then(Vec::new);
     context.max_changes = options.max_changes.unwrap_or(usize::MAX);
-    let settled = optimize_item(item, &mut context)?;
+    let library = item.graph.library.clone();
+    let settled = optimize_item(item, &mut context, 0)?;
+    if !item.kept_functions().is_empty() {
+        let kept = library.subset(library.closure(item.kept_functions().iter().collect()));
+        Arc::make_mut(&mut item.graph.library).extend(&kept)?;
+    }
 
     let mut seen = std::collections::HashSet::new();
     let mut events = context.events.take().unwrap_or_default();
@@ -86,14 +96,34 @@ pub fn optimize(item: &mut Item, options: &Options, evaluator: &dyn Evaluator) -
     Ok(Report { changes: context.changes(), settled, events })
 }
 
-fn optimize_item(item: &mut Item, context: &mut Context<'_>) -> Result<bool> {
-    let settled = run_to_fixed_point(&passes::portable(), item, context)?;
+/// `depth` counts the function bodies around the item.
+fn optimize_item(item: &mut Item, context: &mut Context<'_>, depth: usize) -> Result<bool> {
+    let mut settled = run_to_fixed_point(&passes::portable(), item, context)?;
+    let before = context.changes();
+    if depth < MAX_BODY_DEPTH {
+        specialize(item, context, &mut |body, context| optimize_item(body, context, depth + 1).map(drop))?;
+    }
+    if context.changes() > before {
+        settled = run_to_fixed_point(&passes::portable(), item, context)?;
+    }
     if context.target == Target::Session {
         // Fused ops hide their parts from the other passes, so they come last.
         run_to_fixed_point(&passes::session_only(), item, context)?;
         item.prune();
     }
+    drop_dangling_colocations(&mut item.graph);
     Ok(settled)
+}
+
+/// TensorFlow refuses a node that asks to be placed with one that is gone.
+fn drop_dangling_colocations(graph: &mut Graph) {
+    for id in graph.ids() {
+        let Some(Ok(groups)) = graph[id].attrs.get("_class").map(|value| value.get::<Vec<String>>()) else { continue };
+        let is_dangling = |group: &String| group.strip_prefix("loc:@").is_some_and(|name| graph.find(name).is_none());
+        if groups.iter().any(is_dangling) {
+            graph.attrs_mut(id).retain(|name, _| name != "_class");
+        }
+    }
 }
 
 /// Stops when every pass has run since the last change.

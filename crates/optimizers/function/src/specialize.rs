@@ -1,0 +1,346 @@
+//! Giving each conditional, loop and remaining call its own optimized copy of its functions.
+//!
+//! The originals are never changed: a gradient may still need them as they were.
+
+use std::sync::Arc;
+
+use hashbrown::HashSet;
+use tfgraph_functions::{Body, Runtime, callee};
+use tfgraph_graph_ir::{AttrValue, DType, FuncRef, Name, Node, NodeId, Output, PartialShape, Result, Shapes, Tensor};
+use tfgraph_optimizer_core::{Context, Guards, Item, Stage, Target};
+
+use crate::inline::{asks_for_xla, inline_calls, recursive_functions};
+
+pub(crate) const OPTIMIZE_BODIES: Stage = Stage::exact(
+    "optimize-bodies",
+    "The functions of each If, Case, While and call => copies that all passes have run on",
+);
+pub(crate) const CONSTANT_ARGUMENTS: Stage = Stage::exact(
+    "specialize-constants",
+    "A constant argument, or a constant that a loop never changes, moves into the copy",
+);
+pub(crate) const TRIM: Stage = Stage::exact("trim-signatures", "Unused arguments, results and loop variables go");
+
+/// In a file, a larger constant is not worth storing once for each copy.
+const LARGEST_PORTABLE_CONSTANT: usize = 1024;
+/// Only the first so many nodes that use one function get their own copy.
+const MAX_COPIES: usize = 64;
+
+/// Runs the passes on a function's body.
+pub type OptimizeBody<'a> = dyn FnMut(&mut Item, &mut Context<'_>) -> Result<()> + 'a;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Call,
+    /// If or Case: input 0 is not an argument.
+    Branches,
+    While,
+}
+
+/// What is known of an argument.
+#[derive(Clone)]
+struct Known {
+    shape: PartialShape,
+    value: Option<Tensor>,
+}
+
+/// Specializes and optimizes the functions that the graph's own nodes use. `optimize` may call this for theirs.
+pub fn specialize(item: &mut Item, context: &mut Context<'_>, optimize: &mut OptimizeBody<'_>) -> Result<()> {
+    if !context.is_enabled(&OPTIMIZE_BODIES) || item.graph.library.functions().len() == 0 {
+        return Ok(());
+    }
+    let shapes = item.with_shapes(context.evaluator).1.clone();
+    let (runtime, recursive) = (Runtime::new(&item.graph), recursive_functions(&item.graph.library));
+    let mut copies = hashbrown::HashMap::<Name, usize>::new();
+    let mut specializer = Specializer { item, context, optimize, shapes };
+    // Users first: what they drop is then unused for the nodes before them.
+    for id in specializer.item.graph.best_effort_order().into_iter().rev() {
+        let node = &specializer.item.graph[id];
+        let Some((kind, funcs)) = functions_of(&runtime, node) else { continue };
+        let is_left = |func: &FuncRef| {
+            let count = copies.entry(func.name.clone()).and_modify(|count| *count += 1).or_default();
+            *count >= MAX_COPIES
+                || recursive.contains(&func.name)
+                || runtime.library().get(&func.name).is_none_or(|function| asks_for_xla(&function.attrs))
+        };
+        if funcs.iter().any(is_left) || asks_for_xla(&node.attrs) {
+            continue;
+        }
+        let bodies: Result<Vec<_>> =
+            funcs.iter().map(|func| runtime.instantiate(func).map(Arc::unwrap_or_clone)).collect();
+        // A function that does not fit is for the run to report.
+        if let Some(bodies) = bodies.ok().filter(|bodies| specializer.fits(id, kind, bodies)) {
+            specializer.node(id, kind, &funcs, bodies)?;
+        }
+    }
+    item.forget_shapes();
+    Ok(())
+}
+
+fn functions_of(runtime: &Runtime, node: &Node) -> Option<(Kind, Vec<FuncRef>)> {
+    let named = |names: [&str; 2]| {
+        names.into_iter().map(|name| node.attr::<&FuncRef>(name).ok().cloned()).collect::<Option<Vec<_>>>()
+    };
+    match node.op().trim_start_matches("Stateless") {
+        _ if node.is_pure() => None,
+        "If" => Some((Kind::Branches, named(["then_branch", "else_branch"])?)),
+        "Case" => Some((Kind::Branches, node.attr::<Vec<&FuncRef>>("branches").ok()?.into_iter().cloned().collect())),
+        "While" => Some((Kind::While, named(["cond", "body"])?)),
+        _ => Some((Kind::Call, vec![callee(runtime.library(), node)?])),
+    }
+}
+
+struct Specializer<'a, 'c, 'o> {
+    item: &'a mut Item,
+    context: &'a mut Context<'c>,
+    optimize: &'a mut OptimizeBody<'o>,
+    shapes: Shapes,
+}
+
+impl Specializer<'_, '_, '_> {
+    fn fits(&self, id: NodeId, kind: Kind, bodies: &[Body]) -> bool {
+        let dtypes = |ports: Result<Vec<tfgraph_graph_ir::PortType>>| {
+            ports.map(|ports| ports.into_iter().map(|port| port.dtype).collect::<Vec<_>>())
+        };
+        let (Ok(takes), Ok(gives)) =
+            (dtypes(self.item.graph.input_types(id)), dtypes(self.item.graph.output_types(id)))
+        else {
+            return false;
+        };
+        bodies.iter().enumerate().all(|(index, body)| {
+            let gives_right = if kind == Kind::While && index == 0 {
+                body.results.len() == 1
+            } else {
+                body.result_types().as_ref() == Ok(&gives)
+            };
+            gives_right
+                && body.arg_types().is_ok_and(|args| args == takes[usize::from(kind == Kind::Branches)..])
+                && body.graph.verify().is_ok()
+        })
+    }
+
+    fn node(&mut self, id: NodeId, kind: Kind, funcs: &[FuncRef], mut bodies: Vec<Body>) -> Result<()> {
+        let graph = &self.item.graph;
+        let (name, skipped) = (graph[id].name().clone(), usize::from(kind == Kind::Branches));
+        let mut known: Vec<Known> = graph[id].inputs()[skipped..].iter().map(|&input| self.known(input)).collect();
+        let may_trim = self.context.is_enabled(&TRIM);
+        let mut is_used =
+            vec![!may_trim || self.item.is_preserved(id) || !self.item.has_roots(); graph.output_count(id)?];
+        graph[id].uses().iter().for_each(|&input| is_used[graph.source(input).port as usize] = true);
+        for body in &mut bodies {
+            keep_own_library(body);
+            with_item(body, |item| inline_calls(item, self.context))?;
+        }
+        if kind == Kind::While {
+            self.relax_to_invariants(&mut known, &mut bodies[1]);
+        }
+        bodies.iter_mut().for_each(|body| bind(body, &known));
+        if known.iter().any(|known| known.value.is_some()) {
+            self.context.fired(&CONSTANT_ARGUMENTS, &name);
+        }
+
+        if kind == Kind::While {
+            is_used = needed_variables(&bodies, is_used);
+        }
+
+        for (_, body) in bodies.iter_mut().enumerate().filter(|&(index, _)| kind != Kind::While || index == 1) {
+            retain(&mut body.graph, &mut body.results, &is_used);
+        }
+        for body in &mut bodies {
+            with_item(body, |item| (self.optimize)(item, self.context))?;
+        }
+        let is_read = |index: usize| {
+            !may_trim || bodies.iter().any(|body| body.graph[body.args[index]].successors().next().is_some())
+        };
+        let is_passed: Vec<bool> =
+            if kind == Kind::While { is_used.clone() } else { (0..known.len()).map(is_read).collect() };
+        if is_passed.iter().chain(&is_used).any(|stays| !stays) {
+            self.context.fired(&TRIM, &name);
+        }
+
+        let mut copies = Vec::new();
+        for (func, body) in funcs.iter().zip(&mut bodies) {
+            retain(&mut body.graph, &mut body.args, &is_passed);
+            copies.push(self.define(func, body)?);
+        }
+        self.rewire(id, kind, copies, &bodies[bodies.len() - 1], [&is_passed, &is_used])
+    }
+
+    fn known(&self, input: Output) -> Known {
+        let (fact, target) = (self.shapes.fact(input), self.context.target);
+        let is_worth_moving = |value: &&Tensor| {
+            target == Target::Session
+                || value.bytes().len() <= LARGEST_PORTABLE_CONSTANT && value.len() <= LARGEST_PORTABLE_CONSTANT
+        };
+        let value = fact.value().filter(is_worth_moving).filter(|_| self.context.is_enabled(&CONSTANT_ARGUMENTS));
+        Known { shape: fact.shape.without_symbols(), value: value.cloned() }
+    }
+
+    /// Keeps of the initial values and shapes what holds on every trip.
+    fn relax_to_invariants(&self, known: &mut [Known], body: &mut Body) {
+        const GUESSES: usize = 4;
+        for (index, known) in known.iter_mut().enumerate() {
+            known.value.take_if(|_| !passes_through(body, index));
+        }
+        for _ in 0..GUESSES {
+            let mut shapes = Shapes::default();
+            for (&arg, known) in body.args.iter().zip(&*known) {
+                shapes.assume(
+                    arg.into(),
+                    known.value.clone().map_or_else(|| known.shape.clone().into(), tfgraph_graph_ir::Fact::constant),
+                );
+            }
+            shapes.infer_all(&body.graph, Some(self.context.evaluator));
+            let mut settled = true;
+            for (index, known) in known.iter_mut().enumerate() {
+                let relaxed = known.shape.relax(&shapes.shape(body.result(index)).without_symbols());
+                settled &= std::mem::replace(&mut known.shape, relaxed) == known.shape;
+            }
+            if settled {
+                return;
+            }
+        }
+        known.iter_mut().for_each(|known| known.shape = PartialShape::unknown());
+    }
+
+    /// Adds a body, and the functions that were made for it, to the library.
+    fn define(&mut self, original: &FuncRef, body: &Body) -> Result<FuncRef> {
+        let library = Arc::make_mut(&mut self.item.graph.library);
+        library.extend(&body.graph.library)?;
+        let stem = original.name.split("_specialized_").next().unwrap_or_default();
+        let name = loop {
+            // The count of changes never repeats, also not among the bodies that are optimized meanwhile.
+            self.context.fired(&OPTIMIZE_BODIES, &original.name);
+            let name = format!("{stem}_specialized_{}", self.context.changes());
+            if library.get(&name).is_none() {
+                break name;
+            }
+        };
+        let mut function = body.to_function(name)?;
+        library
+            .get(&original.name)
+            .and_then(|original| original.attrs.get("_noinline"))
+            .into_iter()
+            .for_each(|value| function.attrs.set("_noinline", value.clone()));
+        let func = FuncRef::new(function.name().clone());
+        library.add(function).map(|()| func)
+    }
+
+    fn rewire(
+        &mut self,
+        id: NodeId,
+        kind: Kind,
+        copies: Vec<FuncRef>,
+        model: &Body,
+        [is_passed, is_used]: [&[bool]; 2],
+    ) -> Result<()> {
+        let (takes, gives): (Vec<DType>, Vec<DType>) = (model.arg_types()?, model.result_types()?);
+        let old = &self.item.graph[id];
+        let mut node = old.copy_as("");
+        node.attrs.retain(|name, _| {
+            matches!(name, "Tcond" | "parallel_iterations" | "_lower_using_switch_merge" | "_noinline" | "_class")
+        });
+        let copy = |index: usize| AttrValue::from(copies[index].clone());
+        node = match (kind, old.op()) {
+            (Kind::While, _) => node.with("T", takes).with("cond", copy(0)).with("body", copy(1)),
+            (Kind::Call, _) if old.registered_op().is_none() => {
+                node.set_op(&copies[0].name);
+                node
+            }
+            (Kind::Call, _) => node.with("Tin", takes).with("Tout", gives).with("f", copy(0)),
+            (_, "If" | "StatelessIf") => {
+                node.with("Tin", takes).with("Tout", gives).with("then_branch", copy(0)).with("else_branch", copy(1))
+            }
+            _ => node.with("Tin", takes).with("Tout", gives).with("branches", copies),
+        };
+        let (selector, args) = old.inputs().split_at(usize::from(kind == Kind::Branches));
+        let (passed, dropped): (Vec<_>, Vec<_>) =
+            args.iter().copied().zip(is_passed).partition(|(_, is_passed)| **is_passed);
+        let inputs: Vec<Output> = selector.iter().copied().chain(passed.into_iter().map(|(input, _)| input)).collect();
+        // An input that is no longer read may still be dead or late. If not, the dependency pass drops this edge.
+        for (input, _) in dropped {
+            let anchor = Guards::plain_anchor(self.item, input, id);
+            self.item.graph.add_control(anchor, id);
+        }
+        let new_ports: Vec<usize> =
+            is_used.iter().scan(0, |next, &stays| Some(std::mem::replace(next, *next + usize::from(stays)))).collect();
+        self.item.graph.redirect_uses(id, |port| Some(id.output(new_ports[port as usize])));
+        self.item.graph.set_inputs(id, &inputs);
+        self.item.graph.redefine(id, node);
+        Ok(())
+    }
+}
+
+/// The analyses of every pass cost time in proportion to the library.
+fn keep_own_library(body: &mut Body) {
+    let reached = body.graph.library.reachable_from(body.graph.nodes().map(|(_, node)| node));
+    body.graph.library = Arc::new(body.graph.library.subset(reached));
+}
+
+fn with_item(body: &mut Body, change: impl FnOnce(&mut Item) -> Result<()>) -> Result<()> {
+    body.control_results = body.effects();
+    let roots = body.roots();
+    let mut item = Item::new(std::mem::take(&mut body.graph));
+    roots.into_iter().for_each(|id| item.keep(id));
+    item.prune();
+    change(&mut item)?;
+    body.graph = item.graph;
+    Ok(())
+}
+
+/// Whether a loop's body gives this variable back as it got it.
+fn passes_through(body: &Body, index: usize) -> bool {
+    let is_plain_identity = |node: &Node| node.op() == "Identity" && node.inputs().len() == 1;
+    let chain = std::iter::successors(Some(body.result(index)), |output| {
+        Some(&body.graph[output.node]).filter(|node| is_plain_identity(node)).map(|node| node.inputs()[0])
+    });
+    chain.last() == Some(body.args[index].into())
+}
+
+fn bind(body: &mut Body, known: &[Known]) {
+    for (&arg, known) in body.args.iter().zip(known) {
+        body.graph.attrs_mut(arg).set("_shape", known.shape.clone());
+        if let Some(value) = known.value.clone() {
+            let constant =
+                body.graph.add_unique(Node::constant(format!("{}/value", body.graph[arg].name()), value), &[]);
+            body.graph.redirect_uses(arg, |_| Some(constant.into()));
+        }
+    }
+}
+
+/// The loop variables that the used results, the condition and the effects depend on. There is always one.
+fn needed_variables(bodies: &[Body], mut is_needed: Vec<bool>) -> Vec<bool> {
+    let (condition, body) = (&bodies[0], &bodies[1]);
+    let tested = condition.graph.needed_by(condition.results.iter().copied().chain(condition.effects()), |_| false);
+    is_needed.iter_mut().zip(&condition.args).for_each(|(is_needed, arg)| *is_needed |= tested[arg.index()]);
+    if !is_needed.contains(&true) {
+        is_needed.iter_mut().take(1).for_each(|is_needed| *is_needed = true);
+    }
+    let mut pending: Vec<NodeId> = body
+        .results
+        .iter()
+        .zip(&is_needed)
+        .filter(|(_, is_needed)| **is_needed)
+        .map(|(&id, _)| id)
+        .chain(body.effects())
+        .collect();
+    let mut seen = HashSet::new();
+    while let Some(id) = pending.pop() {
+        if seen.insert(id) {
+            pending.extend(body.graph[id].predecessors());
+            if let ("_Arg", Ok(index)) = (body.graph[id].op(), body.graph[id].attr::<usize>("index")) {
+                is_needed[index] = true;
+                pending.push(body.results[index]);
+            }
+        }
+    }
+    is_needed
+}
+
+/// Removes the `_Arg` or `_Retval` nodes that do not stay, which nothing may read, and renumbers the others.
+fn retain(graph: &mut tfgraph_graph_ir::Graph, nodes: &mut Vec<NodeId>, stays: &[bool]) {
+    let mut stays = stays.iter();
+    let gone: Vec<_> = nodes.extract_if(.., |_| stays.next() == Some(&false)).collect();
+    graph.remove(&gone);
+    nodes.iter().enumerate().for_each(|(index, &id)| graph.attrs_mut(id).set("index", index));
+}
