@@ -62,7 +62,8 @@ impl Body {
         self.control_results.iter().copied().chain(stray.map(|(id, _)| id)).collect()
     }
 
-    fn has_effect(&self, node: &Node) -> bool {
+    /// Whether a node must run in every call, even if no result needs it.
+    pub fn has_effect(&self, node: &Node) -> bool {
         let is_stateful = self.graph.signature(node).is_ok_and(|signature| signature.is_stateful);
         is_stateful && node.op() != "_Arg" && !node.has(Properties::ONLY_READS)
     }

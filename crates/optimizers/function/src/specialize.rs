@@ -322,7 +322,8 @@ fn needed_variables(bodies: &[Body], mut is_needed: Vec<bool>) -> Vec<bool> {
         .zip(&is_needed)
         .filter(|(_, is_needed)| **is_needed)
         .map(|(&id, _)| id)
-        .chain(body.effects())
+        .chain(body.control_results.iter().copied())
+        .chain(body.graph.nodes().filter(|(_, node)| body.has_effect(node)).map(|(id, _)| id))
         .collect();
     let mut seen = HashSet::new();
     while let Some(id) = pending.pop() {
