@@ -166,7 +166,7 @@ fn strided_slice(c: &mut Inference<'_>) -> Result<()> {
     c.set(0, Fact::partial(selection.shape.into_iter().collect(), elements))
 }
 
-/// The shape of a gather; an axis of 0 stands for the first after the batch dimensions.
+/// The shape of a gather; an axis of 0, which has to follow the batch dimensions, is taken as the first that does.
 pub(super) fn gathered(
     params: &PartialShape,
     indices: &PartialShape,

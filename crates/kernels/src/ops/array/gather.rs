@@ -7,8 +7,7 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("GatherV2", |site| {
         let batch_dims: i64 = site.attr("batch_dims")?;
         kernel(move |context, inputs| {
-            // With batch dimensions, TensorFlow reads an axis of 0 as the first axis after them.
-            let axis = Some(scalar_int(&inputs[2], "axis")?).filter(|&axis| axis != 0);
+            let axis = Some(scalar_int(&inputs[2], "axis")?);
             gather(context, &inputs[0], &inputs[1], axis, batch_dims)
         })
     });

@@ -11,7 +11,7 @@ pub(super) fn register(kernels: &mut Registry) {
         Err(_) => kernel(transpose),
     });
     kernels.add("InvertPermutation", |_| {
-        kernel(|_, inputs| index_vector(inputs[0].dtype(), &inverse(&inputs[0].to_i64s()?)?))
+        kernel(|_, inputs| index_vector(inputs[0].dtype(), &inverse(&int_vector(&inputs[0], "x")?)?))
     });
     kernels.add("Reverse", |_| {
         kernel(|context, inputs| {

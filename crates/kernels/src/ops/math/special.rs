@@ -9,7 +9,13 @@ fn is_pole_of_gamma(x: f64) -> bool {
 }
 
 pub(super) fn digamma(x: f64) -> f64 {
-    if is_pole_of_gamma(x) { f64::NAN } else { cephes::psi(x) }
+    if x == 0.0 {
+        -x.recip()
+    } else if is_pole_of_gamma(x) {
+        f64::NAN
+    } else {
+        cephes::psi(x)
+    }
 }
 
 pub(super) fn ndtri(p: f64) -> f64 {
