@@ -16,11 +16,14 @@ const MAX_SNAPPY_RATIO: usize = 22;
 /// Shared prefixes let a small file describe quadratically many key bytes, unless keys are bounded.
 pub(crate) const MAX_KEY_LEN: usize = 16 << 10;
 
+/// Keys with their values.
+type Entries = Vec<(Vec<u8>, Vec<u8>)>;
+
 /// What is wrong with a table.
 pub(crate) type Fault = &'static str;
 
 /// Returns every key with its value, in order.
-pub(crate) fn read(file: &[u8]) -> Result<Vec<(Vec<u8>, Vec<u8>)>, Fault> {
+pub(crate) fn read(file: &[u8]) -> Result<Entries, Fault> {
     let footer = file.last_chunk::<FOOTER_LEN>().filter(|footer| footer.ends_with(&MAGIC));
     let mut footer = &footer.ok_or("it is truncated, or is not a checkpoint index")?[..];
     let _meta_index = handle(&mut footer)?;
@@ -45,7 +48,7 @@ fn handle(bytes: &mut &[u8]) -> Result<(usize, usize), Fault> {
     Ok((number(bytes)?, number(bytes)?))
 }
 
-fn block(file: &[u8], (offset, len): (usize, usize)) -> Result<Vec<(Vec<u8>, Vec<u8>)>, Fault> {
+fn block(file: &[u8], (offset, len): (usize, usize)) -> Result<Entries, Fault> {
     const MALFORMED: Fault = "a block is malformed";
     let stored = file.get(offset..).and_then(|rest| rest.get(..len.checked_add(5)?)).ok_or("it is truncated")?;
     let (checked, expected) = stored.split_at(len + 1);
@@ -142,7 +145,7 @@ impl<'a> BlockWriter<'a> {
 mod tests {
     use super::*;
 
-    fn sample(count: usize) -> (Vec<(Vec<u8>, Vec<u8>)>, Vec<u8>) {
+    fn sample(count: usize) -> (Entries, Vec<u8>) {
         let entries: Vec<_> =
             (0..count).map(|i| (format!("layer/{i:06}").into_bytes(), vec![i as u8; i % 90])).collect();
         let file = write(entries.iter().map(|(key, value)| (&key[..], value.clone())));

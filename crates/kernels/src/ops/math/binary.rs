@@ -31,12 +31,7 @@ const TRANSCENDENTAL: usize = 100;
 
 impl Zip {
     /// The function of the op with this name, for any dtype but strings and halves.
-    #[allow(
-        clippy::unnecessary_cast,
-        clippy::useless_conversion,
-        unused_comparisons,
-        reason = "bodies serve several types"
-    )]
+    #[allow(clippy::unnecessary_cast, clippy::useless_conversion, reason = "bodies serve several types")]
     pub(crate) fn named(op: &str, dtype: DType) -> Result<Self> {
         // Bools are bytes of 0 and 1, and equality sees a quantized type as its integer.
         let stored = if dtype == DType::Bool { DType::U8 } else { dtype.storage() };
@@ -60,9 +55,10 @@ impl Zip {
                 (zip!(T in NUMBER, |a, b| a.over(b)), if is_float { 2 } else { DIVISION })
             }
             "FloorDiv" if is_float => (zip!(T in FLOAT, |a, b| (a / b).floor()), DIVISION),
-            "FloorDiv" => {
-                (zip!(T in INT, |a, b| a.over(b) - T::from(a.over(b).times(b) != a && (a < 0) != (b < 0))), DIVISION)
-            }
+            "FloorDiv" => (
+                zip!(T in INT, |a, b| a.over(b) - T::from(a.over(b).times(b) != a && (a < T::zero()) != (b < T::zero()))),
+                DIVISION,
+            ),
             "Mod" | "TruncateMod" if is_float => (zip!(T in FLOAT, |a, b| a % b), TRANSCENDENTAL),
             "Mod" | "TruncateMod" => (zip!(T in INT, |a, b| a.checked_rem(b).unwrap_or(0)), DIVISION),
             "FloorMod" if is_float => (zip!(T in FLOAT, |a, b| toward_divisor(a % b, b)), TRANSCENDENTAL),

@@ -10,7 +10,7 @@ fn is_pole_of_gamma(x: f64) -> bool {
 
 pub(super) fn digamma(x: f64) -> f64 {
     if x == 0.0 {
-        -x.recip()
+        f64::NEG_INFINITY
     } else if is_pole_of_gamma(x) {
         f64::NAN
     } else {
@@ -91,7 +91,7 @@ pub(super) fn zeta(x: f64, q: f64) -> f64 {
 
 pub(super) fn polygamma(n: f64, x: f64) -> f64 {
     if n == 0.0 {
-        digamma(x)
+        if x == 0.0 { f64::NAN } else { digamma(x) }
     } else if n > 0.0 && n == n.floor() {
         (-1f64).powf(n + 1.0) * libm::tgamma(n + 1.0) * zeta(n + 1.0, x)
     } else {

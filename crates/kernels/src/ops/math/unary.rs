@@ -54,12 +54,7 @@ impl Map {
     }
 
     /// The function of the op with this name, for any dtype but halves.
-    #[allow(
-        clippy::unnecessary_cast,
-        clippy::useless_conversion,
-        unused_comparisons,
-        reason = "bodies serve several types"
-    )]
+    #[allow(clippy::unnecessary_cast, clippy::useless_conversion, reason = "bodies serve several types")]
     pub(crate) fn named(op: &str, dtype: DType) -> Result<Self> {
         if let (DType::F32, Some((op, work))) = (dtype, vector_form(op)) {
             return Ok(Self { function: Function::Vector(op), output: dtype, work });
