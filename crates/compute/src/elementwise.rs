@@ -1,7 +1,7 @@
 //! Functions applied to each element of slices, on the calling thread.
 
 use crate::math;
-use crate::simd::multiversion;
+use crate::simd::{Vector, multiversion};
 
 /// A function of one value. NaN goes through every one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -111,51 +111,52 @@ multiversion! {
     /// Both pointers reach all those values, and are equal or do not overlap.
     pub(crate) unsafe fn unary_rows<V>(op: Unary, from: *const f32, to: *mut f32, rows: usize, width: usize, stride: usize) {
         let (rows, width) = if stride == width { (1, rows * width) } else { (rows, width) };
-        let (zero, one) = (V::zero(), V::splat(1.0));
-        macro_rules! map {
-            (|$x:ident| $y:expr) => {
-                for row in 0..rows {
-                    // SAFETY: each access lies within its row.
-                    unsafe {
-                        let (from, to, mut at) = (from.add(row * stride), to.add(row * stride), 0);
-                        // Two independent chains hide the latency of the polynomials.
-                        while at + 2 * V::LANES <= width {
-                            let (first, second) = (V::load(from.add(at)), V::load(from.add(at + V::LANES)));
-                            { let $x = first; $y }.store(to.add(at));
-                            { let $x = second; $y }.store(to.add(at + V::LANES));
-                            at += 2 * V::LANES;
-                        }
-                        while at < width {
-                            let $x = V::load_up_to(from.add(at), width - at);
-                            $y.store_up_to(to.add(at), width - at);
-                            at += V::LANES;
+        macro_rules! each {
+            ($($op:pat => |$x:ident: $W:ident| $y:expr,)*) => {
+                match op {$($op => {
+                    #[inline(always)]
+                    fn function<$W: Vector>(op: Unary, $x: $W) -> $W {
+                        if let $op = op { $y } else { $x }
+                    }
+                    for row in 0..rows {
+                        // SAFETY: each access lies within its row.
+                        unsafe {
+                            let (from, to, mut at) = (from.add(row * stride), to.add(row * stride), 0);
+                            while at + V::Interleaved::LANES <= width {
+                                function(op, V::Interleaved::load(from.add(at))).store(to.add(at));
+                                at += V::Interleaved::LANES;
+                            }
+                            while at < width {
+                                function(op, V::load_up_to(from.add(at), width - at)).store_up_to(to.add(at), width - at);
+                                at += V::LANES;
+                            }
                         }
                     }
-                }
+                })*}
             };
         }
-        match op {
-            Unary::Abs => map!(|x| x.abs()),
-            Unary::Neg => map!(|x| x.neg()),
-            Unary::Square => map!(|x| x.mul(x)),
-            Unary::Sqrt => map!(|x| x.sqrt()),
-            Unary::Rsqrt => map!(|x| one.div(x.sqrt())),
-            Unary::Reciprocal => map!(|x| one.div(x)),
-            Unary::Exp => map!(|x| math::exp(x)),
-            Unary::Log => map!(|x| math::log(x)),
-            Unary::Tanh => map!(|x| math::tanh(x)),
-            Unary::Sigmoid => map!(|x| math::times_sigmoid(one, x)),
-            Unary::Erf => map!(|x| math::erf(x)),
-            Unary::Erfc => map!(|x| math::erfc(x)),
-            Unary::Relu => map!(|x| x.at_least(zero)),
-            Unary::Relu6 => map!(|x| x.at_least(zero).at_most(V::splat(6.0))),
-            Unary::LeakyRelu(slope) => map!(|x| V::select(zero.less(x), x, x.mul(V::splat(slope)))),
-            Unary::Elu => map!(|x| math::elu(x)),
-            Unary::Selu => map!(|x| math::selu(x)),
-            Unary::Softplus => map!(|x| math::softplus(x)),
-            Unary::Softsign => map!(|x| x.div(x.abs().add(one))),
-            Unary::Swish => map!(|x| math::times_sigmoid(x, x)),
-            Unary::Gelu => map!(|x| math::gelu(x)),
+        each! {
+            Unary::Abs => |x: W| x.abs(),
+            Unary::Neg => |x: W| x.neg(),
+            Unary::Square => |x: W| x.mul(x),
+            Unary::Sqrt => |x: W| x.sqrt(),
+            Unary::Rsqrt => |x: W| W::splat(1.0).div(x.sqrt()),
+            Unary::Reciprocal => |x: W| W::splat(1.0).div(x),
+            Unary::Exp => |x: W| math::exp(x),
+            Unary::Log => |x: W| math::log(x),
+            Unary::Tanh => |x: W| math::tanh(x),
+            Unary::Sigmoid => |x: W| math::times_sigmoid(W::splat(1.0), x),
+            Unary::Erf => |x: W| math::erf(x),
+            Unary::Erfc => |x: W| math::erfc(x),
+            Unary::Relu => |x: W| x.at_least(W::zero()),
+            Unary::Relu6 => |x: W| x.at_least(W::zero()).at_most(W::splat(6.0)),
+            Unary::LeakyRelu(_slope) => |x: W| W::select(W::zero().less(x), x, x.mul(W::splat(_slope))),
+            Unary::Elu => |x: W| math::elu(x),
+            Unary::Selu => |x: W| math::selu(x),
+            Unary::Softplus => |x: W| math::softplus(x),
+            Unary::Softsign => |x: W| x.div(x.abs().add(W::splat(1.0))),
+            Unary::Swish => |x: W| math::times_sigmoid(x, x),
+            Unary::Gelu => |x: W| math::gelu(x),
         }
     }
 }

@@ -46,9 +46,15 @@ pub(crate) fn exp<V: Vector>(x: V) -> V {
 /// `e^x` for `x <= 89`, cheaper than [`exp`]: zero below -87.7 and infinite above 88.4.
 #[inline(always)]
 pub(crate) fn exp_bounded<V: Vector>(x: V) -> V {
+    let (near_one, power) = exp_factors(x);
+    near_one.mul(power)
+}
+
+#[inline(always)]
+fn exp_factors<V: Vector>(x: V) -> (V, V) {
     let (rounded, r) = reduce(x.at_least(V::splat(-88.0)));
-    polynomial(r, [0.008_290_281_5, 0.041_898_098, 0.166_676_37, 0.499_991_48, 0.999_999_7, 1.0])
-        .mul(rounded.bits_to_exponent())
+    let fit = [0.008_290_281_5, 0.041_898_098, 0.166_676_37, 0.499_991_48, 0.999_999_7, 1.0];
+    (polynomial(r, fit), rounded.bits_to_exponent())
 }
 
 /// `e^x - 1` for `x <= 0`.
@@ -103,7 +109,8 @@ pub(crate) fn softplus<V: Vector>(x: V) -> V {
 /// `numerator * sigmoid(x)`.
 #[inline(always)]
 pub(crate) fn times_sigmoid<V: Vector>(numerator: V, x: V) -> V {
-    numerator.div(exp_bounded(x.neg().at_most(V::splat(89.0))).add(V::splat(1.0)))
+    let (near_one, power) = exp_factors(x.neg().at_most(V::splat(89.0)));
+    numerator.div(near_one.mul_add(power, V::splat(1.0)))
 }
 
 #[inline(always)]

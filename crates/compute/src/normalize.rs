@@ -1,7 +1,7 @@
 //! Softmax and layer normalization of contiguous rows.
 
 use crate::parallel::for_each_rows;
-use crate::simd::multiversion;
+use crate::simd::{Vector, multiversion};
 use crate::{Parallel, Reduction, math};
 
 /// The work of one element, in multiply-adds of a matrix product.
@@ -17,17 +17,28 @@ pub fn log_softmax(x: &mut [f32], width: usize, parallel: &dyn Parallel) {
     for_each_rows(parallel, x, width, ELEMENT_WORK * x.len(), |_, x| softmax_rows(x, width, true));
 }
 
+/// Gives `e^(x - top)` of up to a vector of values, and leaves that in their place, or else its logarithm.
+#[inline(always)]
+fn exponentiate<V: Vector>(x: &mut [f32], top: f32, logarithm: bool) -> V {
+    let shifted = V::read_or(x, V::splat(f32::NEG_INFINITY)).sub(V::splat(top));
+    let power = math::exp_bounded(shifted);
+    if logarithm { shifted } else { power }.write(x);
+    power
+}
+
 multiversion! {
     fn softmax_rows<V>(x: &mut [f32], width: usize, logarithm: bool) {
         for row in x.chunks_exact_mut(width) {
-            let (top, mut sum) = (V::splat(Reduction::Max.of::<V>(row)), V::zero());
-            for part in row.chunks_mut(V::LANES) {
-                let shifted = V::read_or(part, V::splat(f32::NEG_INFINITY)).sub(top);
-                let power = math::exp_bounded(shifted);
-                sum = sum.add(power);
-                if logarithm { shifted } else { power }.write(part);
+            let (top, mut sum) = (Reduction::Max.of::<V>(row), V::zero());
+            let (runs, rest) = row.split_at_mut(width - width % V::Interleaved::LANES);
+            let mut sums = V::Interleaved::zero();
+            for run in runs.chunks_exact_mut(V::Interleaved::LANES) {
+                sums = sums.add(exponentiate(run, top, logarithm));
             }
-            let sum = sum.sum();
+            for part in rest.chunks_mut(V::LANES) {
+                sum = sum.add(exponentiate(part, top, logarithm));
+            }
+            let sum = sum.sum() + sums.sum();
             let (factor, addend) = if logarithm { (1.0, -sum.ln()) } else { (1.0 / sum, 0.0) };
             for part in row.chunks_mut(V::LANES) {
                 V::read(part).mul_add(V::splat(factor), V::splat(addend)).write(part);

@@ -34,7 +34,7 @@ pub struct Filter<'a> {
 #[derive(Default)]
 pub struct FilterCache {
     groups: OnceLock<Vec<PackedMatrix>>,
-    /// For output tiles of 2 and of 4.
+    /// By [`winograd::Form::slot`].
     winograd: [OnceLock<PackedMatrix>; 2],
 }
 
@@ -84,11 +84,11 @@ pub fn conv2d(
     }
     let temporary = FilterCache::default();
     let cache = filter.cache.unwrap_or(&temporary);
-    if let Some(tile) = winograd::best_tile(window, &filter).filter(|_| has_values) {
-        let weights = filled(&cache.winograd[tile / 4], || winograd::transform_filter(tile, filter, parallel));
+    if let Some(form) = winograd::Form::best(window, &filter).filter(|_| has_values) {
+        let weights = filled(&cache.winograd[form.slot], || winograd::transform_filter(form, filter, parallel));
         // SAFETY: the sizes agree, and the output is borrowed uniquely.
         let finite = unsafe {
-            winograd::convolve(tile, x, window, weights, &Destination::new(out, outputs, outputs, epilogue), parallel)
+            winograd::convolve(form, x, window, weights, &Destination::new(out, outputs, outputs, epilogue), parallel)
         };
         // The transforms spread a NaN or an infinity over its whole tile, and may overflow by themselves.
         if finite {
@@ -140,7 +140,8 @@ mod tests {
                 assert_close(&got, &want, window);
             }
         });
-        winograd::best_tile(&window, &Filter { cache: Some(&FilterCache::default()), ..filter(None) })
+        winograd::Form::best(&window, &Filter { cache: Some(&FilterCache::default()), ..filter(None) })
+            .map(|it| it.tile[0].max(it.tile[1]))
     }
 
     #[test]
@@ -159,6 +160,13 @@ mod tests {
         assert_eq!(check(Window::square([2, 37, 30], [3, 1, 1, 1]), [35, 41, 1], false), Some(4));
         assert_eq!(check(Window::square([1, 17, 18], [3, 1, 1, 0]), [64, 112, 1], false), Some(4));
         assert_eq!(check(Window::square([1, 8, 7], [3, 1, 1, 1]), [128, 150, 1], false), Some(2));
+        assert_eq!(check(Window::square([1, 15, 18], [5, 1, 1, 2]), [35, 41, 1], false), Some(2));
+        for (size, tile) in [(3, 4), (5, 4), (7, 2)] {
+            let square = Window::square([2, 15, 19], [size, 1, 1, 1]);
+            let flat = crate::Axis { padding: 1, output: 7, ..crate::Axis::pointwise(5) };
+            assert_eq!(check(Window { rows: flat, ..square }, [99, 110, 1], false), Some(tile));
+            assert_eq!(check(Window { columns: flat, ..square }, [99, 110, 1], false), Some(tile));
+        }
     }
 
     #[test]

@@ -60,55 +60,52 @@ pub(crate) unsafe fn multiply_block(
     to: &Destination,
     order: Order,
 ) {
-    if rows == 0 {
+    if rows == 0 || columns == 0 {
         return;
     }
-    let lanes = lanes();
-    // Tiles of nearly equal height: a last one of a single row would run at a fraction of the speed.
-    let tiles = rows.div_ceil(TILE_ROWS);
-    let (short, tall_tiles) = if tiles == 1 { (rows, 0) } else { (rows / tiles, rows % tiles) };
-    let mut own_starts = [std::ptr::null(); TILE_ROWS];
-    let own_starts = &raw mut own_starts;
-    let mut tile = match left {
-        Rows::Strided { step, depth, .. } => {
-            TileRows { starts: own_starts.cast_const().cast(), segment_stride: 0, segments: 1, depth, step }
+    let (lanes, tiles) = (lanes(), rows.div_ceil(TILE_ROWS));
+    let left = match left {
+        Rows::Strided { start, stride, step, depth } => {
+            TileRows { table: std::ptr::null(), start, stride, segments: 1, depth, step }
         }
         Rows::Table { starts, depth } => {
-            TileRows { starts: starts.as_ptr(), segment_stride: rows, segments: starts.len() / rows, depth, step: 1 }
+            let (table, segments) = (starts.as_ptr(), starts.len() / rows);
+            TileRows { table, start: std::ptr::null(), stride: rows, segments, depth, step: 1 }
         }
     };
-    let turns = tile.segments * (tile.depth / UNROLL);
-    let mut sweep = |columns: usize, right: &Panels, to: &Destination, mut ahead: Ahead, finish: bool| {
-        let mut row = 0;
-        for index in 0..tiles {
-            let (height, to) = (short + usize::from(index < tall_tiles), to.at(row, 0));
-            // SAFETY: the tile lies in the caller's block, and `own_starts` outlives the sweep.
-            unsafe {
-                match left {
-                    Rows::Strided { start, stride, .. } => {
-                        *own_starts = std::array::from_fn(|offset| start.wrapping_add((row + offset) * stride));
+    // Tiles of nearly equal height: a last one of a single row would run at a fraction of the speed.
+    let (short, tall_tiles) = if tiles == 1 { (rows, 0) } else { (rows / tiles, rows % tiles) };
+    let runs = [(0, tall_tiles, short + 1), (tall_tiles * (short + 1), tiles - tall_tiles, short)];
+    let runs = &runs[usize::from(tall_tiles == 0)..];
+    // SAFETY: the runs, the panels and the chunks divide the caller's block.
+    unsafe {
+        match order {
+            Order::Rows => {
+                // A second visit, for a narrow last panel or an activation, should find its rows in the L1 cache.
+                let chunk = if tiles == 1 { 1 } else { (512 / columns.max(left.depth * left.segments)).max(2) };
+                for &(first, count, height) in runs {
+                    let mut done = 0;
+                    while done < count {
+                        let (row, count) = (first + done * height, chunk.min(count - done));
+                        let (to, mut ahead) = (to.at(row, 0), Ahead { start: right.start, step: 0 });
+                        multiply_tiles([count, height, columns], lanes, &left.skip(row), right, &to, &mut ahead);
+                        to.finish(count * height, columns);
+                        done += count;
                     }
-                    Rows::Table { starts, .. } => tile.starts = starts.as_ptr().wrapping_add(row),
-                }
-                multiply_tiles(height, columns, lanes, &tile, right, &to, ahead);
-                if finish {
-                    to.finish(height, columns);
                 }
             }
-            ahead.start = ahead.start.wrapping_add(ahead.step * turns);
-            row += height;
-        }
-    };
-    match order {
-        Order::Rows => sweep(columns, right, to, Ahead { start: right.start, step: 0 }, true),
-        Order::Panels { ahead } => {
-            let width = 2 * lanes;
-            let step = if right.step == width { (UNROLL * width).div_ceil(tiles).min(16) } else { 0 };
-            for (panel, column) in (0..columns).step_by(width).enumerate() {
-                let (right, to, width) = (right.skip(panel), to.at(0, column), width.min(columns - column));
-                sweep(width, &right, &to, Ahead { start: right.start.wrapping_add(ahead), step }, false);
-                // SAFETY: this strip of the caller's block has just been stored.
-                unsafe { to.finish(rows, width) };
+            Order::Panels { ahead } => {
+                let width = 2 * lanes;
+                let step = if right.step == width { (UNROLL * width).div_ceil(tiles).min(16) } else { 0 };
+                for panel in 0..columns.div_ceil(width) {
+                    let (right, column) = (right.skip(panel), panel * width);
+                    let mut ahead = Ahead { start: right.start.wrapping_add(ahead), step };
+                    for &(row, count, height) in runs {
+                        let (sizes, to) = ([count, height, width.min(columns - column)], to.at(row, column));
+                        multiply_tiles(sizes, lanes, &left.skip(row), &right, &to, &mut ahead);
+                    }
+                }
+                to.finish(rows, columns);
             }
         }
     }

@@ -13,12 +13,35 @@ pub(super) const UNROLL: usize = 4;
 /// The left operand: each row is `segments` runs of `depth` values, `step` apart.
 #[derive(Clone, Copy)]
 pub(super) struct TileRows {
-    /// The start of a row's segment is at `starts[segment * segment_stride + row]`.
-    pub(super) starts: *const *const f32,
-    pub(super) segment_stride: usize,
+    /// The start of a row's segment is at `table[segment * stride + row]`.
+    pub(super) table: *const *const f32,
+    /// If there is no table, a row's only segment is at `start + row * stride`.
+    pub(super) start: *const f32,
+    pub(super) stride: usize,
     pub(super) segments: usize,
     pub(super) depth: usize,
     pub(super) step: usize,
+}
+
+impl TileRows {
+    #[inline(always)]
+    pub(super) fn skip(&self, rows: usize) -> Self {
+        match self.table.is_null() {
+            true => Self { start: self.start.wrapping_add(rows * self.stride), ..*self },
+            false => Self { table: self.table.wrapping_add(rows), ..*self },
+        }
+    }
+
+    /// # Safety
+    /// The rows and the segment exist.
+    #[inline(always)]
+    unsafe fn starts<const ROWS: usize>(&self, segment: usize) -> [*const f32; ROWS] {
+        if self.table.is_null() {
+            return std::array::from_fn(|row| self.start.wrapping_add(row * self.stride));
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.table.add(segment * self.stride).cast::<[*const f32; ROWS]>().read() }
+    }
 }
 
 /// The right operand, as panels of two vectors' width. All of a panel's width is readable.
@@ -48,29 +71,28 @@ pub(super) struct Ahead {
     pub(super) step: usize,
 }
 
-/// Computes `rows <= TILE_ROWS` by `columns` outputs, without the late activation.
+/// Computes `count` times `rows <= TILE_ROWS` by `columns` outputs, without the late activation.
 ///
 /// # Safety
 /// The operands cover that block, and `to` is the caller's own part of the output.
 #[inline(always)]
 pub(super) unsafe fn multiply_tiles(
-    rows: usize,
-    columns: usize,
+    [count, rows, columns]: [usize; 3],
     lanes: usize,
     left: &TileRows,
     right: &Panels,
     to: &Destination,
-    ahead: Ahead,
+    ahead: &mut Ahead,
 ) {
     macro_rules! with_vectors {
         ($vectors:literal, $columns:expr, $right:expr, $to:expr) => {
             match rows {
-                6 => tiles::<6, $vectors>($columns, left, $right, $to, ahead),
-                5 => tiles::<5, $vectors>($columns, left, $right, $to, ahead),
-                4 => tiles::<4, $vectors>($columns, left, $right, $to, ahead),
-                3 => tiles::<3, $vectors>($columns, left, $right, $to, ahead),
-                2 => tiles::<2, $vectors>($columns, left, $right, $to, ahead),
-                _ => tiles::<1, $vectors>($columns, left, $right, $to, ahead),
+                6 => tiles::<6, $vectors>(count, $columns, left, $right, $to, ahead),
+                5 => tiles::<5, $vectors>(count, $columns, left, $right, $to, ahead),
+                4 => tiles::<4, $vectors>(count, $columns, left, $right, $to, ahead),
+                3 => tiles::<3, $vectors>(count, $columns, left, $right, $to, ahead),
+                2 => tiles::<2, $vectors>(count, $columns, left, $right, $to, ahead),
+                _ => tiles::<1, $vectors>(count, $columns, left, $right, $to, ahead),
             }
         };
     }
@@ -92,31 +114,37 @@ multiversion! {
     /// # Safety
     /// As [`multiply_tiles`].
     unsafe fn tiles<V, const ROWS: usize, const VECTORS: usize>(
+        count: usize,
         columns: usize,
         left: &TileRows,
         right: &Panels,
         to: &Destination,
-        ahead: Ahead,
+        ahead: &mut Ahead,
     ) {
-        let (mut column, mut panel, mut ahead) = (0, right.start, ahead);
-        // SAFETY: the caller's promise; no access passes `columns`.
-        unsafe {
+        let (mut left, mut to, mut next) = (*left, *to, *ahead);
+        for _ in 0..count {
+            let (mut column, mut panel) = (0, right.start);
             while column < columns {
-                let mut bias = [V::zero(); VECTORS];
-                for (vector, bias) in bias.iter_mut().enumerate() {
-                    let first = column + vector * V::LANES;
-                    *bias = to.bias(first, columns - first);
-                }
-                let sums = accumulate::<V, ROWS, VECTORS>(bias, left, panel, right.step, &mut ahead);
-                if columns - column >= VECTORS * V::LANES {
-                    store(sums, to, column, VECTORS * V::LANES);
-                } else {
-                    store(sums, to, column, columns - column);
+                // SAFETY: the caller's promise; no access passes `columns`.
+                unsafe {
+                    let mut bias = [V::zero(); VECTORS];
+                    for (vector, bias) in bias.iter_mut().enumerate() {
+                        let first = column + vector * V::LANES;
+                        *bias = to.bias(first, columns - first);
+                    }
+                    let sums = accumulate::<V, ROWS, VECTORS>(bias, &left, panel, right.step, &mut next);
+                    if columns - column >= VECTORS * V::LANES {
+                        store(sums, &to, column, VECTORS * V::LANES);
+                    } else {
+                        store(sums, &to, column, columns - column);
+                    }
                 }
                 column += 2 * V::LANES;
                 panel = panel.wrapping_add(right.stride);
             }
+            (left, to) = (left.skip(ROWS), to.at(ROWS, 0));
         }
+        *ahead = next;
     }
 }
 
@@ -143,7 +171,7 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
     // SAFETY: the caller's promise.
     unsafe {
         for segment in 0..left.segments {
-            let rows = left.starts.add(segment * left.segment_stride).cast::<[*const f32; ROWS]>().read();
+            let rows = left.starts::<ROWS>(segment);
             let mut at = 0;
             macro_rules! step {
                 ($set:expr, $at:expr) => {

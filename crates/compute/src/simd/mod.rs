@@ -5,6 +5,8 @@
 
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod pair;
 #[cfg(any(test, not(target_arch = "aarch64")))]
 pub(crate) mod portable;
 #[cfg(target_arch = "x86_64")]
@@ -76,6 +78,8 @@ pub fn instruction_set() -> &'static str {
 pub(crate) trait Vector: Copy {
     const LANES: usize;
     type Mask: Copy;
+    /// Several of these as one, for long chains of arithmetic: one chain alone would wait on each result.
+    type Interleaved: Vector;
 
     fn splat(x: f32) -> Self;
     /// # Safety

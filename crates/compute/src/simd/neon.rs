@@ -17,6 +17,7 @@ macro_rules! halves {
 impl Vector for Neon {
     const LANES: usize = 8;
     type Mask = [uint32x4_t; 2];
+    type Interleaved = super::pair::Pair<Self>;
 
     intrinsics! {
         fn splat(x: f32) -> Self = Self([vdupq_n_f32(x); 2]);

@@ -17,6 +17,7 @@ impl<const N: usize> Portable<N> {
 impl<const N: usize> Vector for Portable<N> {
     const LANES: usize = N;
     type Mask = [bool; N];
+    type Interleaved = Self;
 
     intrinsics! {
         fn splat(x: f32) -> Self = Self([x; N]);

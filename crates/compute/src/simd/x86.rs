@@ -2,6 +2,7 @@
 
 use std::arch::x86_64::*;
 
+use super::pair::Pair;
 use super::{Vector, intrinsics};
 
 #[derive(Clone, Copy)]
@@ -17,6 +18,7 @@ fn first_lanes(count: usize) -> __m256i {
 impl Vector for Avx2 {
     const LANES: usize = 8;
     type Mask = __m256;
+    type Interleaved = Pair<Pair<Self>>;
 
     intrinsics! {
         fn splat(x: f32) -> Self = Self(_mm256_set1_ps(x));
@@ -107,6 +109,7 @@ pub(crate) struct Avx512(__m512);
 impl Vector for Avx512 {
     const LANES: usize = 16;
     type Mask = __mmask16;
+    type Interleaved = Pair<Pair<Self>>;
 
     intrinsics! {
         fn splat(x: f32) -> Self = Self(_mm512_set1_ps(x));

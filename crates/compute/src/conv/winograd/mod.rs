@@ -1,0 +1,200 @@
+//! Winograd's minimal filtering, for filters of 3x3 and 5x5, and lines of 3, 5 and 7.
+//!
+//! Each tile of input pixels is transformed, each of its positions takes one matrix product over the channels, and
+//! the inverse transform gives a smaller tile of outputs. That takes 1.75 to 4 times fewer products.
+
+mod line;
+mod transforms;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::Filter;
+use crate::epilogue::Destination;
+use crate::gemm::block::{Order, Rows, multiply_block, panel_width};
+use crate::gemm::{Panels, TILE_ROWS};
+use crate::parallel::{SharedOut, run_tasks, share, task_count};
+use crate::simd::lanes;
+use crate::{PackedMatrix, Parallel, Scratch, Window};
+
+/// Added to the distance between positions, which would otherwise often share their cache sets.
+const SKEW: usize = 16;
+
+/// The rows and columns of a filter and of the output tiles that it is applied in.
+#[derive(Clone, Copy)]
+pub(super) struct Form {
+    taps: [usize; 2],
+    pub(super) tile: [usize; 2],
+    /// Tells apart the forms of one filter: 0 or 1.
+    pub(super) slot: usize,
+}
+
+impl Form {
+    /// The form in which this convolution is fastest, if any beats the direct method.
+    pub(super) fn best(window: &Window, filter: &Filter<'_>) -> Option<Self> {
+        let (axes, taps) = ([window.rows, window.columns], [window.rows.size, window.columns.size]);
+        let tiles: &[[usize; 2]] = match taps {
+            [3, 3] => &[[2, 2], [4, 4]],
+            [5, 5] => &[[2, 2]],
+            [1, 3 | 5] => &[[1, 4]],
+            [3 | 5, 1] => &[[4, 1]],
+            [1, 7] => &[[1, 2]],
+            [7, 1] => &[[2, 1]],
+            _ => return None,
+        };
+        if axes.iter().any(|axis| axis.stride > 1 || axis.dilation > 1) || filter.groups > 1 || filter.inputs < 16 {
+            return None;
+        }
+        // Costs are in multiply-adds per pair of channels. Kept weights must be loaded, others also prepared. The
+        // choice for kept ones ignores the batch, so that one form of them serves every batch size.
+        let (images, weights) = if filter.cache.is_some() { (1, 8.0) } else { (window.batch, 48.0) };
+        let count =
+            |tile: [usize; 2]| (images * axes[0].output.div_ceil(tile[0]) * axes[1].output.div_ceil(tile[1])) as f32;
+        let transforms = 1.0 + 12.0 / filter.inputs as f32 + 12.0 / filter.outputs.next_multiple_of(lanes()) as f32;
+        let cost = |form: &Self| form.positions() as f32 * (count(form.tile) * transforms + weights);
+        let forms = tiles.iter().enumerate().map(|(slot, &tile)| Self { taps, tile, slot });
+        let best = forms.min_by(|a, b| cost(a).total_cmp(&cost(b)))?;
+        (cost(&best) < 0.85 * window.size() as f32 * (count([1, 1]) + weights)).then_some(best)
+    }
+
+    /// The rows and columns of an input tile.
+    fn sides(&self) -> [usize; 2] {
+        [0, 1].map(|axis| self.tile[axis] + self.taps[axis] - 1)
+    }
+
+    fn positions(&self) -> usize {
+        self.sides()[0] * self.sides()[1]
+    }
+}
+
+/// The filter's transform, with a depth of positions times inputs.
+pub(super) fn transform_filter(form: Form, filter: Filter<'_>, parallel: &dyn Parallel) -> PackedMatrix {
+    let packed = PackedMatrix::unwritten(form.positions() * filter.inputs, filter.outputs);
+    let panels = filter.outputs.div_ceil(panel_width());
+    let tasks = task_count(parallel, 32 * packed.depth() * filter.outputs).min(panels);
+    run_tasks(parallel, tasks, |task| {
+        let part = share(panels, tasks, task);
+        // SAFETY: each task writes its own panels.
+        unsafe { transforms::filter(form, filter, part.clone(), packed.panel(part.start)) };
+    });
+    packed
+}
+
+/// Consecutive tiles of a batch.
+#[derive(Clone, Copy)]
+struct Tiles<'a> {
+    form: Form,
+    window: &'a Window,
+    /// Each one's image, and its first output row and column.
+    corners: &'a [[usize; 3]],
+    inputs: usize,
+    /// From one tile's transformed inputs to the next's, and from one position's to the next's.
+    strides: [usize; 2],
+}
+
+/// Returns whether all sums were finite. If not, the output is worthless.
+///
+/// # Safety
+/// `to` is the caller's own whole output.
+pub(super) unsafe fn convolve(
+    form: Form,
+    x: &[f32],
+    window: &Window,
+    weights: &PackedMatrix,
+    to: &Destination,
+    parallel: &dyn Parallel,
+) -> bool {
+    let (down, across) = (window.rows.output.div_ceil(form.tile[0]), window.columns.output.div_ceil(form.tile[1]));
+    let inputs = weights.depth() / form.positions();
+    assert!(
+        x.len() == window.input_pixels() * inputs && weights.columns() == to.stride,
+        "the cache is another filter's"
+    );
+    let (count, panels) = (window.batch * down * across, weights.columns().div_ceil(panel_width()));
+    let wanted = task_count(parallel, count * weights.depth() * weights.columns().max(32));
+    let (finite, zeros) = (AtomicBool::new(true), vec![0.0; inputs]);
+
+    // A block's transformed inputs should stay in the L2 cache, but each block loads all the weights.
+    let block_tiles = ((BLOCK_VALUES / weights.depth()) / TILE_ROWS).clamp(4, 16) * TILE_ROWS;
+    let threads = wanted.min(parallel.threads());
+    let splits_panels = count < threads * 4 * TILE_ROWS;
+    let blocks = if splits_panels {
+        count.div_ceil(2 * block_tiles)
+    } else {
+        count.div_ceil(block_tiles + TILE_ROWS).next_multiple_of(threads)
+    };
+    let block = |index: usize| {
+        let rows = share(count.div_ceil(TILE_ROWS), blocks, index);
+        let corner =
+            |tile: usize| [tile / across / down, tile / across % down * form.tile[0], tile % across * form.tile[1]];
+        let corners: Vec<_> = (rows.start * TILE_ROWS..count.min(rows.end * TILE_ROWS)).map(corner).collect();
+        let width = inputs.next_multiple_of(lanes());
+        let tiles = Tiles { form, window, corners: &corners, inputs, strides: [width, corners.len() * width + SKEW] };
+        let mut scratch = Scratch::new(form.positions() * tiles.strides[1]);
+        let transformed = SharedOut::new(&mut scratch);
+        let tasks = if splits_panels { wanted } else { 1 };
+        run_tasks(parallel, tasks.min(threads), |task| {
+            let part = share(corners.len(), tasks.min(threads), task);
+            let to = transformed.at(part.start * width);
+            // SAFETY: each task writes the rows of its own tiles.
+            unsafe { transforms::inputs(Tiles { corners: &corners[part], ..tiles }, x, &zeros, to) };
+        });
+        run_tasks(parallel, tasks.min(panels), |task| {
+            // SAFETY: each task writes its own channels of this block's pixels.
+            if !unsafe {
+                multiply_panels(tiles, transformed.at(0), weights, share(panels, tasks.min(panels), task), to)
+            } {
+                finite.store(false, Ordering::Relaxed);
+            }
+        });
+    };
+    if splits_panels || threads == 1 {
+        (0..blocks).for_each(block)
+    } else {
+        run_tasks(parallel, blocks, block)
+    }
+    finite.into_inner()
+}
+
+/// The transformed inputs of one block.
+const BLOCK_VALUES: usize = 40 << 10;
+
+/// Computes these panels' channels of the tiles, and says whether all sums were finite.
+///
+/// # Safety
+/// `transformed` holds the tiles' inputs, and that part of the output is the caller's own.
+unsafe fn multiply_panels(
+    tiles: Tiles<'_>,
+    transformed: *const f32,
+    weights: &PackedMatrix,
+    panels: Range<usize>,
+    to: &Destination,
+) -> bool {
+    let (width, depth, rows) = (panel_width(), tiles.inputs, tiles.corners.len());
+    let sums_stride = rows * width + SKEW;
+    let (mut sums, mut finite) = (Scratch::new(tiles.form.positions() * sums_stride), true);
+    let sums = sums.as_mut_ptr();
+    for panel in panels {
+        let columns = width.min(weights.columns() - panel * width);
+        // SAFETY: the scratch holds every position's block, a panel has whole vectors, and the caller promises the rest.
+        unsafe {
+            for position in 0..tiles.form.positions() {
+                let left = Rows::Strided {
+                    start: transformed.add(position * tiles.strides[1]),
+                    stride: tiles.strides[0],
+                    step: 1,
+                    depth,
+                };
+                let right =
+                    Panels { start: weights.panel(panel).add(position * depth * width), step: width, stride: 0 };
+                let (to, order) = (
+                    Destination::plain(sums.add(position * sums_stride), width),
+                    Order::Panels { ahead: depth * width },
+                );
+                multiply_block(rows, columns.next_multiple_of(width / 2), left, &right, &to, order);
+            }
+            finite &= transforms::outputs(tiles, sums, sums_stride, columns, &to.at(0, panel * width));
+        }
+    }
+    finite
+}
