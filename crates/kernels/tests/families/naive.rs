@@ -113,7 +113,7 @@ fn padding_and_tiling() {
     for shape in SHAPES {
         let (x, rank) = (sample(shape, 6), shape.len());
         let mut padded = ArrayD::zeros(shape.iter().map(|size| size + 3).collect::<Vec<_>>());
-        padded.slice_each_axis_mut(|_| Slice::from(1..-2)).assign(&x);
+        padded.slice_each_axis_mut(|_| Slice::new(1, Some(-2), 1)).assign(&x);
         check(&Node::new("", "Pad"), &[&x], &[ints([1, 2].repeat(rank)).reshaped(&[rank, 2]).unwrap()], &padded);
 
         let times: Vec<_> = (0..rank).map(|axis| 2 - axis % 2).collect();
