@@ -1,5 +1,7 @@
 //! Project chores: `cargo xtask --help` lists them.
 
+mod builders;
+mod generate;
 mod op_table;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +15,8 @@ use clap::Parser;
 enum Task {
     /// Run every test of the workspace.
     Test,
+    /// Rewrite the files that are derived from the code: op builders, C headers and tables in the docs.
+    Generate,
     /// Rewrite the table of TensorFlow's op signatures.
     OpTable {
         /// A Python interpreter that has TensorFlow.
@@ -24,6 +28,7 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Test => run(cargo().args(["test", "--workspace"])),
+        Task::Generate => generate::write(),
         Task::OpTable { python } => op_table::write(&python),
     }
 }

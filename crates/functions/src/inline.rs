@@ -31,11 +31,15 @@ impl Inliner {
     ///
     /// A call is left if it or its function is marked `_noinline`, or if it cannot be instantiated or inlined.
     pub fn expand(&mut self, runtime: &Runtime, graph: &mut Graph) -> bool {
+        self.expand_keeping(runtime, graph, &[])
+    }
+
+    pub(crate) fn expand_keeping(&mut self, runtime: &Runtime, graph: &mut Graph, kept: &[NodeId]) -> bool {
         let has_flow = graph.nodes().any(|(_, node)| node.flow().is_some());
         let mut changed = false;
         for id in graph.ids() {
             if let Some(body) = Self::inlinable(runtime, graph, id) {
-                changed |= self.inline(runtime, graph, id, &body, has_flow, false).is_ok();
+                changed |= self.inline(runtime, graph, id, &body, has_flow, kept.contains(&id)).is_ok();
             }
         }
         changed

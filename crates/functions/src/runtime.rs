@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use hashbrown::HashMap;
 use tfgraph_graph_ir::{AttrValue, Attrs, FuncRef, Graph, Library, Node, Op, Result, error, require, suggestion};
 
+use crate::backprop::{op_gradient, symbolic_gradient};
 use crate::instantiate::{bind, instantiate};
 use crate::purity::Purities;
 use crate::{Body, Purity};
@@ -64,10 +65,7 @@ impl Runtime {
         let mut budget = MAX_FUNCS_IN_ATTRS;
         require!(fits(&func.attrs, &mut budget), "the attributes of {:?} nest too many functions", func.name);
         if *func.name == *SYMBOLIC_GRADIENT {
-            let of: &FuncRef = func
-                .attrs
-                .get("f")
-                .map_or(Err(error!(NotFound, "{SYMBOLIC_GRADIENT} lacks attr f")), AttrValue::get)?;
+            let of = attr_f(func)?;
             return self.cached(FuncRef::new(SYMBOLIC_GRADIENT).with("f", of.clone()), |_| self.gradient_body(of));
         }
         let function = self.library().get(&func.name).ok_or_else(|| {
@@ -89,8 +87,23 @@ impl Runtime {
     }
 
     fn gradient_body(&self, of: &FuncRef) -> Result<Body> {
-        Err(error!(Unimplemented, "no gradient of {}", of.name))
+        if let Some(gradient) = self.library().gradient(&of.name) {
+            return self
+                .instantiate(&FuncRef { name: gradient.clone(), attrs: of.attrs.clone() })
+                .map(Arc::unwrap_or_clone);
+        }
+        match &*of.name {
+            "PartitionedCall" | "StatefulPartitionedCall" => self.gradient_body(attr_f(of)?),
+            name if name == SYMBOLIC_GRADIENT || self.library().get(name).is_some() => {
+                symbolic_gradient(&*self.instantiate(of)?)
+            }
+            _ => op_gradient(of, &self.empty),
+        }
     }
+}
+
+fn attr_f(func: &FuncRef) -> Result<&FuncRef> {
+    func.attrs.get("f").map_or_else(|| Err(error!(NotFound, "{} lacks attr f", func.name)), AttrValue::get)
 }
 
 fn fits(attrs: &Attrs, budget: &mut usize) -> bool {

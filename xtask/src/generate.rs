@@ -1,0 +1,22 @@
+//! The files that are derived from the code and committed.
+
+use anyhow::Result;
+
+use crate::{builders, root};
+
+/// Each file's path and the content that it should have.
+fn files() -> Result<Vec<(&'static str, String)>> {
+    Ok(vec![(builders::PATH, builders::generate()?)])
+}
+
+pub(crate) fn write() -> Result<()> {
+    files()?.into_iter().try_for_each(|(path, content)| Ok(std::fs::write(root().join(path), content)?))
+}
+
+#[test]
+fn generated_files_are_current() {
+    for (path, content) in files().unwrap() {
+        let committed = std::fs::read_to_string(root().join(path)).unwrap_or_default();
+        assert!(committed == content, "{path} is stale: run `cargo xtask generate`");
+    }
+}
