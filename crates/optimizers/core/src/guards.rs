@@ -22,6 +22,10 @@ struct Flags {
 }
 
 impl Guards {
+    /// Marks an `_Arg` that may arrive after its function has started. TensorFlow inlines functions without making
+    /// them wait for all their inputs, so there a dependency on an argument can order effects.
+    pub const LATE_ARGUMENT: &str = "_late";
+
     /// Analyses a graph, given its nodes in topological order. Fails if its frames are malformed.
     pub fn new(graph: &Graph, order: &[NodeId]) -> Result<Self> {
         let flags = vec![Flags::default(); graph.id_bound()];
@@ -34,7 +38,9 @@ impl Guards {
     pub fn update(&mut self, graph: &Graph, id: NodeId) {
         let node = &graph[id];
         // State can reach a loop's Merge through its back edge, which the order has not seen yet.
-        let after_state = node.flow() == Some(Flow::Enter) || self.purity(node) > Purity::Pure;
+        let after_state = node.flow() == Some(Flow::Enter)
+            || self.purity(node) > Purity::Pure
+            || node.op() == "_Arg" && node.attrs.get(Self::LATE_ARGUMENT).is_some();
         let own = Flags { conditional: node.flow().is_some(), after_state };
         self.flags.resize(graph.id_bound(), Flags::default());
         self.flags[id.index()] = node.predecessors().map(|source| self.flags[source.index()]).fold(own, |a, b| Flags {

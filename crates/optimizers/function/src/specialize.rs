@@ -52,9 +52,11 @@ pub fn specialize(item: &mut Item, context: &mut Context<'_>, optimize: &mut Opt
     let shapes = item.with_shapes(context.evaluator).1.clone();
     let (runtime, recursive) = (Runtime::new(&item.graph), recursive_functions(&item.graph.library));
     let mut copies = hashbrown::HashMap::<Name, usize>::new();
+    let order = item.graph.best_effort_order();
+    let guards = Guards::new(&item.graph, &order)?;
     let mut specializer = Specializer { item, context, optimize, shapes };
     // Users first: what they drop is then unused for the nodes before them.
-    for id in specializer.item.graph.best_effort_order().into_iter().rev() {
+    for id in order.into_iter().rev() {
         let node = &specializer.item.graph[id];
         let Some((kind, funcs)) = functions_of(&runtime, node) else { continue };
         let is_left = |func: &FuncRef| {
@@ -69,7 +71,12 @@ pub fn specialize(item: &mut Item, context: &mut Context<'_>, optimize: &mut Opt
         let bodies: Result<Vec<_>> =
             funcs.iter().map(|func| runtime.instantiate(func).map(Arc::unwrap_or_clone)).collect();
         // A function that does not fit is for the run to report.
-        if let Some(bodies) = bodies.ok().filter(|bodies| specializer.fits(id, kind, bodies)) {
+        if let Some(mut bodies) = bodies.ok().filter(|bodies| specializer.fits(id, kind, bodies)) {
+            if specializer.context.target == Target::Portable && guards.matters(id) {
+                for Body { graph, args, .. } in &mut bodies {
+                    args.iter().for_each(|&arg| graph.attrs_mut(arg).set(Guards::LATE_ARGUMENT, true));
+                }
+            }
             specializer.node(id, kind, &funcs, bodies)?;
         }
     }
