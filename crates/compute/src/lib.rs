@@ -9,6 +9,7 @@
 #![warn(missing_docs)]
 #![expect(clippy::needless_range_loop, reason = "counted loops over arrays of vectors unroll into registers")]
 
+mod attention;
 mod buffer;
 mod conv;
 mod denormals;
@@ -26,6 +27,7 @@ mod testing;
 mod transpose;
 mod window;
 
+pub use attention::{Heads, attention};
 pub use buffer::Scratch;
 pub use conv::{Depthwise, Filter, FilterCache, Pointwise, conv2d, depthwise_conv2d, separable_conv2d};
 pub use denormals::FlushDenormals;
@@ -34,7 +36,7 @@ pub use epilogue::Epilogue;
 pub use gemm::{Matrix, PackedMatrix, batch_matmul, matmul, matmul_add, matmul_packed};
 pub use normalize::{layer_norm, log_softmax, softmax};
 pub use parallel::{Parallel, Serial};
-pub use pool::{Pooling, pool2d};
+pub use pool::{Pooling, max_pool2d_gradient, pool2d};
 pub use reduce::{Reduction, reduce};
 pub use simd::instruction_set;
 pub use transpose::transpose;

@@ -87,10 +87,77 @@ multiversion! {
     }
 }
 
+/// The gradient of max pooling: each output's goes to the first greatest value of its window, or its last NaN.
+///
+/// # Panics
+/// If the sizes do not agree.
+pub fn max_pool2d_gradient(
+    x: &[f32],
+    window: &Window,
+    channels: usize,
+    gradient: &[f32],
+    out: &mut [f32],
+    parallel: &dyn Parallel,
+) {
+    assert!(x.len() == window.input_pixels() * channels && out.len() == x.len(), "the input does not fit the window");
+    assert!(gradient.len() == window.output_pixels() * channels, "the gradient does not fit the window");
+    let [input, output] = [x.len(), gradient.len()].map(|len| len / window.batch.max(1));
+    for_each_rows(parallel, out, input, (16 * gradient.len()).saturating_mul(window.size()), |images, out| {
+        for (image, out) in images.zip(out.chunks_exact_mut(input)) {
+            route_gradient(&x[image * input..][..input], window, channels, &gradient[image * output..][..output], out);
+        }
+    });
+}
+
+multiversion! {
+    fn route_gradient<V>(x: &[f32], window: &Window, channels: usize, gradient: &[f32], out: &mut [f32]) {
+        let (Window { rows, columns, .. }, mut starts) = (*window, Vec::new());
+        out.fill(0.0);
+        for (row, line) in gradient.chunks_exact((columns.output * channels).max(1)).enumerate() {
+            for (column, shares) in line.chunks_exact(channels).enumerate() {
+                starts.clear();
+                for y in rows.taps(row).filter_map(|tap| rows.source(row, tap)) {
+                    let sources = columns.taps(column).filter_map(|tap| columns.source(column, tap));
+                    starts.extend(sources.map(|source| (y * columns.input + source) * channels));
+                }
+                for channel in (0..channels).step_by(V::LANES) {
+                    let (mut best, mut chosen) = (V::splat(f32::NEG_INFINITY), V::zero());
+                    for (tap, start) in starts.iter().enumerate() {
+                        let (value, tap) = (V::read(&x[start + channel..start + channels]), V::splat(tap as f32));
+                        chosen = V::select(value.equal(value), V::select(best.less(value), tap, chosen), tap);
+                        best = best.max(value);
+                    }
+                    let share = V::read(&shares[channel..]);
+                    for (tap, start) in starts.iter().enumerate() {
+                        let sums = &mut out[start + channel..start + channels];
+                        V::read(sums).add(V::select(chosen.equal(V::splat(tap as f32)), share, V::zero())).write(sums);
+                    }
+                }
+            }
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::testing::{Threads, assert_close, at_each_level, noise};
+
+    #[test]
+    fn gradient_goes_to_the_first_maximum() {
+        let (window, channels) = (Window::square([4, 21, 14], [3, 2, 1, 1]), 19);
+        let x: Vec<f32> = noise(window.input_pixels() * channels, 3.0).into_iter().map(f32::round).collect();
+        let (gradient, mut want) = (noise(window.output_pixels() * channels, 1.0), vec![0.0; x.len()]);
+        for (index, share) in gradient.iter().enumerate() {
+            let places = window.reads(index / channels).map(|(pixel, _)| pixel * channels + index % channels);
+            want[places.reduce(|best, at| if x[at] > x[best] { at } else { best }).unwrap()] += share;
+        }
+        at_each_level(|| {
+            let mut got = vec![f32::NAN; want.len()];
+            max_pool2d_gradient(&x, &window, channels, &gradient, &mut got, &Threads);
+            assert_close(&got, &want, window);
+        });
+    }
 
     #[test]
     fn matches_naive() {

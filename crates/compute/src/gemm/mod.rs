@@ -66,7 +66,11 @@ impl<'a> Matrix<'a> {
         self.values.as_ptr().wrapping_add(row * self.row_stride + column * self.column_stride)
     }
 
-    fn part(self, rows: Range<usize>, columns: Range<usize>) -> Self {
+    pub(crate) fn shape(self) -> [usize; 2] {
+        [self.rows, self.columns]
+    }
+
+    pub(crate) fn part(self, rows: Range<usize>, columns: Range<usize>) -> Self {
         let first = (rows.start * self.row_stride + columns.start * self.column_stride).min(self.values.len());
         Self { values: &self.values[first..], rows: rows.len(), columns: columns.len(), ..self }
     }

@@ -61,6 +61,15 @@ pub(super) fn register(ops: &mut Registry) {
     );
     ops.shape("_Elementwise", |c| c.set(0, broadcast_with_inputs(c, PartialShape::scalar(), 0)?));
 
+    // Each input and the output has a letter for every axis: T for queries, S for keys, H for the depth that they
+    // share, V for that of the values, and others for the batch. A float mask is added to the scaled scores; a
+    // bool one chooses between them and `filler`. Axes of size one broadcast.
+    ops.declare(
+        "_Attention(queries: f32, keys: f32, values: f32, mask: Tmask) -> (output: f32) [Tmask: list(type) >= 0, \
+         labels: list(string), output_labels: string, scale: float, filler: float]",
+    );
+    ops.shape("_Attention", attention);
+
     // Normalizes the last axis.
     ops.declare("_LayerNorm(x: f32, scale: f32, offset: f32) -> (y: f32) [epsilon: float]");
     ops.shape("_LayerNorm", |c| c.set(0, c.shape(0).clone()));
@@ -109,6 +118,17 @@ fn dense(c: &mut Inference<'_>) -> Result<()> {
     require!(input.len() >= axes && weights.len() >= axes.max(1), "the operands have fewer than {axes} axes");
     let outputs = if c.attr("transpose_b")? { &weights[..1] } else { &weights[axes..] };
     layer(c, input[..input.len() - axes].iter().chain(outputs).copied().collect())
+}
+
+fn attention(c: &mut Inference<'_>) -> Result<()> {
+    let (labels, output): (Vec<&str>, &str) = (c.attr("labels")?, c.attr("output_labels")?);
+    let size = |letter: char| {
+        let sizes =
+            labels.iter().enumerate().filter_map(|(input, own)| Some(c.shape(input).dim(own.find(letter)? as i64)));
+        sizes.into_iter().try_fold(Dim::Known(1), Dim::broadcast)
+    };
+    let shape = output.chars().map(size).collect::<Result<PartialShape>>()?;
+    c.set(0, shape)
 }
 
 fn separable(c: &mut Inference<'_>) -> Result<()> {

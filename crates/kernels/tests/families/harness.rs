@@ -80,6 +80,9 @@ pub(crate) fn cases(family: &str) -> impl Iterator<Item = (&'static str, &'stati
     let table = match family {
         "math" => include_str!("cases/math.txt"),
         "array" => include_str!("cases/array.txt"),
+        "nn" => include_str!("cases/nn.txt"),
+        "linalg" => include_str!("cases/linalg.txt"),
+        "media" => include_str!("cases/media.txt"),
         "state" => include_str!("cases/state.txt"),
         _ => include_str!("cases/text.txt"),
     };

@@ -1,4 +1,4 @@
-//! The kernels and shape functions of the maths, array, state and text families.
+//! The kernels and shape functions of every family.
 
 mod harness;
 mod naive;

@@ -58,3 +58,20 @@ fn state() {
 fn text() {
     check("text");
 }
+
+#[test]
+fn nn() {
+    check("nn");
+}
+
+#[test]
+#[cfg(all(feature = "fft", feature = "linalg"))]
+fn linalg() {
+    check("linalg");
+}
+
+#[test]
+#[cfg(all(feature = "fft", feature = "images"))]
+fn media() {
+    check("media");
+}

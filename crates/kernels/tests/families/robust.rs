@@ -104,3 +104,20 @@ fn state() {
 fn text() {
     survive("text");
 }
+
+#[test]
+fn nn() {
+    survive("nn");
+}
+
+#[test]
+#[cfg(all(feature = "fft", feature = "linalg"))]
+fn linalg() {
+    survive("linalg");
+}
+
+#[test]
+#[cfg(all(feature = "fft", feature = "images"))]
+fn media() {
+    survive("media");
+}

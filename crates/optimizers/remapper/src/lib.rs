@@ -6,6 +6,7 @@
 
 mod activation;
 mod affine;
+mod attention;
 mod chain;
 mod fold;
 mod layer;
@@ -44,6 +45,7 @@ pub struct Fusion;
 /// Each group sweeps the whole graph before the next, which would otherwise take its patterns apart.
 const FUSIONS: [&[Rule]; 3] = [
     &[
+        attention::RULE,
         layer_norm::RULE,
         activation::SWISH,
         activation::GELU,

@@ -1,5 +1,6 @@
 //! The fused ops that the remapper makes inside a session.
 
+mod attention;
 mod elementwise;
 mod layer;
 mod separable;
@@ -10,6 +11,7 @@ use crate::kernel::{Made, Site, kernel};
 use crate::registry::Registry;
 
 pub(super) fn register(kernels: &mut Registry) {
+    kernels.add("_Attention", attention::attend);
     kernels.add("_ConvLayer", layer::conv);
     kernels.add("_DenseLayer", layer::dense);
     kernels.add("_SeparableBlock", separable::block);

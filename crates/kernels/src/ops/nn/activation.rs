@@ -41,12 +41,14 @@ fn activation<T: Ordered>(vectorized: Unary, function: impl Fn(T) -> T + Send + 
 }
 
 /// `function` takes the incoming gradient, and the activation's input or output.
-fn gradient<T: Ordered>(function: impl Fn(T, T) -> T + Send + Sync + 'static) -> Made {
+fn gradient<T: Ordered>(function: impl Fn(T, T) -> T + Copy + Send + Sync + 'static) -> Made {
     kernel(move |context, inputs| {
         let same = inputs[0].shape() == inputs[1].shape();
         require!(same, "the inputs must have one shape, but are {} and {}", inputs[0].describe(), inputs[1].describe());
         let (mut out, values) = (context.writable(take(&mut inputs[0]))?, inputs[1].as_slice::<T>()?);
         for_each_part(context, out.as_mut_slice::<T>()?, 1, 1, &|first, out| {
+            // A copy of its own lets the compiler keep what the function captures in registers, and vectorize.
+            let function = function;
             out.iter_mut().zip(&values[first..]).for_each(|(out, &value)| *out = function(*out, value));
         });
         Ok(out)
@@ -80,7 +82,10 @@ fn rectifier_gradient<T: Ordered>(site: &Site<'_>) -> Made {
         let six = T::from_f64(6.0);
         return gradient(move |dy: T, x| dy.times(if (x > zero) & (x < six) { one } else { zero }));
     }
-    let slope = T::from_f64(if site.node.op() == "ReluGrad" { 0.0 } else { site.attr::<f32>("alpha")?.into() });
+    if site.node.op() == "ReluGrad" {
+        return gradient(|dy: T, x| dy.times(T::from_f64(if x > T::default() { 1.0 } else { 0.0 })));
+    }
+    let slope = T::from_f64(site.attr::<f32>("alpha")?.into());
     gradient(move |dy: T, x| dy.times(if x > zero { one } else { slope }))
 }
 

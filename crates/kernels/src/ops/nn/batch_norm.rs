@@ -58,7 +58,17 @@ impl Channels {
                 continue;
             }
             for ((sum, &centre), (a, b)) in slots.zip(a.chunks_exact(self.inner).zip(b.chunks_exact(self.inner))) {
-                *sum += a.iter().zip(b).map(|(&a, &b)| f64::from(term(a, b, centre))).sum::<f64>();
+                // Separate sums run in vectors.
+                let (mut lanes, (a, a_rest), (b, b_rest)) = ([0f64; 8], a.as_chunks::<8>(), b.as_chunks::<8>());
+                let mut add = |a: &[f32], b: &[f32]| {
+                    lanes
+                        .iter_mut()
+                        .zip(a.iter().zip(b))
+                        .for_each(|(lane, (&a, &b))| *lane += f64::from(term(a, b, centre)));
+                };
+                a.iter().zip(b).for_each(|(a, b)| add(a, b));
+                add(a_rest, b_rest);
+                *sum += lanes.iter().sum::<f64>();
             }
         }
         sums.into_iter().map(|sum| sum as f32).collect()

@@ -61,16 +61,31 @@ impl Sizes {
 
     /// One group's patches of these output pixels, a row each.
     fn gather<'a, T: Wide>(&self, x: &[T], pixels: Range<usize>, group: usize, patches: &'a mut Vec<T>) -> View<'a, T> {
-        patches.clear();
         patches.resize(pixels.len() * self.depth(), T::default());
+        let Geometry { axes: [layers, rows, columns], channels, .. } = self.geometry;
+        let is_flat = [layers.input, layers.output, layers.size, layers.padding] == [1, 1, 1, 0];
+        let (joins, run) = (is_flat && self.groups == 1 && columns.dilation == 1, columns.size * channels);
+        let (mut line, mut column) = (pixels.start / columns.output, pixels.start % columns.output);
         for (pixel, patch) in pixels.clone().zip(patches.chunks_exact_mut(self.depth())) {
-            self.geometry.for_each_tap(pixel, |tap, source| {
-                let from = &x[source * self.geometry.channels + group * self.inputs..];
-                match self.inputs {
-                    1 => patch[tap] = from[0],
-                    inputs => patch[tap * inputs..][..inputs].copy_from_slice(&from[..inputs]),
+            // Away from the sides, each row of a patch is one run of the image.
+            let left = columns.source(column, 0).filter(|left| left + columns.size <= columns.input);
+            if let Some(left) = left.filter(|_| joins) {
+                let (image, row) = (line / rows.output, line % rows.output);
+                for (tap, to) in patch.chunks_exact_mut(run).enumerate() {
+                    match rows.source(row, tap) {
+                        Some(y) => to
+                            .copy_from_slice(&x[((image * rows.input + y) * columns.input + left) * channels..][..run]),
+                        None => to.fill(T::default()),
+                    }
                 }
-            });
+            } else {
+                patch.fill(T::default());
+                self.geometry.for_each_tap(pixel, |tap, source| {
+                    let from = &x[source * channels + group * self.inputs..][..self.inputs];
+                    patch[tap * self.inputs..][..self.inputs].copy_from_slice(from);
+                });
+            }
+            (line, column) = if column + 1 == columns.output { (line + 1, 0) } else { (line, column + 1) };
         }
         View::new(patches, pixels.len(), self.depth())
     }

@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use tfgraph_compute::{Pooling, pool2d};
+use tfgraph_compute::{Pooling, max_pool2d_gradient, pool2d};
 use tfgraph_graph_ir::{DType, Node, Result, Shape, Sliding, Tensor, error, require};
 
 use super::geometry::{Geometry, channels_last, channels_last_shape, in_data_format};
@@ -242,6 +242,18 @@ fn max_pool_gradient<T: Ordered>(site: &Site<'_>) -> Made {
         let gradient = channels_last(context, &pool.sliding, &mut inputs[2])?;
         let geometry = pool.geometry(x.shape())?;
         geometry.check_gradient(&gradient, geometry.channels)?;
+        if T::DTYPE == DType::F32 && x.rank() == 4 {
+            let (window, mut out) = (geometry.window(), context.allocate(DType::F32, x.shape())?);
+            max_pool2d_gradient(
+                x.as_slice()?,
+                &window,
+                geometry.channels,
+                gradient.as_slice()?,
+                out.as_mut_slice()?,
+                context.parallel,
+            );
+            return Ok(out);
+        }
         let (values, gradient) = (x.as_slice::<T>()?, gradient.as_slice::<T>()?);
         spread_gradient(
             context,

@@ -1,0 +1,107 @@
+//! Attention: two products with a scaled and masked softmax between them.
+
+use tfgraph_graph_ir::{DType, Equation, Node};
+use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Value};
+
+use crate::product::scalar;
+
+pub(crate) const RULE: Rule = Rule::rounding(
+    "fuse-attention",
+    "Softmax(mask(q × k * s)) × v => one kernel that holds no whole scores",
+    PRODUCTS,
+    fuse,
+);
+
+const PRODUCTS: &[&str] = &["BatchMatMulV2", "BatchMatMulV3", "Einsum"];
+
+/// A product's operands and output, each with the label of every axis.
+struct Labelled<'a> {
+    operands: [(Value<'a>, Vec<usize>); 2],
+    output: Vec<usize>,
+}
+
+impl<'a> Labelled<'a> {
+    fn of(product: NodeRef<'a>) -> Result<Self, Skip> {
+        Skip::unless(product.inputs().len() == 2 && product.operands().all(|value| value.dtype() == DType::F32))?;
+        let ranks =
+            product.operands().map(|value| value.shape().rank()).collect::<Option<Vec<_>>>().ok_or(Skip::NoMatch)?;
+        let side = |name: &str, plain: &'static str, flipped| {
+            product.attr(name).map(|flips| if flips { flipped } else { plain })
+        };
+        let text = match product.op() {
+            "Einsum" => product.attr("equation")?,
+            _ => format!("...{},...{}->...ik", side("adj_x", "ij", "ji")?, side("adj_y", "jk", "kj")?),
+        };
+        let Equation { mut inputs, output, .. } = Equation::resolve(&text, &ranks)?;
+        Ok(Self { operands: [0, 1].map(|slot| (product.input(slot), std::mem::take(&mut inputs[slot]))), output })
+    }
+}
+
+/// Spells labels in the letters of `_Attention`: those in `scores` as `letters` has them, and one other as `own`.
+fn spell(labels: &[usize], scores: &[usize], letters: &[u8], own: char) -> Result<String, Skip> {
+    let letter = |label| scores.iter().position(|other| other == label).map_or(own, |axis| letters[axis].into());
+    let text: String = labels.iter().map(letter).collect();
+    Skip::unless(text.chars().all(|letter| text.matches(letter).count() == 1)).map(|()| text)
+}
+
+/// The scores before their scale and mask.
+struct Logits<'a> {
+    product: NodeRef<'a>,
+    scale: f32,
+    mask: Option<Value<'a>>,
+    filler: f32,
+}
+
+impl<'a> Logits<'a> {
+    fn of(value: Value<'a>) -> Result<Self, Skip> {
+        let Ok(masked) = value.solely_produced_by(&["Add", "AddV2", "SelectV2"]) else { return Self::scaled(value) };
+        if masked.op() == "SelectV2" {
+            let filler = scalar(masked.input(2)).ok_or(Skip::NoMatch)?;
+            return Ok(Self { mask: Some(masked.input(0)), filler, ..Self::scaled(masked.input(1))? });
+        }
+        masked.either_order(|scores, mask| Ok(Self { mask: Some(mask), ..Self::scaled(scores)? }))
+    }
+
+    fn scaled(value: Value<'a>) -> Result<Self, Skip> {
+        let of = |scores: Value<'a>, scale: Option<f32>| {
+            let scale = scale.filter(|scale| scale.is_normal()).ok_or(Skip::NoMatch)?;
+            Ok(Self { product: scores.solely_produced_by(PRODUCTS)?, scale, mask: None, filler: 0.0 })
+        };
+        match value.solely_produced_by(&["Mul", "RealDiv"]) {
+            Ok(node) if node.op() == "Mul" => node.either_order(|scores, factor| of(scores, scalar(factor))),
+            Ok(node) => of(node.input(0), scalar(node.input(1)).map(f32::recip)),
+            Err(_) => of(value, Some(1.0)),
+        }
+    }
+}
+
+fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
+    let slot = root.operands().position(|value| value.op() == "Softmax").ok_or(Skip::NoMatch)?;
+    let Logits { product, scale, mask, filler } =
+        Logits::of(root.input(slot).solely_produced_by(&["Softmax"])?.input(0))?;
+    let (mut first, second) = (Labelled::of(product)?, Labelled::of(root)?);
+    let (odds, values, rank) = (&second.operands[slot].1, &second.operands[1 - slot], first.output.len());
+    Skip::unless((2..=8).contains(&rank) && odds.len() == rank)?;
+    if first.operands[0].1.contains(&first.output[rank - 1]) {
+        first.operands.reverse();
+    }
+    let letters = [&b"abcdef"[..rank - 2], b"TS"].concat();
+    let [queries, keys] = [0, 1].map(|side| spell(&first.operands[side].1, &first.output, &letters, 'H'));
+    let mut labels = vec![queries?, keys?, spell(&values.1, odds, &letters, 'V')?];
+    let output = spell(&second.output, odds, &letters, 'V')?;
+    let others = |labels: &[usize], scores: &[usize]| labels.iter().copied().find(|label| !scores.contains(label));
+    let has = |text: &str, roles: &str| "TSHV".chars().all(|role| text.contains(role) == roles.contains(role));
+    let is_attention =
+        labels.iter().chain([&output]).zip(["TH", "SH", "SV", "TV"]).all(|(text, roles)| has(text, roles))
+            && others(&first.operands[0].1, &first.output) == others(&first.operands[1].1, &first.output)
+            && output.len() == rank
+            && output.ends_with('V');
+    Skip::unless(is_attention)?;
+    if let Some(mask) = mask {
+        let own = mask.shape().rank().filter(|&own| own <= rank).ok_or(Skip::NoMatch)?;
+        labels.push(String::from_utf8_lossy(&letters[rank - own..]).into_owned());
+    }
+    let node = Node::new("", "_Attention").with("labels", labels).with("output_labels", output);
+    let node = node.with("scale", scale).with("filler", filler).with("Tmask", Vec::from_iter(mask.map(Value::dtype)));
+    Ok(Patch::new().finish_with(node, [first.operands[0].0, first.operands[1].0, values.0].into_iter().chain(mask)))
+}

@@ -1,0 +1,235 @@
+//! Each fusion makes the ops that it should, and gives the results of the graph that it came from.
+
+use tfgraph_graph_ir::{DType, Listing};
+use tfgraph_session::optimizer::{Item, Options, Target, optimize};
+use tfgraph_session::{Graph, KernelEvaluator, PartialShape, Session, SessionOptions, Tensor};
+
+fn sample(dtype: DType, shape: &[usize], seed: usize) -> Tensor {
+    let value = |at: usize| ((at + 977 * seed).wrapping_mul(2_654_435_761) % 1_000_003 % 64) as f64 / 64.0 - 0.25;
+    let values: Vec<f64> = (0..shape.iter().product()).map(value).collect();
+    match dtype {
+        DType::Bool => Tensor::from_vec(shape, values.iter().map(|&value| value > 0.0).collect()).unwrap(),
+        _ => Tensor::from_f64s(dtype, shape, &values).unwrap(),
+    }
+}
+
+/// Replaces each `<2,3>` by a constant of that shape.
+fn with_constants(text: &str) -> String {
+    let constant = |(seed, part): (usize, &str)| match part.split_once('>') {
+        Some((sizes, rest)) => {
+            let shape: Vec<usize> = sizes.split(',').map(|size| size.parse().unwrap()).collect();
+            format!("{}{rest}", sample(DType::F32, &shape, seed))
+        }
+        None => part.to_owned(),
+    };
+    text.replace("->", "→").split('<').enumerate().map(constant).collect::<String>().replace('→', "->")
+}
+
+fn run(graph: &Graph, fetches: &[&str]) -> Vec<Tensor> {
+    let inputs = graph.nodes().map(|(_, node)| node).filter(|node| node.op() == "Placeholder");
+    let feeds = inputs.map(|node| {
+        let shape = node.attr::<PartialShape>("shape").unwrap().to_shape().unwrap();
+        (&**node.name(), sample(node.attr("dtype").unwrap(), &shape, node.name().bytes().map(usize::from).sum()))
+    });
+    let mut options = SessionOptions::default();
+    options.optimizer = None;
+    Session::new(graph.clone(), options).run(&feeds.collect::<Vec<_>>(), fetches).unwrap()
+}
+
+/// `ops` lists what is left to compute.
+#[track_caller]
+fn check(target: Target, text: &str, ops: &str) {
+    let text = with_constants(&text.replace("SAME", r#"strides=[1,1,1,1] padding="SAME""#));
+    let Listing { graph, fetches, .. } = text.parse().unwrap();
+    let (mut item, mut options) = (Item::new(graph.clone()), Options::none());
+    fetches.iter().for_each(|&id| item.fetch(id.into()));
+    options.target = target;
+    ["remapper", "fusion"].into_iter().for_each(|pass| options.switch(pass, true).unwrap());
+    assert!(optimize(&mut item, &options, &KernelEvaluator).unwrap().settled);
+    let left = item.graph.nodes().map(|(_, node)| node.op()).filter(|op| !matches!(*op, "Const" | "Placeholder"));
+    let (mut left, mut expected): (Vec<_>, Vec<_>) = (left.collect(), ops.split(' ').collect());
+    left.sort_unstable();
+    expected.sort_unstable();
+    assert_eq!(left, expected);
+
+    let names: Vec<&str> = fetches.iter().map(|&id| &**graph[id].name()).collect();
+    for (got, want) in run(&item.graph, &names).iter().zip(run(&graph, &names)) {
+        assert_eq!(got.shape(), want.shape());
+        for (got, want) in got.to_f64s().unwrap().into_iter().zip(want.to_f64s().unwrap()) {
+            assert!(got == want || (got - want).abs() <= 1e-4 * (1.0 + want.abs()), "{got} is not {want}");
+        }
+    }
+}
+
+const RESIDUAL_BLOCK: &str = r#"
+    input x: f32[2,6,5,3]
+    input skip: f32[2,6,5,9]
+    padded = Pad(x, i32[4,2]{0, 0, 1, 1, 2, 0, 0, 0})
+    conv = Conv2D(padded, <3,3,3,9>) strides=[1,1,1,1] padding="VALID"
+    biased = BiasAdd(conv, <9>)
+    normal = FusedBatchNormV3(biased, <9>, <9>, <9>, <9>) is_training=false epsilon=0.5
+    sum = AddV2(skip, normal)
+    fetch y = Relu(sum)
+"#;
+
+#[test]
+fn a_residual_block_becomes_one_layer() {
+    check(Target::Session, RESIDUAL_BLOCK, "_ConvLayer");
+}
+
+#[test]
+fn portable_folds_leave_stock_ops() {
+    check(Target::Portable, RESIDUAL_BLOCK, "Conv2D BiasAdd AddV2 Relu");
+    let dense = "input x: f32[3,4]\n p = MatMul(x, <5,4>) transpose_b=true\n s = Mul(<1,5>, p)\n fetch y = Sub(s, 2.0)";
+    check(Target::Portable, dense, "MatMul BiasAdd");
+}
+
+#[test]
+fn a_fetched_stage_ends_a_layer() {
+    check(Target::Session, &RESIDUAL_BLOCK.replace("sum =", "fetch sum ="), "_ConvLayer Relu");
+}
+
+#[test]
+fn a_scale_that_would_overflow_a_weight_stays_outside() {
+    let text = "input x: f32[1,1]\n small = Mul(x, 1e-30)\n p = MatMul(small, f32[1,1]{1e30})\n fetch y = Mul(p, 1e30)";
+    check(Target::Portable, text, "Mul MatMul Mul");
+    check(Target::Session, text, "Mul MatMul Mul");
+}
+
+#[test]
+fn a_scale_by_row_is_not_folded() {
+    check(Target::Portable, "input x: f32[4,4]\n p = MatMul(x, <4,4>)\n fetch y = Mul(p, <4,1>)", "MatMul Mul");
+}
+
+#[test]
+fn addends_of_any_shape_broadcast() {
+    let text = "
+        input x: f32[3,4]
+        input w: f32[4,5]
+        input wide: f32[2,3,1]
+        p = MatMul(x, w)
+        biased = BiasAdd(p, <5>)
+        sum = AddV2(biased, wide)
+        fetch y = Tanh(sum)
+    ";
+    check(Target::Session, text, "_DenseLayer");
+}
+
+#[test]
+fn a_dense_layer_sees_through_a_reshape_and_takes_gelu() {
+    let text = "
+        input x: f32[6,4]
+        p = MatMul(x, <4,10>)
+        heads = Reshape(p, [2, -1, 2, 5])
+        h = AddV2(heads, <2,5>)
+        half = Mul(0.5, h)
+        negated = Neg(h)
+        scaled = Mul(negated, 0.70710677)
+        tail = Erfc(scaled)
+        fetch y = Mul(half, tail)
+    ";
+    check(Target::Session, text, "_DenseLayer");
+    check(Target::Session, &text.replace("0.70710677", "0.7071"), "_DenseLayer _Elementwise");
+}
+
+#[test]
+fn an_einsum_with_weights_is_a_dense_layer() {
+    let text = "input x: f32[2,3,4,2]\n p = Einsum(x, <4,2,5>) equation=\"abcd,cde->abe\"\n fetch y = AddV2(p, <5>)";
+    check(Target::Session, text, "_DenseLayer");
+    check(Target::Session, &text.replace("->abe", "->bae"), "Einsum AddV2");
+}
+
+#[test]
+fn an_inverted_residual_becomes_one_block() {
+    let text = "
+        input x: f32[2,20,12,4]
+        wide = Conv2D(x, <1,1,4,24>) SAME
+        gate = Sigmoid(wide)
+        swish = Mul(wide, gate)
+        mixed = DepthwiseConv2dNative(swish, <3,3,24,1>) SAME
+        scaled = Mul(mixed, <24>)
+        clipped = Relu6(scaled)
+        narrow = Conv2D(clipped, <1,1,24,4>) SAME
+        biased = BiasAdd(narrow, <4>)
+        fetch y = AddV2(biased, x)
+    ";
+    check(Target::Session, text, "_SeparableBlock");
+    check(Target::Session, &text.replace("clipped =", "fetch clipped ="), "_SeparableBlock _ConvLayer");
+}
+
+#[test]
+fn a_pool_keeps_its_zero_padding() {
+    let text = r#"
+        input x: f32[1,5,5,9]
+        negative = Sub(x, 1.0)
+        padded = Pad(negative, i32[4,2]{0, 0, 1, 1, 1, 1, 0, 0})
+        fetch y = MaxPool(padded) ksize=[1,3,3,1] strides=[1,2,2,1] padding="VALID"
+    "#;
+    check(Target::Session, text, "Sub _ZeroPaddedMaxPool");
+}
+
+#[test]
+fn a_chain_takes_every_kind_of_broadcast() {
+    let text = "
+        input x: f32[3,70,40]
+        input column: f32[3,70,1]
+        input middle: f32[3,1,40]
+        a = Mul(x, <40>)
+        b = Sub(column, a)
+        c = Tanh(b)
+        d = Maximum(c, middle)
+        e = Mul(d, d)
+        f = AddN(e, b, x)
+        fetch y = RealDiv(f, 3.0)
+    ";
+    check(Target::Session, text, "_Elementwise");
+}
+
+#[test]
+fn layer_norm_is_found_on_the_last_axis_alone() {
+    let text = "
+        input x: f32[2,19,19]
+        mean = Mean(x, [2]) keep_dims=true
+        squares = SquaredDifference(x, mean)
+        variance = Mean(squares, [2]) keep_dims=true
+        safe = AddV2(variance, 0.001)
+        inverse = Rsqrt(safe)
+        factor = Mul(inverse, <19>)
+        scaled = Mul(x, factor)
+        moved = Mul(mean, factor)
+        shift = Sub(<19>, moved)
+        fetch y = AddV2(scaled, shift)
+    ";
+    check(Target::Session, text, "_LayerNorm");
+    check(
+        Target::Session,
+        &text.replace("[2]", "[1]"),
+        "Mean SquaredDifference Mean _Elementwise _Elementwise _Elementwise",
+    );
+}
+
+#[test]
+fn attention_takes_either_mask_and_either_product() {
+    let einsum = r#"
+        input q: f32[2,5,3,4]
+        input k: f32[2,7,3,4]
+        input v: f32[2,7,3,6]
+        input visible: bool[2,1,1,7]
+        scores = Einsum(k, q) equation="aecd,abcd->acbe"
+        scaled = Mul(scores, 0.5)
+        masked = SelectV2(visible, scaled, -1e9)
+        odds = Softmax(masked)
+        fetch y = Einsum(odds, v) equation="acbe,aecd->abcd"
+    "#;
+    check(Target::Session, einsum, "_Attention");
+    let batched = "
+        input q: f32[2,3,5,4]
+        input k: f32[2,1,7,4]
+        input v: f32[7,6]
+        scores = BatchMatMulV2(q, k) adj_y=true
+        masked = AddV2(<5,7>, scores)
+        odds = Softmax(masked)
+        fetch y = BatchMatMulV2(odds, v)
+    ";
+    check(Target::Session, batched, "_Attention");
+}
