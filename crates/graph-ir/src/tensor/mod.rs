@@ -98,7 +98,7 @@ impl Tensor {
             "{} bytes do not make a {dtype} tensor of shape {shape:?}",
             bytes.len()
         );
-        let data = if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
+        let data = if dtype == DType::Bool && bytes.iter().fold(0, |bits, byte| bits | byte) > 1 {
             Data::copy_of(&bytes.iter().map(|&byte| byte.min(1)).collect::<Vec<_>>())
         } else if bytes.len() <= INLINE_BYTES || !bytes.as_ptr().addr().is_multiple_of(16) {
             Data::copy_of(bytes)

@@ -28,8 +28,14 @@ fn nonzero(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     let (mut place, mut found) =
         (Shape::from_elem(0, outer.len()), out.as_mut_slice::<i64>()?.chunks_exact_mut(mask.rank()));
     for row in mask.bytes().chunks_exact(width) {
-        for (column, found) in (0..width).filter(|&column| row[column] != 0).zip(&mut found) {
-            found.iter_mut().zip(place.iter().chain([&column])).for_each(|(out, &at)| *out = at as i64);
+        for (first, block) in (0..).step_by(64).zip(row.chunks(64)) {
+            // Walking the set bits of a word mispredicts once a block, not once an element.
+            let mut bits = block.iter().rev().fold(0u64, |bits, &set| bits << 1 | u64::from(set));
+            for found in found.by_ref().take(bits.count_ones() as usize) {
+                found.iter_mut().zip(&place).for_each(|(out, &at)| *out = at as i64);
+                found[outer.len()] = first + i64::from(bits.trailing_zeros());
+                bits &= bits - 1;
+            }
         }
         advance(&mut place, outer);
     }

@@ -4,7 +4,7 @@ use num_traits::{One, Zero};
 use tfgraph_compute::Binary;
 
 use super::broadcast::{Zip, ZipFn, zip_bytes};
-use super::special;
+use super::{series, special};
 use crate::ops::state::list;
 use crate::support::*;
 
@@ -76,6 +76,7 @@ impl Zip {
                 (zip!(T in FLOAT, |a, b| if a == 0.0 { a } else { a * b.ln_1p() }), TRANSCENDENTAL)
             }
             "Xlog1py" => (zip!(T in COMPLEX, |a, b| if a.is_zero() { a } else { a * (b + 1.0).ln() }), TRANSCENDENTAL),
+            "Atan2" if dtype == DType::F32 => ((|a, b, out| zip_bytes(a, b, out, series::atan2)) as ZipFn, DIVISION),
             "Atan2" => (zip!(T in FLOAT, |a, b| a.atan2(b)), TRANSCENDENTAL),
             "NextAfter" => (
                 zip!(T in FLOAT, |a, b| if a < b { a.next_up() } else if a > b { a.next_down() } else if a == b { b } else { a + b }),

@@ -35,7 +35,7 @@ const LEAST_VECTOR_LEN: usize = 16;
 /// Rows are joined up to this length where an operand repeats, to spread the cost of a call.
 const LONG_ROW: usize = 512;
 /// Rows below this length cost more in calls than a copy of the operands does.
-const SHORT_ROW: usize = 8;
+const SHORT_ROW: usize = 32;
 
 impl Zip {
     /// Computes the result, perhaps in the memory of an operand, which is then taken.

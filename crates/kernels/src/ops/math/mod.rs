@@ -10,6 +10,7 @@ mod scan;
 pub(crate) mod segment;
 mod select;
 mod sequence;
+mod series;
 mod special;
 pub(crate) mod unary;
 

@@ -78,7 +78,7 @@ fn fold_axes(context: &Context<'_>, mut x: Tensor, reduced: &[bool], fold: Fold)
 }
 
 fn fold_axis(context: &Context<'_>, x: &Tensor, sizes: [usize; 3], fold: Fold) -> Result<Tensor> {
-    /// Below this many elements, the choice of a SIMD level costs more than it saves.
+    /// Below this many elements in a block, partial vectors cost more than they save.
     const LEAST_VECTOR_LEN: usize = 16;
     let mut out = context.allocate(x.dtype(), &[sizes[0], sizes[2]])?;
     let vector = match fold {
@@ -94,12 +94,17 @@ fn fold_axis(context: &Context<'_>, x: &Tensor, sizes: [usize; 3], fold: Fold) -
         };
     }
     match (vector, fold, x.dtype()) {
-        (Some(op), _, DType::F32) if x.len() >= LEAST_VECTOR_LEN || fold == Fold::Mean => {
+        (Some(op), _, DType::F32) if sizes[1] * sizes[2] >= LEAST_VECTOR_LEN && !x.is_empty() => {
             tfgraph_compute::reduce(op, x.as_slice()?, sizes, out.as_mut_slice()?, context.parallel);
         }
         (_, Fold::Max, DType::Bool) => fold_slices(context, x.bytes(), sizes, out.bytes_mut()?, 0, |a, b| a | b),
         (_, Fold::Min, DType::Bool) => fold_slices(context, x.bytes(), sizes, out.bytes_mut()?, 1, |a, b| a & b),
-        (_, Fold::Sum | Fold::Mean, _) => with!(T in NUMBER, T::zero(), T::plus),
+        (_, Fold::Mean, _) => {
+            let sums = out.as_mut_slice()?;
+            fold_slices(context, x.as_slice()?, sizes, sums, 0.0, f32::plus);
+            sums.iter_mut().for_each(|sum| *sum /= sizes[1] as f32);
+        }
+        (_, Fold::Sum, _) => with!(T in NUMBER, T::zero(), T::plus),
         (_, Fold::Product, _) => with!(T in NUMBER, T::one(), T::times),
         (_, Fold::Max, _) => with!(T in REAL, T::BOTTOM, T::greater),
         (_, Fold::Min, _) => with!(T in REAL, T::TOP, T::lesser),
@@ -119,7 +124,11 @@ fn fold_slices<T: Copy + Send + Sync>(
     if x.is_empty() {
         return out.fill(identity);
     }
-    for_each_part(context, out, inner, len * inner, &|first, part| {
+    for_each_part(context, out, inner, len * inner + LANES, &|first, part| {
+        if inner == 1 && len < 2 * LANES {
+            let rows = part.iter_mut().zip(x[first * len..].chunks_exact(len));
+            return rows.for_each(|(out, row)| *out = row.iter().fold(identity, |total, &x| combine(total, x)));
+        }
         for (out, block) in part.chunks_exact_mut(inner).zip(x[first * len * inner..].chunks_exact(len * inner)) {
             if inner > 1 {
                 out.fill(identity);

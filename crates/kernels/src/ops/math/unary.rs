@@ -5,7 +5,7 @@ use num_traits::{One, Zero};
 use spec_math::cephes64 as cephes;
 use tfgraph_compute::Unary;
 
-use super::special;
+use super::{series, special};
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -43,6 +43,7 @@ enum Function {
 
 const CHEAP: usize = 1;
 const ROUNDING: usize = 4;
+const SERIES: usize = 12;
 const TRANSCENDENTAL: usize = 60;
 
 /// Threads share an output in whole cache lines.
@@ -72,6 +73,11 @@ impl Map {
         }
         let (is_float, is_complex) = (dtype.is_float(), dtype.is_complex());
         let (function, work) = match op {
+            "Log1p" if dtype == DType::F32 => (series::log1p as MapFn, SERIES),
+            "Expm1" if dtype == DType::F32 => (series::expm1 as MapFn, SERIES),
+            "Sin" if dtype == DType::F32 => (series::sine::<0> as MapFn, SERIES),
+            "Cos" if dtype == DType::F32 => (series::sine::<1> as MapFn, SERIES),
+            "Atan" if dtype == DType::F32 => ((|x, out| map_bytes(x, out, |x| series::atan2(x, 1.0))) as MapFn, SERIES),
             "Abs" if is_float => (map!(T in FLOAT, |x| x.abs()), CHEAP),
             "Abs" => (map!(T in SIGNED, |x| x.wrapping_abs()), CHEAP),
             "Neg" if dtype.is_integer() => (map!(T in INT, |x| x.wrapping_neg()), CHEAP),
