@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use prost_types::field_descriptor_proto::{Label, Type};
 use prost_types::{DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorSet};
 
-const ROOTS: [&str; 4] = ["saved_model.proto", "config.proto", "bundle.proto", "example.proto"];
+const ROOTS: [&str; 5] = ["summary.proto", "saved_model.proto", "config.proto", "bundle.proto", "example.proto"];
 
 /// Files whose messages are carried but never interpreted, so that a load does not pay for decoding them.
 const OPAQUE_FILES: [&str; 2] = ["debug_info.proto", "object_graph.proto"];

@@ -35,7 +35,7 @@ pub(super) fn register(ops: &mut Registry) {
     ops.shape(
         "TanhGrad SigmoidGrad SqrtGrad RsqrtGrad ReciprocalGrad InvGrad ClipByValue Cumsum Cumprod CumulativeLogsumexp \
          FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel FakeQuantWithMinMaxArgsGradient \
-         QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4",
+         QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4 Dequantize",
         |c| c.set(0, c.shape(0).clone()),
     );
     ops.shape("FakeQuantWithMinMaxVarsGradient FakeQuantWithMinMaxVarsPerChannelGradient", |c| {

@@ -8,6 +8,7 @@ mod math;
 mod matmul;
 mod media;
 mod nn;
+mod recurrent;
 mod reshape;
 mod state;
 mod structure;
@@ -23,6 +24,7 @@ pub(crate) fn register(ops: &mut Registry) {
     nn::register(ops);
     array::register(ops);
     math::register(ops);
+    recurrent::register(ops);
     reshape::register(ops);
     state::register(ops);
     structure::register(ops);

@@ -11,7 +11,8 @@ pub(super) fn register(ops: &mut Registry) {
     ops.shape(
         "VarIsInitializedOp IsVariableInitialized CountUpTo ResourceCountUpTo StackV2 TensorListLength OptionalNone \
          OptionalHasValue TensorArraySizeV3 TensorArrayWriteV3 TensorArrayScatterV3 TensorArraySplitV3 \
-         StatelessRandomGetAlg ReadFile ShardedFilename ShardedFilespec Timestamp",
+         StatelessRandomGetAlg ReadFile ShardedFilename ShardedFilespec Timestamp \
+         ScalarSummary HistogramSummary MergeSummary",
         |c| c.set(0, PartialShape::scalar()),
     );
 
@@ -86,6 +87,7 @@ pub(super) fn register(ops: &mut Registry) {
     ops.shape("Multinomial StatelessMultinomial", |c| {
         c.set(0, PartialShape::from_iter([c.shape(0).dim(0), c.input(1).int()]))
     });
+    ops.shape("RngReadAndSkip", |c| c.set(0, PartialShape::from([3])));
     ops.shape("StatelessRandomGetKeyCounter StatelessRandomGetKeyCounterAlg", |c| {
         c.set(0, PartialShape::from([1]))?;
         c.set(1, PartialShape::from([2]))?;

@@ -51,15 +51,20 @@ pub(super) fn register(ops: &mut Registry) {
         c.set(0, matrix(Dim::Unknown, c.shape(0).dim(1)))?;
         c.set(3, c.shape(1).with_rank(1)?)
     });
-    ops.shape("SparseSlice SparseConcat", |c| sparse(c, [0, 1, 2], c.shape(0).dim(1)));
-    ops.shape("SparseDenseCwiseAdd SparseDenseCwiseMul SparseDenseCwiseDiv", |c| c.set(0, c.shape(1).with_rank(1)?));
+    ops.shape("SparseSlice SparseConcat SparseAdd", |c| sparse(c, [0, 1, 2], c.shape(0).dim(1)));
+    ops.shape("SparseDenseCwiseAdd SparseDenseCwiseMul SparseDenseCwiseDiv SparseSoftmax", |c| {
+        c.set(0, c.shape(1).with_rank(1)?)
+    });
     ops.shape("SparseTensorDenseAdd", |c| c.set(0, c.shape(3).clone()));
     ops.shape("SparseTensorDenseMatMul", |c| {
         let (a, b) = (c.input(2).as_shape(), c.shape(3).with_rank(2)?);
         c.set(0, matrix(a.dim(c.attr::<bool>("adjoint_a")?.into()), b.dim((!c.attr::<bool>("adjoint_b")?).into())))
     });
 
-    ops.shape("RaggedTensorToSparse", |c| sparse(c, [0, 1, 2], Dim::Unknown));
+    ops.shape(
+        "RaggedTensorToSparse DenseToDenseSetOperation DenseToSparseSetOperation SparseToSparseSetOperation",
+        |c| sparse(c, [0, 1, 2], Dim::Unknown),
+    );
     ops.shape("RaggedTensorToTensor", ragged_to_dense);
     ops.shape("RaggedGather", |c| {
         c.set_all(vector(Dim::Unknown))?;

@@ -12,6 +12,7 @@ mod linalg;
 pub(crate) mod math;
 mod matmul;
 mod nn;
+mod recurrent;
 pub(crate) mod state;
 mod structure;
 pub(crate) mod text;
@@ -33,6 +34,7 @@ pub(crate) fn register(kernels: &mut Registry) {
     nn::register(kernels);
     array::register(kernels);
     math::register(kernels);
+    recurrent::register(kernels);
     state::register(kernels);
     structure::register(kernels);
     text::register(kernels);

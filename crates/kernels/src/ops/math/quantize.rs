@@ -1,7 +1,8 @@
-//! Simulated quantization: floats rounded to the levels that an integer type would have.
+//! Quantization: floats rounded to the levels of an integer type, and such levels read as floats.
 
 use num_traits::Float;
 
+use super::cast::cast;
 use super::unary::nearest_whole;
 use crate::support::*;
 
@@ -12,6 +13,7 @@ pub(super) fn register(kernels: &mut Registry) {
         fake_quant,
     );
     kernels.add("QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4", quantize_and_dequantize);
+    kernels.add("Dequantize", dequantize);
 }
 
 /// A range that has been nudged so that zero is one of its levels.
@@ -161,4 +163,38 @@ impl<T: Float + Real> Scale<T> {
         let was_rounded_down = (level - nearest) * T::from_count(2) == T::one();
         (if half_up && was_rounded_down { nearest + T::one() } else { nearest }) * self.step
     }
+}
+
+fn dequantize(site: &Site<'_>) -> Made {
+    let (stored, dtype) = (site.inputs[0].dtype.storage(), site.outputs[0].dtype);
+    let (mode, narrow, axis): (String, bool, i64) =
+        (site.attr("mode")?, site.attr("narrow_range")?, site.attr("axis")?);
+    let (lowest, highest) = typed!(stored, T in INT => (T::MIN as f32, T::MAX as f32));
+    // A level stands for `(level + shift) * scale + offset`.
+    let mapping = move |min: f32, max: f32| {
+        let step = (max - min) / (highest - lowest);
+        match &*mode {
+            "MIN_COMBINED" => [-lowest, step, min],
+            "MIN_FIRST" => [0.0, step, if min == max { min } else { (min / step).round() * step } - lowest * step],
+            _ if lowest == 0.0 => [0.0, max / highest, 0.0],
+            _ => [0.0, (min / (lowest + f32::from(narrow))).max(max / highest), 0.0],
+        }
+    };
+    kernel(move |context, inputs| {
+        let mut x = cast(context, &inputs[0].clone().bitcast(stored, inputs[0].shape())?, DType::F32)?;
+        require!((-1..x.rank() as i64).contains(&axis), "axis {axis} is not in [-1, {})", x.rank());
+        let [_, channels, inner] = if axis < 0 { [1, 1, x.len()] } else { around(x.shape(), axis as usize) };
+        let (min, max) = (inputs[1].as_slice::<f32>()?, inputs[2].as_slice::<f32>()?);
+        require!(
+            min.len() == channels && max.len() == channels,
+            "min_range and max_range must have {channels} elements"
+        );
+        let mappings: Vec<_> = min.iter().zip(max).map(|(&min, &max)| mapping(min, max)).collect();
+        for (run, [shift, scale, offset]) in
+            x.as_mut_slice::<f32>()?.chunks_mut(inner.max(1)).zip(mappings.iter().cycle())
+        {
+            run.iter_mut().for_each(|level| *level = (*level + shift) * scale + offset);
+        }
+        cast(context, &x, dtype)
+    })
 }

@@ -6,6 +6,7 @@ pub(crate) mod list;
 mod philox;
 mod random;
 mod stack;
+mod summaries;
 mod tensor_array;
 mod training;
 mod update_rules;
@@ -21,6 +22,7 @@ pub(super) fn register(kernels: &mut Registry) {
     list::register(kernels);
     random::register(kernels);
     stack::register(kernels);
+    summaries::register(kernels);
     tensor_array::register(kernels);
     training::register(kernels);
     variables::register(kernels);

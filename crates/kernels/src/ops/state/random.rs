@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use super::locked;
 use super::philox::{Philox, join, normals_f32, normals_f64, unit_f32, unit_f64};
+use super::variables::own_value;
+use crate::Variable;
 use crate::ops::math::cast::cast;
 use crate::support::*;
 
@@ -31,6 +33,7 @@ pub(super) fn register(kernels: &mut Registry) {
             Ok(())
         })
     });
+    kernels.add("RngReadAndSkip RngSkip", skip);
 }
 
 /// Values of the `alg` input.
@@ -241,5 +244,25 @@ fn multinomial(site: &Site<'_>) -> Made {
                 .extend(draws.by_ref().take(count).map(|draw| row.partition_point(|&so_far| so_far <= draw * total)));
         }
         index_tensor(dtype, &[rows, count], &samples)
+    })
+}
+
+/// Advances the state of a `tf.random.Generator`: a variable that holds a counter and a key.
+fn skip(site: &Site<'_>) -> Made {
+    let returns_state = !site.outputs.is_empty();
+    kernel_with_outputs(move |context, inputs, outputs| {
+        let (algorithm, results) = (scalar_int(&inputs[1], "alg")?, scalar_int(&inputs[2], "delta")? as u64);
+        let is_philox = algorithm == PHILOX.into() || algorithm == AUTO_SELECT.into();
+        require!(is_philox, "algorithm {algorithm} is not supported on the CPU; Philox ({PHILOX}) is");
+        let variable: &Variable = inputs[0].object()?;
+        let mut slot = variable.write();
+        let [low, high, key, ..] = own_value(context, variable, &mut slot, DType::I64)?.as_mut_slice::<i64>()? else {
+            return Err(invalid_argument!("the state of a generator must have at least 3 elements"));
+        };
+        outputs.extend(returns_state.then(|| [*low, *high, *key].into()));
+        let counter = (i128::from(*high) << 64 | i128::from(*low as u64))
+            .wrapping_add(results.wrapping_mul(BLOCKS_PER_RESULT as u64).into());
+        (*low, *high) = (counter as i64, (counter >> 64) as i64);
+        Ok(())
     })
 }

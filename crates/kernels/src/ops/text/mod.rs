@@ -9,6 +9,7 @@ mod printf;
 mod ragged;
 #[cfg(feature = "regex")]
 mod regex;
+mod sets;
 mod sparse;
 mod split;
 mod strings;
@@ -28,6 +29,7 @@ pub(super) fn register(kernels: &mut Registry) {
     ragged::register(kernels);
     #[cfg(feature = "regex")]
     regex::register(kernels);
+    sets::register(kernels);
     sparse::register(kernels);
     split::register(kernels);
     strings::register(kernels);

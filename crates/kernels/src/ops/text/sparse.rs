@@ -3,6 +3,7 @@
 use crate::ops::array::gather::gather_nd;
 use crate::ops::array::scatter::scatter_nd;
 use crate::ops::math::binary::combine;
+use crate::ops::math::cast::cast;
 use crate::ops::math::reduce::{reduced_axes, reduced_shape};
 use crate::ops::math::segment::identity;
 use crate::ops::math::unary::Map;
@@ -34,6 +35,8 @@ pub(super) fn register(kernels: &mut Registry) {
         })
     });
     kernels.add("SparseDenseCwiseAdd SparseDenseCwiseMul SparseDenseCwiseDiv", with_dense);
+    kernels.add("SparseAdd", |_| kernel_with_outputs(add));
+    kernels.add("SparseSoftmax", |_| kernel(softmax));
 }
 
 /// The coordinates and the shape of the elements of ragged rows.
@@ -330,4 +333,46 @@ fn with_dense(site: &Site<'_>) -> Made {
         }
         combine(context, &op, inputs[1].clone(), operands)
     })
+}
+
+/// A sum of two entries is dropped if its magnitude is below the threshold.
+fn add(context: &Context<'_>, inputs: &mut [Tensor], outputs: &mut Vec<Tensor>) -> Result<()> {
+    let (a, b) = (Sparse::new(&inputs[0], &inputs[1], &inputs[2])?, Sparse::new(&inputs[3], &inputs[4], &inputs[5])?);
+    require!(a.shape == b.shape, "the shapes must match, but are {:?} and {:?}", a.shape, b.shape);
+    require_rank(&inputs[6], 0, "thresh")?;
+    let mut values = concatenate(context, &[inputs[1].clone(), inputs[4].clone()], 0)?;
+    let in_a: hashbrown::HashMap<_, _> = a.entries().zip(0..).collect();
+    let partners: Vec<usize> = b.entries().map(|place| *in_a.get(place).unwrap_or(&NO_ROW)).collect();
+    update_rows(&mut values, &partners, 1, b.values, Update::Add)?;
+
+    let (sums, least) = (cast(context, &values, DType::C128)?, inputs[6].to_f64s()?[0]);
+    let mut is_kept = vec![true; values.len()];
+    for (entry, &partner) in (a.values.len()..).zip(&partners).filter(|(_, partner)| **partner != NO_ROW) {
+        (is_kept[entry], is_kept[partner]) = (false, sums.as_slice::<Complex64>()?[partner].norm() >= least);
+    }
+    let both = Sparse { places: [&a.places[..], &b.places].concat(), values: &values, shape: a.shape.clone() };
+    let mut entries: Vec<_> = (0..values.len()).filter(|&entry| is_kept[entry]).collect();
+    entries.sort_by_key(|&entry| both.place(entry));
+    both.pick(context, &entries).map(|sum| outputs.extend(sum))
+}
+
+/// The results are in the order of their coordinates, whatever that of the input.
+fn softmax(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
+    let sparse = Sparse::new(&inputs[0], &inputs[1], &inputs[2])?;
+    let outer = sparse
+        .shape
+        .len()
+        .checked_sub(1)
+        .filter(|&outer| outer > 0)
+        .ok_or_else(|| invalid_argument!("the input must have at least rank 2"))?;
+    let mut entries: Vec<_> = sparse.entries().zip(inputs[1].to_f64s()?).collect();
+    entries.sort_by_key(|entry| entry.0);
+    let mut results = Vec::new();
+    for row in entries.chunk_by(|a, b| a.0[..outer] == b.0[..outer]) {
+        let peak = row.iter().fold(f64::NEG_INFINITY, |peak, entry| peak.max(entry.1));
+        let weights = row.iter().map(|entry| (entry.1 - peak).exp());
+        let total: f64 = weights.clone().sum();
+        results.extend(weights.map(|weight| weight / total));
+    }
+    Tensor::from_f64s(inputs[1].dtype(), inputs[1].shape(), &results)
 }
