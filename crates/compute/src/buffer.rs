@@ -74,7 +74,7 @@ impl Drop for Buffer {
 }
 
 /// A thread keeps no scratch buffer longer than this.
-const MAX_KEPT: usize = 1 << 20;
+const MAX_KEPT: usize = 4 << 20;
 
 thread_local!(static SPARE: RefCell<Vec<Buffer>> = const { RefCell::new(Vec::new()) });
 

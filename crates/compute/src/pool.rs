@@ -23,8 +23,7 @@ pub enum Pooling {
 /// # Panics
 /// If the sizes do not agree.
 pub fn pool2d(op: Pooling, x: &[f32], window: &Window, channels: usize, out: &mut [f32], parallel: &dyn Parallel) {
-    assert!(x.len() == window.input_pixels() * channels, "the input does not fit the window");
-    assert!(out.len() == window.output_pixels() * channels, "the output does not fit the window");
+    window.check([x.len(), out.len()], [channels; 2]);
     let work = (6 * out.len()).saturating_mul(window.size());
     for_each_rows(parallel, out, channels, work, |pixels, out| match op {
         Pooling::Average => pool_pixels::<true>(false, x, window, channels, pixels, out),
@@ -99,8 +98,8 @@ pub fn max_pool2d_gradient(
     out: &mut [f32],
     parallel: &dyn Parallel,
 ) {
-    assert!(x.len() == window.input_pixels() * channels && out.len() == x.len(), "the input does not fit the window");
-    assert!(gradient.len() == window.output_pixels() * channels, "the gradient does not fit the window");
+    window.check([x.len(), gradient.len()], [channels; 2]);
+    assert!(out.len() == x.len(), "the output does not fit the input");
     let [input, output] = [x.len(), gradient.len()].map(|len| len / window.batch.max(1));
     for_each_rows(parallel, out, input, (16 * gradient.len()).saturating_mul(window.size()), |images, out| {
         for (image, out) in images.zip(out.chunks_exact_mut(input)) {

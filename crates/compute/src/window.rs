@@ -67,6 +67,21 @@ impl Window {
         self.batch * self.rows.output * self.columns.output
     }
 
+    /// Panics unless images of these lengths fit the window, and no index into them can overflow.
+    pub(crate) fn check(&self, [input_len, output_len]: [usize; 2], [inputs, outputs]: [usize; 2]) {
+        for Axis { input, output, size, stride, dilation, padding } in [self.rows, self.columns] {
+            let reach = [output.saturating_mul(stride), size.saturating_mul(dilation), input, padding];
+            let fits = reach.into_iter().fold(0, usize::saturating_add) < usize::MAX;
+            assert!(stride > 0 && dilation > 0 && fits, "the window is malformed");
+        }
+        let len = |sizes: [usize; 3]| sizes.into_iter().fold(self.batch, usize::saturating_mul);
+        assert!(input_len == len([self.rows.input, self.columns.input, inputs]), "the input does not fit the window");
+        assert!(
+            output_len == len([self.rows.output, self.columns.output, outputs]),
+            "the output does not fit the window"
+        );
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.rows.size.saturating_mul(self.columns.size)
     }

@@ -25,8 +25,7 @@ pub fn depthwise_conv2d(
     out: &mut [f32],
     parallel: &dyn Parallel,
 ) {
-    assert!(x.len() == window.input_pixels() * channels, "the input does not fit the window");
-    assert!(out.len() == window.output_pixels() * channels, "the output does not fit the window");
+    window.check([x.len(), out.len()], [channels; 2]);
     assert!(filter.len() == window.size() * channels, "the filter does not fit the window");
     if out.is_empty() {
         return;

@@ -74,8 +74,7 @@ pub fn conv2d(
     parallel: &dyn Parallel,
 ) {
     let Filter { inputs, outputs, groups, .. } = filter;
-    assert!(x.len() == window.input_pixels() * inputs * groups, "the input does not fit the window");
-    assert!(out.len() == window.output_pixels() * outputs, "the output does not fit the window");
+    window.check([x.len(), out.len()], [inputs.saturating_mul(groups), outputs]);
     assert!(outputs.is_multiple_of(groups), "the groups do not divide the outputs");
     let has_values = filter.values.len() == window.size() * inputs * outputs;
     assert!(filter.scale.is_none_or(|scale| scale.len() == outputs), "the scale does not fit the filter");
@@ -160,6 +159,7 @@ mod tests {
         assert_eq!(check(Window::square([2, 37, 30], [3, 1, 1, 1]), [35, 41, 1], false), Some(4));
         assert_eq!(check(Window::square([1, 17, 18], [3, 1, 1, 0]), [64, 112, 1], false), Some(4));
         assert_eq!(check(Window::square([1, 8, 7], [3, 1, 1, 1]), [128, 150, 1], false), Some(2));
+        assert_eq!(check(Window::square([1, 28, 28], [3, 1, 1, 1]), [64, 16, 1], false), Some(4));
         assert_eq!(check(Window::square([1, 15, 18], [5, 1, 1, 2]), [35, 41, 1], false), Some(2));
         for (size, tile) in [(3, 4), (5, 4), (7, 2)] {
             let square = Window::square([2, 15, 19], [size, 1, 1, 1]);

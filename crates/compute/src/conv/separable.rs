@@ -49,7 +49,7 @@ pub fn separable_conv2d(
     let Depthwise { window, channels, filter, epilogue } = depthwise;
     let inputs = expand.map_or(channels, |stage| stage.weights.depth());
     let outputs = project.map_or(channels, |stage| stage.weights.columns());
-    assert!(x.len() == window.input_pixels() * inputs && out.len() == window.output_pixels() * outputs);
+    window.check([x.len(), out.len()], [inputs, outputs]);
     assert!(filter.len() == window.size() * channels && expand.is_none_or(|stage| stage.weights.columns() == channels));
     if out.is_empty() {
         return;

@@ -19,6 +19,8 @@ use crate::{PackedMatrix, Parallel, Scratch, Window};
 
 /// Added to the distance between positions, which would otherwise often share their cache sets.
 const SKEW: usize = 16;
+/// The transformed inputs of one block.
+const BLOCK_VALUES: usize = 40 << 10;
 
 /// The rows and columns of a filter and of the output tiles that it is applied in.
 #[derive(Clone, Copy)]
@@ -139,11 +141,14 @@ pub(super) unsafe fn convolve(
             // SAFETY: each task writes the rows of its own tiles.
             unsafe { transforms::inputs(Tiles { corners: &corners[part], ..tiles }, x, &zeros, to) };
         });
-        run_tasks(parallel, tasks.min(panels), |task| {
-            // SAFETY: each task writes its own channels of this block's pixels.
-            if !unsafe {
-                multiply_panels(tiles, transformed.at(0), weights, share(panels, tasks.min(panels), task), to)
-            } {
+        // With more threads than panels, the tiles are divided too.
+        let across = tasks.min(panels);
+        let down = tasks.min(threads).div_ceil(across).min(corners.len().div_ceil(TILE_ROWS));
+        run_tasks(parallel, down * across, |task| {
+            let (part, panels) = (share(corners.len(), down, task / across), share(panels, across, task % across));
+            let (from, tiles) = (transformed.at(part.start * width), Tiles { corners: &corners[part], ..tiles });
+            // SAFETY: each task writes its own channels of its own tiles.
+            if !unsafe { multiply_panels(tiles, from, weights, panels, to) } {
                 finite.store(false, Ordering::Relaxed);
             }
         });
@@ -155,9 +160,6 @@ pub(super) unsafe fn convolve(
     }
     finite.into_inner()
 }
-
-/// The transformed inputs of one block.
-const BLOCK_VALUES: usize = 40 << 10;
 
 /// Computes these panels' channels of the tiles, and says whether all sums were finite.
 ///
