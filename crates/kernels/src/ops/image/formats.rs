@@ -57,7 +57,9 @@ pub(super) fn png(context: &Context<'_>, file: &[u8]) -> Result<(Tensor, usize)>
     Ok((pixels, declared))
 }
 
-fn jpeg_decoder(file: &[u8], strict: bool) -> Result<(JpegDecoder<Cursor<&[u8]>>, [usize; 3])> {
+type Jpeg<'a> = JpegDecoder<Cursor<&'a [u8]>>;
+
+fn jpeg_decoder(file: &[u8], strict: bool) -> Result<(Jpeg<'_>, [usize; 3])> {
     let options = DecoderOptions::default().set_max_width(u16::MAX.into()).set_max_height(u16::MAX.into());
     let mut decoder = JpegDecoder::new_with_options(Cursor::new(file), options.set_strict_mode(strict));
     decoder.decode_headers().map_err(|error| Format::Jpeg.broken(error))?;

@@ -48,8 +48,8 @@ fn gradient<T: Ordered>(function: impl Fn(T, T) -> T + Copy + Send + Sync + 'sta
         let (mut out, values) = (context.writable(take(&mut inputs[0]))?, inputs[1].as_slice::<T>()?);
         for_each_part(context, out.as_mut_slice::<T>()?, 1, 1, &|first, out| {
             // A copy of its own lets the compiler keep what the function captures in registers, and vectorize.
-            let function = function;
-            out.iter_mut().zip(&values[first..]).for_each(|(out, &value)| *out = function(*out, value));
+            let own = function;
+            out.iter_mut().zip(&values[first..]).for_each(|(out, &value)| *out = own(*out, value));
         });
         Ok(out)
     })
