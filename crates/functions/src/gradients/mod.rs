@@ -41,9 +41,9 @@ static GRADIENTS: LazyLock<Registry> = LazyLock::new(|| {
     registry
 });
 
-/// Whether gradients can be taken through this op, if only to stop there.
+/// Whether gradients flow through this op. They also may stop at one, such as `Floor`, without an error.
 pub fn has_gradient(op: &str) -> bool {
-    GRADIENTS.0.contains_key(op)
+    matches!(GRADIENTS.0.get(op), Some(Rule::Computes(_)))
 }
 
 pub(crate) fn rule_of(op: &str) -> Result<Rule> {

@@ -71,10 +71,14 @@ fn join_smallest_first(
     op: &str,
     mut terms: Vec<(Source, PartialShape)>,
 ) -> Result<(Vec<Source>, f64), Skip> {
-    let (mut added, mut work) = (Vec::new(), 0.0);
+    let (mut added, mut work, is_even) = (Vec::new(), 0.0, terms.len().is_multiple_of(2));
     while terms.len() > 1 {
         terms.sort_by(|a, b| size(&a.1).total_cmp(&size(&b.1)));
-        let (a, b) = (terms.remove(0), terms.remove(0));
+        // The op commutes; this is the order in which TensorFlow writes the operands.
+        let (mut a, mut b) = (terms.remove(0), terms.remove(0));
+        if is_even && added.contains(&a.0) && !added.contains(&b.0) {
+            std::mem::swap(&mut a, &mut b);
+        }
         let shape = a.1.broadcast(&b.1)?;
         work += size(&shape);
         terms.push((*added.push_mut(patch.op(op, [a.0, b.0])), shape));
