@@ -94,6 +94,7 @@ op! { Cast cast "`Cast`." (x: one) (dst_t "DstT": DType) (0 one) cast_with (trun
 op! { Ceil ceil "`Ceil`." (x: one) () (0 one) }
 op! { CheckNumerics check_numerics "`CheckNumerics`." (tensor: one) (message "message": &str) (0 one) }
 op! { CheckNumericsV2 check_numerics_v2 "`CheckNumericsV2`." (tensor: one) (message "message": &str) (0 one) }
+op! { Cholesky cholesky "`Cholesky`." (input: one) () (0 one) }
 op! { ClipByValue clip_by_value "`ClipByValue`." (t: one, clip_value_min: one, clip_value_max: one) () (0 one) }
 op! { CombinedNonMaxSuppression combined_non_max_suppression "`CombinedNonMaxSuppression`, which gives `nmsed_boxes`, `nmsed_scores`, `nmsed_classes`, `valid_detections`." (boxes: one, scores: one, max_output_size_per_class: one, max_total_size: one, iou_threshold: one, score_threshold: one) () (0 one, 1 one, 2 one, 3 one) combined_non_max_suppression_with (pad_per_class "pad_per_class": bool = "false", clip_boxes "clip_boxes": bool = "true") }
 op! { Complex complex "`Complex`." (real: one, imag: one) () (0 one) complex_with (tout "Tout": DType = "c64") }
@@ -251,6 +252,7 @@ op! { LinSpace lin_space "`LinSpace`." (start: one, stop: one, num: one) () (0 o
 op! { ListDiff list_diff "`ListDiff`, which gives `out`, `idx`." (x: one, y: one) () (0 one, 1 one) list_diff_with (out_idx "out_idx": DType = "i32") }
 op! { Log log "`Log`." (x: one) () (0 one) }
 op! { Log1p log1p "`Log1p`." (x: one) () (0 one) }
+op! { LogMatrixDeterminant log_matrix_determinant "`LogMatrixDeterminant`, which gives `sign`, `log_abs_determinant`." (input: one) () (0 one, 1 one) }
 op! { LogSoftmax log_softmax "`LogSoftmax`." (logits: one) () (0 one) }
 op! { LogicalAnd logical_and "`LogicalAnd`." (x: one, y: one) () (0 one) }
 op! { LogicalNot logical_not "`LogicalNot`." (x: one) () (0 one) }
@@ -268,17 +270,24 @@ op! { LookupTableSize lookup_table_size "`LookupTableSize`." (table_handle: one)
 op! { LookupTableSizeV2 lookup_table_size_v2 "`LookupTableSizeV2`." (table_handle: one) () (0 one) }
 op! { LoopCond loop_cond "`LoopCond`." (input: one) () (0 one) }
 op! { LowerBound lower_bound "`LowerBound`." (sorted_inputs: one, values: one) () (0 one) lower_bound_with (out_type "out_type": DType = "i32") }
+op! { Lu lu "`Lu`, which gives `lu`, `p`." (input: one) () (0 one, 1 one) lu_with (output_idx_type "output_idx_type": DType = "i32") }
 op! { MatMul mat_mul "`MatMul`." (a: one, b: one) () (0 one) mat_mul_with (transpose_a "transpose_a": bool = "false", transpose_b "transpose_b": bool = "false", grad_a "grad_a": bool = "false", grad_b "grad_b": bool = "false") }
 op! { MatrixBandPart matrix_band_part "`MatrixBandPart`." (input: one, num_lower: one, num_upper: one) () (0 one) }
+op! { MatrixDeterminant matrix_determinant "`MatrixDeterminant`." (input: one) () (0 one) }
 op! { MatrixDiag matrix_diag "`MatrixDiag`." (diagonal: one) () (0 one) }
 op! { MatrixDiagPart matrix_diag_part "`MatrixDiagPart`." (input: one) () (0 one) }
 op! { MatrixDiagPartV2 matrix_diag_part_v2 "`MatrixDiagPartV2`." (input: one, k: one, padding_value: one) () (0 one) }
 op! { MatrixDiagPartV3 matrix_diag_part_v3 "`MatrixDiagPartV3`." (input: one, k: one, padding_value: one) () (0 one) matrix_diag_part_v3_with (align "align": &str = "\"RIGHT_LEFT\"") }
 op! { MatrixDiagV2 matrix_diag_v2 "`MatrixDiagV2`." (diagonal: one, k: one, num_rows: one, num_cols: one, padding_value: one) () (0 one) }
 op! { MatrixDiagV3 matrix_diag_v3 "`MatrixDiagV3`." (diagonal: one, k: one, num_rows: one, num_cols: one, padding_value: one) () (0 one) matrix_diag_v3_with (align "align": &str = "\"RIGHT_LEFT\"") }
+op! { MatrixInverse matrix_inverse "`MatrixInverse`." (input: one) () (0 one) matrix_inverse_with (adjoint "adjoint": bool = "false") }
 op! { MatrixSetDiag matrix_set_diag "`MatrixSetDiag`." (input: one, diagonal: one) () (0 one) }
 op! { MatrixSetDiagV2 matrix_set_diag_v2 "`MatrixSetDiagV2`." (input: one, diagonal: one, k: one) () (0 one) }
 op! { MatrixSetDiagV3 matrix_set_diag_v3 "`MatrixSetDiagV3`." (input: one, diagonal: one, k: one) () (0 one) matrix_set_diag_v3_with (align "align": &str = "\"RIGHT_LEFT\"") }
+op! { MatrixSolve matrix_solve "`MatrixSolve`." (matrix: one, rhs: one) () (0 one) matrix_solve_with (adjoint "adjoint": bool = "false") }
+op! { MatrixSolveLs matrix_solve_ls "`MatrixSolveLs`." (matrix: one, rhs: one, l2_regularizer: one) () (0 one) matrix_solve_ls_with (fast "fast": bool = "true") }
+op! { MatrixSquareRoot matrix_square_root "`MatrixSquareRoot`." (input: one) () (0 one) }
+op! { MatrixTriangularSolve matrix_triangular_solve "`MatrixTriangularSolve`." (matrix: one, rhs: one) () (0 one) matrix_triangular_solve_with (lower "lower": bool = "true", adjoint "adjoint": bool = "false") }
 op! { Max max "`Max`." (input: one, reduction_indices: one) () (0 one) max_with (keep_dims "keep_dims": bool = "false") }
 op! { MaxPool max_pool "`MaxPool`." (input: one) (ksize "ksize": &[i64], strides "strides": &[i64], padding "padding": &str) (0 one) max_pool_with (explicit_paddings "explicit_paddings": &[i64] = "[]", data_format "data_format": &str = "\"NHWC\"") }
 op! { MaxPool3D max_pool3d "`MaxPool3D`." (input: one) (ksize "ksize": &[i64], strides "strides": &[i64], padding "padding": &str) (0 one) max_pool3d_with (data_format "data_format": &str = "\"NDHWC\"") }
@@ -343,6 +352,7 @@ op! { PreventGradient prevent_gradient "`PreventGradient`." (input: one) () (0 o
 op! { Print print "`Print`." (input: one, data: many) () (0 one) print_with (message "message": &str = "\"\"", first_n "first_n": i64 = "-1", summarize "summarize": i64 = "3") }
 op! { PrintV2 print_v2 "`PrintV2`." (input: one) () () print_v2_with (output_stream "output_stream": &str = "\"stderr\"", end "end": &str = "\"\\n\"") }
 op! { Prod prod "`Prod`." (input: one, reduction_indices: one) () (0 one) prod_with (keep_dims "keep_dims": bool = "false") }
+op! { Qr qr "`Qr`, which gives `q`, `r`." (input: one) () (0 one, 1 one) qr_with (full_matrices "full_matrices": bool = "false") }
 op! { QuantizeAndDequantizeV2 quantize_and_dequantize_v2 "`QuantizeAndDequantizeV2`." (input: one, input_min: one, input_max: one) () (0 one) quantize_and_dequantize_v2_with (signed_input "signed_input": bool = "true", num_bits "num_bits": i64 = "8", range_given "range_given": bool = "false", round_mode "round_mode": &str = "\"HALF_TO_EVEN\"", narrow_range "narrow_range": bool = "false", axis "axis": i64 = "-1") }
 op! { QuantizeAndDequantizeV3 quantize_and_dequantize_v3 "`QuantizeAndDequantizeV3`." (input: one, input_min: one, input_max: one, num_bits: one) () (0 one) quantize_and_dequantize_v3_with (signed_input "signed_input": bool = "true", range_given "range_given": bool = "true", narrow_range "narrow_range": bool = "false", axis "axis": i64 = "-1") }
 op! { QuantizeAndDequantizeV4 quantize_and_dequantize_v4 "`QuantizeAndDequantizeV4`." (input: one, input_min: one, input_max: one) () (0 one) quantize_and_dequantize_v4_with (signed_input "signed_input": bool = "true", num_bits "num_bits": i64 = "8", range_given "range_given": bool = "false", round_mode "round_mode": &str = "\"HALF_TO_EVEN\"", narrow_range "narrow_range": bool = "false", axis "axis": i64 = "-1") }
@@ -472,6 +482,7 @@ op! { SegmentSum segment_sum "`SegmentSum`." (data: one, segment_ids: one) () (0
 op! { SegmentSumV2 segment_sum_v2 "`SegmentSumV2`." (data: one, segment_ids: one, num_segments: one) () (0 one) }
 op! { Select select "`Select`." (condition: one, t: one, e: one) () (0 one) }
 op! { SelectV2 select_v2 "`SelectV2`." (condition: one, t: one, e: one) () (0 one) }
+op! { SelfAdjointEigV2 self_adjoint_eig_v2 "`SelfAdjointEigV2`, which gives `e`, `v`." (input: one) () (0 one, 1 one) self_adjoint_eig_v2_with (compute_v "compute_v": bool = "true") }
 op! { Selu selu "`Selu`." (features: one) () (0 one) }
 op! { SeluGrad selu_grad "`SeluGrad`." (gradients: one, outputs: one) () (0 one) }
 op! { SerializeTensor serialize_tensor "`SerializeTensor`." (tensor: one) () (0 one) }
@@ -596,6 +607,7 @@ op! { StringUpper string_upper "`StringUpper`." (input: one) () (0 one) string_u
 op! { Sub sub "`Sub`." (x: one, y: one) () (0 one) }
 op! { Substr substr "`Substr`." (input: one, pos: one, len: one) () (0 one) substr_with (unit "unit": &str = "\"BYTE\"") }
 op! { Sum sum "`Sum`." (input: one, reduction_indices: one) () (0 one) sum_with (keep_dims "keep_dims": bool = "false") }
+op! { Svd svd "`Svd`, which gives `s`, `u`, `v`." (input: one) () (0 one, 1 one, 2 one) svd_with (compute_uv "compute_uv": bool = "true", full_matrices "full_matrices": bool = "false") }
 op! { Switch switch "`Switch`, which gives `output_false`, `output_true`." (data: one, pred: one) () (0 one, 1 one) }
 op! { SymbolicGradient symbolic_gradient "`SymbolicGradient`." (input: many) (tout "Tout": &[DType], f "f": FuncRef) (0 many) }
 op! { Tan tan "`Tan`." (x: one) () (0 one) }

@@ -65,7 +65,7 @@ impl Body {
     /// Whether a node must run in every call, even if no result needs it.
     pub fn has_effect(&self, node: &Node) -> bool {
         let is_stateful = self.graph.signature(node).is_ok_and(|signature| signature.is_stateful);
-        is_stateful && node.op() != "_Arg" && !node.has(Properties::ONLY_READS)
+        is_stateful && !matches!(node.op(), "_Arg" | "_Retval") && !node.has(Properties::ONLY_READS)
     }
 
     /// The nodes that keep all others alive: arguments, results and [`effects`](Self::effects).

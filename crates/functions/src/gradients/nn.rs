@@ -36,7 +36,6 @@ pub(super) fn register(ops: &mut Registry) {
     });
 
     ops.add("MaxPool MaxPool3D", |g| first(g.like(&format!("{}Grad", g.node.op()), [g.x(0), g.y(), g.dy()])));
-    ops.add("MaxPoolGrad", |g| Ok(vec![None, None, Some(g.like("MaxPoolGradGrad", [g.x(0), g.x(1), g.dy()]).into())]));
     ops.add("AvgPool AvgPool3D", |g| first(g.like(&format!("{}Grad", g.node.op()), [g.shape(g.x(0)), g.dy()])));
     ops.add("AvgPoolGrad", |g| Ok(vec![None, Some(g.like("AvgPool", [g.dy()]).into())]));
     ops.add("LRN", |g| first(g.like("LRNGrad", [g.dy(), g.x(0), g.y()])));

@@ -120,7 +120,7 @@ impl Deadness {
         let result = self.mark(item, source, &mut marked);
         if result.is_err() {
             self.outputs.remove(&source);
-            marked.iter().for_each(|id| drop(self.nodes.remove(id)));
+            marked.iter().for_each(|id| _ = self.nodes.remove(id));
         }
         result
     }

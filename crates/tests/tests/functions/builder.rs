@@ -21,10 +21,10 @@ fn scopes_name_place_and_order_nodes() {
 fn the_first_mistake_is_reported() {
     let s = Scope::new();
     s.neg(s.with_op_name("sum").add_v2(s.constant(1.0f32), s.constant(1)));
-    assert_snapshot!(s.into_graph().unwrap_err(), @"");
+    assert_snapshot!("mismatched_dtypes", s.into_graph().unwrap_err());
     let s = Scope::new();
     s.mul(s.constant(1), 0.5);
-    assert_snapshot!(s.into_graph().unwrap_err(), @"");
+    assert_snapshot!("inexact_constant", s.into_graph().unwrap_err());
 }
 
 #[test]

@@ -76,7 +76,6 @@ a[2,2,1,2] b[1,2,2,2] | y = Conv2DBackpropInput([1, 3, 3, 1], a, b) strides=[1, 
 a[1,3,3,1] b[1,2,2,2] | y = Conv2DBackpropFilter(a, [2, 2, 1, 2], b) strides=[1, 1, 1, 1] padding="VALID"
 a[1,3,4,2] | y = {MaxPool AvgPool}(a) ksize=[1, 2, 2, 1] strides=[1, 1, 2, 1] padding="SAME"
 ~a[1,2,2,2,1] | y = {MaxPool3D AvgPool3D}(a) ksize=[1, 2, 1, 2, 1] strides=[1, 1, 1, 1, 1] padding="VALID"
-a[1,1,1,1] | y = MaxPoolGrad(f64[1,2,2,1]{1, 4, 2, 3}, f64[1,1,1,1]{4}, a) ksize=[1, 2, 2, 1] strides=[1, 2, 2, 1] padding="VALID"
 a[1,2,2,1] | y = AvgPoolGrad([1, 3, 3, 1], a) ksize=[1, 2, 2, 1] strides=[1, 1, 1, 1] padding="VALID"
 ~a[1,1,2,4] | y = LRN(a) depth_radius=1
 ~a[1,2,2,1] | y = {ResizeBilinear ResizeNearestNeighbor}(a, [3, 4])

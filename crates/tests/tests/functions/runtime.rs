@@ -362,10 +362,10 @@ fn gradient_add_sum() {
 fn a_body_becomes_a_function_again() {
     let first = runtime("");
     let mut library = graph(LIBRARY);
-    let copy = body(&first, &on_floats("XTimes16")).to_function("Copy").unwrap();
+    let copy = body(&first, &on_floats("XTimes16")).to_function("Again").unwrap();
     Arc::make_mut(&mut library.library).add(copy).unwrap();
     let reloaded = Runtime::new(&Graph::decode(&library.encode().unwrap()).unwrap());
-    assert_eq!(run(body(&reloaded, &FuncRef::new("Copy")), &["3.0"]).unwrap(), [tensor("48.0")]);
+    assert_eq!(run(body(&reloaded, &FuncRef::new("Again")), &["3.0"]).unwrap(), [tensor("48.0")]);
 }
 
 #[test]
