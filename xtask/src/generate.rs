@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use crate::{builders, root};
+use crate::{builders, header, root, tables};
 
 /// Each file's path and the content that it should have.
 fn files() -> Result<Vec<(&'static str, String)>> {
-    Ok(vec![(builders::PATH, builders::generate()?)])
+    Ok(vec![(builders::PATH, builders::generate()?), (header::PATH, header::generate()?), ("docs/ops.md", tables::ops()?), ("docs/optimizers.md", tables::optimizers()?)])
 }
 
 pub(crate) fn write() -> Result<()> {

@@ -2,7 +2,11 @@
 
 mod builders;
 mod generate;
+mod c_tests;
+mod header;
+mod install;
 mod op_table;
+mod tables;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,8 +17,25 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
 enum Task {
-    /// Run every test of the workspace.
+    /// Run every test of the workspace, those in C included.
     Test,
+    /// Run only the tests that are written in C.
+    TestC,
+    /// Build the C library for release, and install it with its header and pkg-config file.
+    Install {
+        /// Where `lib` and `include` are.
+        #[arg(long, value_name = "DIR")]
+        prefix: PathBuf,
+        /// Also install the names that programs written for libtensorflow look for.
+        #[arg(long)]
+        compat: bool,
+    },
+    /// Pack what `install` lays out into an archive under target/dist.
+    Dist {
+        /// Also pack the names that programs written for libtensorflow look for.
+        #[arg(long)]
+        compat: bool,
+    },
     /// Rewrite the files that are derived from the code: op builders, C headers and tables in the docs.
     Generate,
     /// Rewrite the table of TensorFlow's op signatures.
@@ -27,7 +48,10 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Test => run(cargo().args(["test", "--workspace"])),
+        Task::Test => run(cargo().args(["test", "--workspace"])).and_then(|()| c_tests::run_all()),
+Task::TestC => c_tests::run_all(),
+Task::Install { prefix, compat } => install::lay_out(&install::build("release")?, &prefix, compat),
+Task::Dist { compat } => install::dist(compat),
         Task::Generate => generate::write(),
         Task::OpTable { python } => op_table::write(&python),
     }
@@ -35,6 +59,10 @@ fn main() -> Result<()> {
 
 fn root() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
+fn target() -> PathBuf {
+    std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| root().join("target"), PathBuf::from)
 }
 
 fn cargo() -> Command {

@@ -1,13 +1,15 @@
 //! `TF_Graph`, and the handles of its operations and tensors.
 
+use std::collections::HashSet;
 use std::ffi::{CString, c_char, c_int};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tfgraph_graph_ir::{Graph, NodeId, Output, Result, error, require};
+use tfgraph_graph_ir::{Attrs, Graph, NodeId, Output, Result, Shapes, error, require};
 
-use crate::boundary::{borrow, c_string, quietly, text};
+use crate::boundary::{borrow, borrow_mut, c_string, quietly, text};
+use crate::while_loop::LoopPart;
 
 /// A graph that threads may add to while sessions run it.
 pub struct TF_Graph {
@@ -22,6 +24,12 @@ pub(crate) struct GraphState {
     /// By node index, each made when first asked for.
     operations: Vec<Option<Box<TF_Operation>>>,
     owner: *const TF_Graph,
+    /// Op and device names that the client was handed.
+    strings: HashSet<CString>,
+    pub(crate) shapes: Shapes,
+    /// The index from which nodes are not yet in `shapes`.
+    pub(crate) first_uninferred: usize,
+    pub(crate) loop_part: Option<LoopPart>,
 }
 
 // SAFETY: the only pointers within point back to the graph, which outlives them and is behind a lock.
@@ -31,7 +39,7 @@ unsafe impl Send for GraphState {}
 pub struct TF_Operation {
     pub(crate) graph: *const TF_Graph,
     pub(crate) id: NodeId,
-    name: CString,
+    pub(crate) name: CString,
 }
 
 /// One output of an operation.
@@ -42,10 +50,42 @@ pub struct TF_Output {
     pub index: c_int,
 }
 
+impl TF_Output {
+    pub(crate) const NONE: Self = Self { oper: null_mut(), index: -1 };
+}
+
+/// One input of an operation.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct TF_Input {
+    pub oper: *mut TF_Operation,
+    pub index: c_int,
+}
+
+/// A node's attributes as TensorFlow shows them, with those that it leaves to its op.
+pub(crate) fn attrs_with_defaults(graph: &Graph, id: NodeId) -> Attrs {
+    let mut attrs = graph[id].attrs.clone();
+    for attr in graph.signature(&graph[id]).iter().flat_map(|signature| &signature.attrs) {
+        if let (None, Some(default)) = (attrs.get(&attr.name), &attr.default) {
+            attrs.set(&attr.name, default.clone());
+        }
+    }
+    attrs
+}
+
 impl TF_Graph {
     pub(crate) fn new() -> Arc<Self> {
         Arc::new_cyclic(|owner| {
-            let state = GraphState { graph: Arc::new(Graph::new()), operations: Vec::new(), owner: owner.as_ptr() };
+            let (operations, strings, shapes, first_uninferred, loop_part) = Default::default();
+            let state = GraphState {
+                graph: Arc::new(Graph::new()),
+                operations,
+                owner: owner.as_ptr(),
+                strings,
+                shapes,
+                first_uninferred,
+                loop_part,
+            };
             Self { state: Mutex::new(state), revision: AtomicU64::new(0) }
         })
     }
@@ -93,6 +133,13 @@ impl GraphState {
         Arc::make_mut(&mut self.graph)
     }
 
+    /// Text that lasts as long as the graph.
+    pub(crate) fn keep(&mut self, text: String) -> *const c_char {
+        let text = c_string(text);
+        self.strings.insert(text.clone());
+        self.strings.get(&text).map_or(std::ptr::null(), |kept| kept.as_ptr())
+    }
+
     pub(crate) fn operation(&mut self, id: NodeId) -> *mut TF_Operation {
         self.operations.resize_with(self.operations.len().max(self.graph.id_bound()), || None);
         let make = || Box::new(TF_Operation { graph: self.owner, id, name: c_string(&**self.graph[id].name()) });
@@ -124,5 +171,17 @@ pub unsafe extern "C" fn TF_GraphOperationByName(graph: *mut TF_Graph, oper_name
     quietly(null_mut(), || unsafe {
         let mut state = borrow(graph)?.lock();
         Ok(state.graph.find(text(oper_name)?).map_or(null_mut(), |id| state.operation(id)))
+    })
+}
+
+/// The next operation, or NULL after the last. Start with `*pos` at 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TF_GraphNextOperation(graph: *mut TF_Graph, pos: *mut usize) -> *mut TF_Operation {
+    quietly(null_mut(), || unsafe {
+        let (mut state, position) = (borrow(graph)?.lock(), borrow_mut(pos)?);
+        let next = state.graph.nodes_since((*position).min(state.graph.id_bound())).next();
+        let Some((id, _)) = next else { return Ok(null_mut()) };
+        *position = id.index() + 1;
+        Ok(state.operation(id))
     })
 }

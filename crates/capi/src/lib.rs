@@ -9,14 +9,31 @@
 // Symbols are exported by `no_mangle`, not through Rust paths.
 #![allow(unreachable_pub)]
 
+mod attr_values;
+mod attrs;
 mod boundary;
 mod buffer;
+mod deprecated_session;
+mod description;
+mod devices;
+mod eager;
+mod edit;
+mod export;
+mod extensions;
+mod function;
+mod gradients;
 mod graph;
 mod import;
+mod operation;
+mod partial_run;
 mod session;
+mod shapes;
 mod status;
 mod tensor;
+mod to_function;
 mod tstring;
+mod unsupported;
+mod while_loop;
 
 /// The TensorFlow version whose ABI this is, then ours.
 #[unsafe(no_mangle)]

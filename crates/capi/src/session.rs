@@ -1,5 +1,6 @@
 //! `TF_Session`.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
@@ -8,11 +9,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tfgraph_graph_ir::proto::GraphDef;
 use tfgraph_graph_ir::{ImportOptions, Result, Tensor, error};
-use tfgraph_session::{FileAccess, Format, Model, Request, RunOptions, SavedModel, Session, SessionOptions};
+use tfgraph_session::{
+    FileAccess, Format, Model, Request, RunOptions, SavedModel, Session, SessionOptions, SignatureDef,
+};
 
 use crate::boundary::{array, borrow, borrow_mut, c_bytes, fill, from_handle, guarded, into_handle, texts};
 use crate::buffer::TF_Buffer;
 use crate::graph::{TF_Graph, TF_Operation, TF_Output};
+use crate::partial_run::PartialRuns;
 use crate::status::TF_Status;
 use crate::tensor::TF_Tensor;
 
@@ -25,9 +29,19 @@ pub struct TF_SessionOptions {
 /// A graph with its variables, tables and compiled plans. Many threads may run it at once.
 pub struct TF_Session {
     session: Session,
-    graph: Arc<TF_Graph>,
+    pub(crate) graph: Arc<TF_Graph>,
+    pub(crate) signatures: BTreeMap<String, SignatureDef>,
+    pub(crate) partial_runs: PartialRuns,
     /// The revision of the graph that the session has.
     revision: AtomicU64,
+}
+
+impl Default for TF_SessionOptions {
+    fn default() -> Self {
+        let mut options = SessionOptions::default();
+        (options.files, options.checks_feed_shapes) = (FileAccess::anywhere(), false);
+        Self { options, target: String::new() }
+    }
 }
 
 impl TF_SessionOptions {
@@ -42,8 +56,9 @@ impl TF_SessionOptions {
 }
 
 impl TF_Session {
-    fn new(session: Session, graph: Arc<TF_Graph>) -> Self {
-        Self { session, graph, revision: AtomicU64::new(u64::MAX) }
+    pub(crate) fn new(session: Session, graph: Arc<TF_Graph>) -> Self {
+        let (signatures, partial_runs) = Default::default();
+        Self { session, graph, signatures, partial_runs, revision: AtomicU64::new(u64::MAX) }
     }
 
     /// The session, with whatever was added to its graph since the last run.
@@ -101,9 +116,7 @@ pub(crate) unsafe fn run_options_of(run_options: *const TF_Buffer, run_metadata:
 /// Options under which, as in TensorFlow, a graph may touch any file and be fed any shape.
 #[unsafe(no_mangle)]
 pub extern "C" fn TF_NewSessionOptions() -> *mut TF_SessionOptions {
-    let mut options = SessionOptions::default();
-    (options.files, options.checks_feed_shapes) = (FileAccess::anywhere(), false);
-    into_handle(TF_SessionOptions { options, target: String::new() })
+    into_handle(TF_SessionOptions::default())
 }
 
 /// Only the empty target, which means this process, can make a session.
@@ -159,11 +172,12 @@ pub(crate) unsafe fn start_model(
     let mut joined = (*state.graph).clone();
     joined.import(GraphDef::from(&*model.graph), &ImportOptions::default())?;
     model.graph = Arc::new(joined);
+    let signatures = model.signatures().clone();
     let session = start(model)?.into_session();
     meta.map_or(Ok(()), |meta| unsafe { TF_Buffer::fill(meta_graph_def, &meta) })?;
     state.graph = session.graph();
     drop(state);
-    Ok(into_handle(TF_Session::new(session, graph)))
+    Ok(into_handle(TF_Session { signatures, ..TF_Session::new(session, graph) }))
 }
 
 /// Loads the graph with exactly these tags from a SavedModel folder into `graph`, and restores it in a new session.
@@ -239,4 +253,10 @@ pub unsafe extern "C" fn TF_SessionRun(
             })
         });
     }
+}
+
+/// Shows the session what was added to its graph, as every run does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TF_ExtendSession(session: *mut TF_Session, status: *mut TF_Status) {
+    unsafe { guarded(status, (), || borrow(session).map(TF_Session::current).map(|_| ())) }
 }

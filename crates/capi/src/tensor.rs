@@ -148,10 +148,11 @@ impl TF_Tensor {
     }
 
     /// The value for keeping, which later writes by the client do not change.
-    #[allow(dead_code)]
     pub(crate) fn snapshot(&self) -> Result<Tensor> {
         let mut tensor = self.lend()?;
-        tensor.bytes_mut()?;
+        if self.dtype.size() > 0 {
+            tensor.bytes_mut()?;
+        }
         Ok(tensor)
     }
 }

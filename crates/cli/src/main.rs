@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod freeze;
 mod inspect;
 mod npy;
 mod optimize;
@@ -38,6 +39,7 @@ enum Command {
     Run(run::Run),
     Optimize(optimize::Optimize),
     Inspect(inspect::Inspect),
+Freeze(freeze::Freeze),
 }
 
 fn main() -> ExitCode {
@@ -55,6 +57,7 @@ fn main() -> ExitCode {
         Command::Run(command) => command.execute(),
         Command::Optimize(command) => command.execute(),
         Command::Inspect(command) => command.execute(),
+Command::Freeze(command) => command.execute(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

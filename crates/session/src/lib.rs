@@ -16,9 +16,12 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod checkpoint;
+mod freeze;
 mod meta;
 mod model;
 mod options;
+mod partial;
 mod plans;
 mod request;
 mod saved_model;
@@ -34,6 +37,7 @@ pub use tfgraph_optimizer as optimizer;
 pub use self::meta::{SignatureDef, TensorInfo};
 pub use self::model::{Format, Model};
 pub use self::options::{RunOptions, SessionOptions};
+pub use self::partial::PartialRun;
 pub use self::request::Request;
 pub use self::saved_model::SavedModel;
 pub use self::session::Session;

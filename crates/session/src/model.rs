@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tfgraph_graph_ir::{
-    Error, Flow, Graph, Node, NodeId, Output, Result, error, invalid_argument, require, split_tensor_name,
+    Bytes, Error, Flow, Graph, Node, NodeId, Output, Result, error, invalid_argument, require, split_tensor_name,
 };
 use tfgraph_optimizer::Item;
 use tfgraph_proto::{text, wire};
@@ -16,6 +16,7 @@ use crate::sniff::{Content, Message, identify};
 
 /// The size limit of a protobuf message.
 const MAX_FILE_BYTES: u64 = i32::MAX as u64;
+const MAIN_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
 const META_GRAPHS_FIELD: u32 = 2;
 
 /// The kind of file that a [`Model`] came from.
@@ -35,8 +36,12 @@ pub enum Format {
 pub struct Model {
     /// The graph.
     pub graph: Arc<Graph>,
-    format: Format,
+    /// The prefix of a checkpoint to restore when the model starts, in place of a SavedModel's own.
+pub checkpoint: Option<PathBuf>,
+format: Format,
     pub(crate) folder: Option<PathBuf>,
+    /// The other files of a SavedModel that was read from memory, by their paths within its folder.
+    pub(crate) files: BTreeMap<PathBuf, Bytes>,
     pub(crate) meta: Meta,
     tag_sets: Vec<Vec<String>>,
     /// The fields of the SavedModel before and after this MetaGraphDef, as they were read.
@@ -45,8 +50,8 @@ pub struct Model {
 
 impl From<Graph> for Model {
     fn from(graph: Graph) -> Self {
-        let (meta, tag_sets, around) = Default::default();
-        Self { graph: Arc::new(graph), format: Format::GraphDef, folder: None, meta, tag_sets, around }
+        let (files, meta, tag_sets, around) = Default::default();
+        Self { graph: Arc::new(graph), checkpoint: None, format: Format::GraphDef, folder: None, files, meta, tag_sets, around }
     }
 }
 
@@ -62,10 +67,7 @@ impl Model {
     pub fn open_tagged(path: impl AsRef<Path>, tags: Option<&[&str]>) -> Result<Self> {
         let mut path = path.as_ref().to_owned();
         if path.is_dir() {
-            let found = ["saved_model.pb", "saved_model.pbtxt"]
-                .map(|name| path.join(name))
-                .into_iter()
-                .find(|file| file.exists());
+            let found = MAIN_FILES.map(|name| path.join(name)).into_iter().find(|file| file.exists());
             path = found.ok_or_else(|| {
                 error!(NotFound, "{}: the folder holds no saved_model.pb or saved_model.pbtxt", path.display())
             })?;
@@ -87,6 +89,18 @@ impl Model {
             ),
             Content::Compact(source) => source.parse::<Graph>().map(Self::from),
         }
+    }
+
+    /// As [`open_tagged`](Self::open_tagged), from the files of a SavedModel, each with its path within the folder.
+    pub fn from_files(
+        files: impl IntoIterator<Item = (impl Into<PathBuf>, Bytes)>,
+        tags: Option<&[&str]>,
+    ) -> Result<Self> {
+        let mut files: BTreeMap<PathBuf, Bytes> =
+            files.into_iter().map(|(path, content)| (path.into(), content)).collect();
+        let main = MAIN_FILES.into_iter().find_map(|name| files.remove(Path::new(name)));
+        let main = main.ok_or_else(|| error!(NotFound, "none of the files is saved_model.pb: {:?}", files.keys()))?;
+        Ok(Self { files, ..Self::from_bytes(&main, tags)? })
     }
 
     fn decode(message: Message, bytes: &[u8], tags: Option<&[&str]>) -> Result<Self> {

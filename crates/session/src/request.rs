@@ -49,7 +49,12 @@ impl Request {
         &self.targets
     }
 
-    fn check(&self, graph: &Graph) -> Result<()> {
+    /// The nodes of the fetches, and the targets.
+    pub(crate) fn roots(&self) -> impl Iterator<Item = NodeId> {
+        self.fetches.iter().map(|fetch| fetch.node).chain(self.targets.iter().copied())
+    }
+
+    pub(crate) fn check(&self, graph: &Graph) -> Result<()> {
         let tensors = || self.feeds.iter().chain(&self.fetches);
         let mut nodes = tensors().map(|output| &output.node).chain(&self.targets);
         require!(nodes.all(|&id| graph.get(id).is_some()), "the run names a node that is not in the session's graph");
@@ -79,8 +84,7 @@ impl Request {
         // A fed placeholder counts as having run.
         let is_replaced =
             |id: NodeId| matches!(graph[id].op(), "Placeholder" | "PlaceholderV2") && fed.contains_key(&id.output(0));
-        let roots = self.fetches.iter().map(|fetch| fetch.node).chain(self.targets.iter().copied());
-        let needed = graph.needed_by(roots, |input| fed.contains_key(&input));
+        let needed = graph.needed_by(self.roots(), |input| fed.contains_key(&input));
         let mut copies = vec![None; graph.id_bound()];
         let nodes: Vec<_> = graph.nodes().filter(|&(id, _)| needed[id.index()] && !is_replaced(id)).collect();
         for &(id, node) in &nodes {

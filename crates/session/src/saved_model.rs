@@ -9,6 +9,9 @@ use crate::meta::no_such;
 use crate::variables::is_variable;
 use crate::{Format, Model, Request, RunOptions, Session, SessionOptions, SignatureDef};
 
+/// By TensorFlow's convention, the node that fills a GraphDef's tables.
+pub(crate) const TABLE_INITIALIZER: &str = "init_all_tables";
+
 /// A model that is ready to be called, from any number of threads.
 ///
 /// ```no_run
@@ -34,38 +37,49 @@ impl SavedModel {
         Self::start(Model::open(folder)?, SessionOptions::default())
     }
 
-    /// Starts a session for a model. If that is a SavedModel, its variables are restored and its init op is run.
+    /// Starts a session for a model, restores its variables if it has a checkpoint, and fills its tables.
     pub fn start(model: Model, mut options: SessionOptions) -> Result<Self> {
-        options.files.readable.extend(model.folder.clone());
+        let checkpoint_folder = model.checkpoint.as_ref().and_then(|prefix| Some(Path::new(".").join(prefix.parent()?)));
+        options.files.readable.extend(model.folder.iter().cloned().chain(checkpoint_folder));
+        options.files.in_memory.extend(model.files.clone());
         let this = Self { session: Session::new(model.graph.clone(), options), model };
-        if this.model.format() == Format::SavedModel {
-            let folder = this.model.folder.clone().unwrap_or_default();
-            this.initialize(&folder).map_err(|error| error.about(format_args!("loading {}", folder.display())))?;
-        }
+        let place = this.model.folder.as_deref().unwrap_or(Path::new("the model"));
+        this.initialize().map_err(|error| error.about(format_args!("loading {}", place.display())))?;
         Ok(this)
     }
 
-    fn initialize(&self, folder: &Path) -> Result<()> {
-        let assets = self.model.meta.assets()?;
-        let paths = assets.iter().map(|(tensor, file)| (&**tensor, path_tensor(&folder.join("assets").join(file))));
-        let asset_feeds: Vec<_> = paths.collect();
-        if let Some(saver) = &self.model.meta.proto.saver_def {
-            let index = folder.join("variables/variables.index");
-            if index.exists() {
-                let prefix = (&*saver.filename_tensor_name, path_tensor(&index.with_extension("")));
-                self.run_once(&[&asset_feeds[..], &[prefix]].concat(), &[&saver.restore_op_name])?;
-            } else if self.model.graph.nodes().any(|(_, node)| is_variable(node)) {
-                return Err(error!(
-                    NotFound,
-                    "the graph has variables, but the checkpoint {} is missing",
-                    index.display()
-                ));
+    fn initialize(&self) -> Result<()> {
+        let Model { folder, files, meta, graph, .. } = &self.model;
+        let index = folder.clone().unwrap_or_default().join("variables/variables.index");
+        if let Some(prefix) = &self.model.checkpoint {
+            self.restore_checkpoint(prefix)?;
+        } else if self.model.format() == Format::SavedModel && meta.proto.saver_def.is_some() {
+            if files.contains_key(&index) || (folder.is_some() && index.exists()) {
+                self.restore_checkpoint(index.with_extension(""))?;
+            } else if graph.nodes().any(|(_, node)| is_variable(node)) {
+                return Err(error!(NotFound, "the graph has variables, but the checkpoint {} is missing", index.display()));
             }
         }
-        self.run_once(&asset_feeds, &self.model.meta.init_ops())
+        let assets = self.asset_feeds()?;
+        self.run_once(&assets.iter().map(|(name, path)| (&**name, path.clone())).collect::<Vec<_>>(), &self.init_ops())
     }
 
-    fn run_once(&self, feeds: &[(&str, Tensor)], targets: &[&str]) -> Result<()> {
+    /// Each tensor that stands for an asset, with the asset's path.
+    pub(crate) fn asset_feeds(&self) -> Result<Vec<(String, Tensor)>> {
+        let folder = self.model.folder.as_ref().and_then(|folder| std::path::absolute(folder).ok()).unwrap_or_default();
+        let feed = |(tensor, file): (String, String)| (tensor, path_tensor(&folder.join("assets").join(file)));
+        Ok(self.model.meta.assets()?.into_iter().map(feed).collect())
+    }
+
+    pub(crate) fn init_ops(&self) -> Vec<&str> {
+        match self.model.format() {
+            Format::SavedModel => self.model.meta.init_ops(),
+            Format::MetaGraph => self.model.meta.table_initializers().iter().map(String::as_str).collect(),
+            Format::GraphDef => Vec::from_iter(self.model.graph.find(TABLE_INITIALIZER).map(|_| TABLE_INITIALIZER)),
+        }
+    }
+
+    pub(crate) fn run_once(&self, feeds: &[(&str, Tensor)], targets: &[&str]) -> Result<()> {
         if targets.is_empty() {
             return Ok(());
         }

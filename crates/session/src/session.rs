@@ -49,6 +49,12 @@ impl Session {
         *self.graph.write().unwrap_or_else(PoisonError::into_inner) = graph;
     }
 
+    /// Goes on with any other graph, and the same variables and tables. No run may be in progress.
+    pub fn replace(&self, graph: Arc<Graph>) {
+        self.extend(graph);
+        self.plans.write().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
     /// Computes the tensors named in `fetches` from the given ones. A name is `node` or `node:port`.
     pub fn run(&self, feeds: &[(&str, Tensor)], fetches: &[&str]) -> Result<Vec<Tensor>> {
         self.run_targets(feeds, fetches, &[])
@@ -79,9 +85,13 @@ impl Session {
 
     /// Runs a request that will not come again, so its plan is neither optimized nor kept.
     pub fn run_once(&self, request: &Request, values: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let (graph, control) = (self.graph(), self.control(&RunOptions::default())?);
+        self.run_once_in(&self.graph(), request, values)
+    }
+
+    pub(crate) fn run_once_in(&self, graph: &Graph, request: &Request, values: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let control = self.control(&RunOptions::default())?;
         check_feed_count(request, &values)?;
-        let compiler = Compiler { graph: &graph, executor: &self.executor, optimizer: None, request };
+        let compiler = Compiler { graph, executor: &self.executor, optimizer: None, request };
         self.executor.run(&*Plans::default().select(compiler, &values)?, values, &control)
     }
 

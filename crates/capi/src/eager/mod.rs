@@ -1,0 +1,7 @@
+//! The slice of the eager API that bindings link against: one op at a time, over the same kernels.
+
+mod context;
+mod handle;
+mod op;
+
+pub(crate) use self::context::TFE_Context;

@@ -1,0 +1,98 @@
+//! Additions to TensorFlow's API.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::ptr::null_mut;
+
+use tfgraph_graph_ir::{Bytes, Result, error};
+use tfgraph_session::{Model, SavedModel, SignatureDef, TensorInfo};
+
+use crate::boundary::{array, borrow, guarded, text, texts};
+use crate::graph::{TF_Graph, TF_Output};
+use crate::session::{TF_Session, TF_SessionOptions, start_model};
+use crate::status::TF_Status;
+
+/// One file of a SavedModel.
+#[repr(C)]
+pub struct TFG_File {
+    /// Its path within the model's folder, such as `variables/variables.index`.
+    pub path: *const c_char,
+    pub data: *const c_void,
+    pub length: usize,
+}
+
+type Table<T> = std::collections::BTreeMap<String, T>;
+
+fn choose<'a, T>(table: &'a Table<T>, what: &str, key: &str) -> Result<&'a T> {
+    table.get(key).ok_or_else(|| error!(NotFound, "there is no {what} {key:?}; the choices are {:?}", table.keys()))
+}
+
+unsafe fn find_tensor(
+    session: *mut TF_Session,
+    signature: *const c_char,
+    key: *const c_char,
+    status: *mut TF_Status,
+    side: fn(&SignatureDef) -> &Table<TensorInfo>,
+) -> TF_Output {
+    unsafe {
+        guarded(status, TF_Output::NONE, || {
+            let session = borrow(session)?;
+            let info = choose(side(choose(&session.signatures, "signature", text(signature)?)?), "key", text(key)?)?;
+            let mut state = session.graph.lock();
+            state.graph.output_named(&info.name).map(|output| state.output(output))
+        })
+    }
+}
+
+/// Sets how many threads work on a run, the caller's included; 0 means one for each core.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFG_SetThreads(options: *mut TF_SessionOptions, threads: usize) {
+    unsafe {
+        options.as_mut().into_iter().for_each(|options| options.options.threads = (threads > 0).then_some(threads))
+    }
+}
+
+/// The tensor to feed for an input of a signature, in a session that was loaded from a SavedModel.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFG_SignatureInput(
+    session: *mut TF_Session,
+    signature: *const c_char,
+    key: *const c_char,
+    status: *mut TF_Status,
+) -> TF_Output {
+    unsafe { find_tensor(session, signature, key, status, |signature| &signature.inputs) }
+}
+
+/// The tensor to fetch for an output of a signature.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFG_SignatureOutput(
+    session: *mut TF_Session,
+    signature: *const c_char,
+    key: *const c_char,
+    status: *mut TF_Status,
+) -> TF_Output {
+    unsafe { find_tensor(session, signature, key, status, |signature| &signature.outputs) }
+}
+
+/// As `TF_LoadSessionFromSavedModel`, from files in memory, which are copied. With no tags, it loads the graph tagged
+/// `serve`, or else the only one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFG_LoadSessionFromMemory(
+    options: *const TF_SessionOptions,
+    files: *const TFG_File,
+    num_files: c_int,
+    tags: *const *const c_char,
+    num_tags: c_int,
+    graph: *mut TF_Graph,
+    status: *mut TF_Status,
+) -> *mut TF_Session {
+    unsafe {
+        guarded(status, null_mut(), || {
+            let copy =
+                |file: &TFG_File| Ok((text(file.path)?, Bytes::copy_from_slice(array(file.data.cast(), file.length)?)));
+            let files = array(files, num_files)?.iter().map(copy).collect::<Result<Vec<_>>>()?;
+            let (options, tags) = (TF_SessionOptions::local(options)?, texts(tags, num_tags)?);
+            let model = Model::from_files(files, (!tags.is_empty()).then_some(&tags[..]))?;
+            start_model(model, graph, null_mut(), |model| SavedModel::start(model, options))
+        })
+    }
+}

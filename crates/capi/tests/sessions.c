@@ -1,0 +1,118 @@
+/* Sessions, partial runs, eager ops, strings, bad handles, and what a thousand sessions leave behind. */
+#include "support.h"
+#include "tensorflow/c/eager/c_api.h"
+
+static int32_t take(TF_Tensor* tensor) {
+  int32_t value = *(int32_t*)TF_TensorData(tensor);
+  TF_DeleteTensor(tensor);
+  return value;
+}
+
+static void partial_run(void) {
+  graph = TF_NewGraph();
+  TF_Output a = input("a"), b = input("b"), minus = apply("Neg", "minus", OF(a)), sum = apply("Add", "sum", OF(minus, b));
+  TF_Session* session = new_session();
+  const char* handle;
+  TF_SessionPRunSetup(session, OF(a, b).at, 2, OF(minus, sum).at, 2, NULL, 0, &handle, status);
+  TF_Tensor *seven = integers((int32_t[]){7}, 1), *result;
+  TF_SessionPRun(session, handle, &a, &seven, 1, &minus, &result, 1, NULL, 0, status);
+  CHECK_OK();
+  CHECK(take(result) == -7);
+  TF_SessionPRun(session, handle, NULL, NULL, 0, &sum, &result, 1, NULL, 0, status);
+  CHECK(TF_GetCode(status) == TF_INVALID_ARGUMENT && !result);
+  *(int32_t*)TF_TensorData(seven) = 10;
+  TF_SessionPRun(session, handle, &b, &seven, 1, &sum, &result, 1, NULL, 0, status);
+  CHECK_OK();
+  CHECK(take(result) == 3);
+  TF_DeletePRunHandle(handle), TF_DeleteTensor(seven), TF_DeleteGraph(graph), TF_DeleteSession(session, status);
+}
+
+static void eager_op(void) {
+  TFE_ContextOptions* options = TFE_NewContextOptions();
+  TFE_Context* context = TFE_NewContext(options, status);
+  TF_Tensor* six = integers((int32_t[]){6}, 1);
+  TFE_TensorHandle *handle = TFE_NewTensorHandle(six, status), *product;
+  TFE_Op* op = TFE_NewOp(context, "Mul", status);
+  TFE_OpAddInput(op, handle, status), TFE_OpAddInput(op, handle, status);
+  TFE_Execute(op, &product, &(int){1}, status);
+  CHECK_OK();
+  CHECK(take(TFE_TensorHandleResolve(product, status)) == 36);
+  TFE_DeleteOp(op), TFE_DeleteTensorHandle(handle), TFE_DeleteTensorHandle(product), TF_DeleteTensor(six);
+  TFE_DeleteContext(context), TFE_DeleteContextOptions(options);
+}
+
+static void strings(void) {
+  TF_TString text;
+  TF_TString_Init(&text);
+  TF_TString_Copy(&text, "fifteen letters", 15);
+  CHECK(TF_TString_GetType(&text) == TF_TSTR_SMALL);
+  TF_TString_Append(&text, &text);
+  CHECK(TF_TString_GetType(&text) == TF_TSTR_LARGE);
+  CHECK(!strcmp(TF_TString_GetDataPointer(&text), "fifteen lettersfifteen letters"));
+  TF_TString_Dealloc(&text);
+}
+
+static void bad_handles(void) {
+  graph = TF_NewGraph();
+  TF_Output x = input("x");
+  TF_GraphGetTensorNumDims(graph, port(x, 5), status);
+  CHECK(TF_GetCode(status) == TF_OUT_OF_RANGE);
+  TF_GraphGetTensorNumDims(NULL, x, status);
+  CHECK(TF_GetCode(status) == TF_INVALID_ARGUMENT);
+  CHECK(!TF_FinishOperation(describe("Neg", "y", OF((TF_Output){NULL, 0})), status));
+  CHECK(!TF_NewServer("", 0, status) && TF_GetCode(status) == TF_UNIMPLEMENTED);
+  TF_DeleteGraph(graph);
+}
+
+static void run_and_delete(TF_Session* session) {
+  CHECK_OK();
+  TF_Output x = TFG_SignatureInput(session, "serving_default", "x", status);
+  TF_Output y = TFG_SignatureOutput(session, "serving_default", "y", status);
+  TF_Tensor *row = TF_AllocateTensor(TF_FLOAT, (int64_t[]){1, 2}, 2, 8), *result;
+  memcpy(TF_TensorData(row), (float[]){10, 100}, 8);
+  TF_SessionRun(session, NULL, &x, &row, 1, &y, &result, 1, NULL, 0, NULL, status);
+  CHECK_OK();
+  CHECK(!memcmp(TF_TensorData(result), (float[]){21, 301}, 8));
+  TF_DeleteTensor(row), TF_DeleteTensor(result), TF_DeleteSession(session, status), TF_DeleteGraph(graph);
+}
+
+static void from_memory(const char* folder, const TF_SessionOptions* options) {
+  static char contents[3][1 << 16];
+  TFG_File files[] = {{.path = "saved_model.pb"}, {.path = "variables/variables.index"},
+                      {.path = "variables/variables.data-00000-of-00001"}};
+  for (int i = 0; i < 3; i++) {
+    snprintf(contents[i], sizeof *contents, "%s/%s", folder, files[i].path);
+    FILE* file = fopen(contents[i], "rb");
+    CHECK(file);
+    files[i].data = contents[i], files[i].length = fread(contents[i], 1, sizeof *contents, file);
+    fclose(file);
+  }
+  run_and_delete(TFG_LoadSessionFromMemory(options, files, 3, NULL, 0, graph = TF_NewGraph(), status));
+}
+
+/* A figure from Linux's account of this process; 0 on other systems. */
+static long usage(const char* format) {
+  long value = 0;
+  FILE* file = fopen("/proc/self/status", "r");
+  for (char line[256]; file && fgets(line, sizeof line, file);) sscanf(line, format, &value);
+  if (file) fclose(file);
+  return value;
+}
+
+static void many_sessions(const char* folder, const TF_SessionOptions* options) {
+  long kibibytes = 0, threads = 0;
+  for (int cycle = 0; cycle < 1050; cycle++) {
+    if (cycle == 50) kibibytes = usage("RssAnon: %ld"), threads = usage("Threads: %ld");
+    const char* tag = "serve";
+    run_and_delete(TF_LoadSessionFromSavedModel(options, NULL, folder, &tag, 1, graph = TF_NewGraph(), NULL, status));
+  }
+  CHECK(usage("RssAnon: %ld") - kibibytes < 512 && usage("Threads: %ld") == threads);
+}
+
+int main(int argc, char** argv) {
+  status = TF_NewStatus();
+  CHECK(argc == 2 && !strncmp(TF_Version(), "2.22.0", 6));
+  TF_SessionOptions* options = TF_NewSessionOptions();
+  TFG_SetThreads(options, 2);
+  partial_run(), eager_op(), strings(), bad_handles(), from_memory(argv[1], options), many_sessions(argv[1], options);
+}

@@ -1,0 +1,66 @@
+//! The pool under many thread schedules: its own source, over shuttle's primitives.
+#![allow(unreachable_pub)]
+
+#[path = "../src/pool.rs"]
+mod pool;
+
+mod sync {
+    pub(crate) use shuttle::sync::atomic::{AtomicBool, AtomicUsize, fence};
+    pub(crate) use shuttle::sync::{Condvar, Mutex};
+    pub(crate) use shuttle::thread;
+
+    /// Never spinning makes every wait take the path that can lose a wake-up.
+    pub(crate) fn spin_until(ready: impl Fn() -> bool) -> bool {
+        ready()
+    }
+}
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use tfgraph_kernels::Parallel;
+
+use self::pool::Pool;
+use self::sync::{AtomicUsize, thread};
+
+const SCHEDULES: usize = 2000;
+
+fn each_task_runs_once(pool: &Pool, tasks: usize, inner: impl Fn() + Sync) {
+    let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
+    pool.for_each(tasks, &|index| {
+        inner();
+        runs[index].fetch_add(1, SeqCst);
+    });
+    assert!(runs.iter().all(|count| count.load(SeqCst) == 1));
+}
+
+#[test]
+fn jobs_in_a_row_finish_and_the_pool_stops() {
+    let scenario = || {
+        let pool = Pool::new(3);
+        each_task_runs_once(&pool, 4, || {});
+        each_task_runs_once(&pool, 2, || {});
+    };
+    shuttle::check_random(scenario, SCHEDULES);
+}
+
+#[test]
+fn callers_share_the_workers() {
+    let scenario = || {
+        let pool = Arc::new(Pool::new(2));
+        let shared = pool.clone();
+        let other = thread::spawn(move || each_task_runs_once(&shared, 3, || {}));
+        each_task_runs_once(&pool, 3, || {});
+        other.join().unwrap();
+    };
+    shuttle::check_random(scenario, SCHEDULES);
+}
+
+#[test]
+fn a_task_may_start_a_job() {
+    let scenario = || {
+        let pool = Pool::new(2);
+        each_task_runs_once(&pool, 2, || each_task_runs_once(&pool, 2, || {}));
+    };
+    shuttle::check_random(scenario, SCHEDULES);
+}

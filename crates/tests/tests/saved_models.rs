@@ -1,0 +1,96 @@
+//! Models that TensorFlow wrote; `models/export.py` says what each computes.
+
+use std::path::{Path, PathBuf};
+
+use tfgraph_session::{Bytes, Code, Graph, Model, Request, Result, SavedModel, SessionOptions, Tensor};
+use tfgraph_tests::tensor;
+
+const FILES: [&str; 3] = ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"];
+
+fn path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("models").join(name)
+}
+
+fn start(model: Model) -> Result<SavedModel> {
+    SavedModel::start(model, SessionOptions::default())
+}
+
+fn scale(model: &SavedModel) -> Tensor {
+    model.call("serving_default", [("x", tensor("f32[1,2]{10, 100}"))]).unwrap().remove("y").unwrap()
+}
+
+fn scale_from_memory(change: impl Fn(&str, &mut Vec<u8>)) -> Result<SavedModel> {
+    let files = FILES.map(|name| {
+        let mut content = std::fs::read(path("scale").join(name)).unwrap();
+        change(name, &mut content);
+        (name, Bytes::from(content))
+    });
+    start(Model::from_files(files, None)?)
+}
+
+fn signature_request(model: &SavedModel, key: &str) -> Request {
+    let signature = &model.signatures()[key];
+    let [inputs, outputs] = [&signature.inputs, &signature.outputs].map(|side| side.values().map(|info| &*info.name).collect::<Vec<_>>());
+    Request::named(&model.model().graph, &inputs, &outputs, &[]).unwrap()
+}
+
+#[test]
+fn a_call_sees_training_and_a_checkpoint_keeps_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = SessionOptions::default();
+    options.files.writable.push(folder.path().into());
+    let model = SavedModel::start(Model::open(path("scale")).unwrap(), options).unwrap();
+    assert_eq!(scale(&model), tensor("f32[1,2]{21, 301}"));
+    model.call("train", [("step", tensor("[1.0, -1.0]"))]).unwrap();
+    assert_eq!(scale(&model), tensor("f32[1,2]{31, 201}"));
+
+    model.save_checkpoint(folder.path().join("trained")).unwrap();
+    let mut again = Model::open(path("scale")).unwrap();
+    again.checkpoint = Some(folder.path().join("trained"));
+    assert_eq!(scale(&start(again).unwrap()), tensor("f32[1,2]{31, 201}"));
+}
+
+#[test]
+fn a_meta_graph_or_bare_graph_takes_a_checkpoint() {
+    let meta_graph = Model::open(path("version_1/model.meta")).unwrap();
+    for mut model in [Model::from((*meta_graph.graph).clone()), meta_graph] {
+        model.checkpoint = Some(path("version_1/model"));
+        assert_eq!(start(model).unwrap().session().run(&[("x", tensor("2.0"))], &["y"]).unwrap(), [tensor("7.0")]);
+    }
+}
+
+#[test]
+fn a_model_loads_from_memory_unless_its_checkpoint_is_damaged() {
+    assert_eq!(scale(&scale_from_memory(|_, _| {}).unwrap()), tensor("f32[1,2]{21, 301}"));
+    let damages: [fn(&mut Vec<u8>); 2] = [|content| content.truncate(3), |content| content[2] ^= 1];
+    for (damaged, damage) in FILES[1..].iter().flat_map(|name| damages.map(|damage| (name, damage))) {
+        let loaded = scale_from_memory(|name, content| if name == *damaged { damage(content) });
+        let error = loaded.err().unwrap();
+        assert!(error.message().contains("variables/variables"), "{error}");
+    }
+}
+
+#[test]
+fn a_wrong_tag_or_key_lists_the_choices() {
+    assert!(Model::open_tagged(path("scale"), Some(&["gpu"])).err().unwrap().message().contains("serve"));
+    let model = SavedModel::load(path("scale")).unwrap();
+    assert!(model.call("predict", []).unwrap_err().message().contains("serving_default"));
+    assert!(model.call("train", [("x", tensor("1.0"))]).unwrap_err().message().contains("step"));
+}
+
+#[test]
+fn freezing_keeps_values_and_tables() {
+    let model = SavedModel::load(path("colours")).unwrap();
+    let frozen = model.freeze(&signature_request(&model, "serving_default")).unwrap();
+    let frozen = start(Graph::decode(&frozen.encode().unwrap()).unwrap().into()).unwrap();
+    let (signature, words) = (&model.signatures()["serving_default"], tensor(r#"["blue", "pink", "red"]"#));
+    let values = frozen.session().run(&[(&signature.inputs["word"].name, words)], &[&signature.outputs["value"].name]);
+    assert_eq!(values.unwrap(), [tensor("[30.0, 0.0, 10.0]")]);
+}
+
+#[test]
+fn freezing_names_a_variable_that_is_written() {
+    let model = SavedModel::load(path("scale")).unwrap();
+    let error = model.freeze(&signature_request(&model, "train")).unwrap_err();
+    assert!(error.code() == Code::FailedPrecondition && error.message().contains("Variable"), "{error}");
+}

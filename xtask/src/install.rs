@@ -1,0 +1,79 @@
+//! Laying out the C library.
+
+use std::env::consts::{ARCH, DLL_EXTENSION, OS};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::{cargo, header, root, run, target};
+
+const ABI_VERSION: &str = "2.22.0";
+
+/// TensorFlow's headers that programs include. Each of ours has the same guard, and declares everything.
+const COMPATIBLE_HEADERS: [&str; 10] = [
+    "c_api", "c_api_macros", "tf_attrtype", "tf_buffer", "tf_datatype", "tf_status", "tf_tensor", "tf_tstring", "eager/c_api", "../core/platform/ctstring",
+];
+
+/// Builds the library, and gives the folder that it is in.
+pub(crate) fn build(profile: &str) -> Result<PathBuf> {
+    // Selecting the whole workspace gives dependencies the features that they have in a plain build.
+    run(cargo().args(["build", "--workspace", "--lib", "--profile", profile]))?;
+    Ok(target().join(if profile == "dev" { "debug" } else { profile }))
+}
+
+pub(crate) fn lay_out(built: &Path, prefix: &Path, compat: bool) -> Result<()> {
+    let (lib, include, shared) = (prefix.join("lib"), prefix.join("include"), format!("libtfgraph.{DLL_EXTENSION}"));
+    for name in [&*shared, "libtfgraph.a"] {
+        place(&lib.join(name), |path| fs::copy(built.join(name), path).map(drop))?;
+    }
+    for source in [header::PATH, "include/tfgraph_tstring.h"].map(|path| root().join(path)) {
+        place(&include.join(source.file_name().unwrap_or_default()), |path| fs::copy(&source, path).map(drop))?;
+    }
+    place(&lib.join("pkgconfig/tfgraph.pc"), |path| fs::write(path, pkg_config("tfgraph", env!("CARGO_PKG_VERSION"))))?;
+    if !compat {
+        return Ok(());
+    }
+    place(&lib.join("pkgconfig/tensorflow.pc"), |path| fs::write(path, pkg_config("tensorflow", ABI_VERSION)))?;
+    for name in ["libtensorflow", "libtensorflow_framework"] {
+        for suffix in ["", ".2"] {
+            place(&lib.join(format!("{name}.{DLL_EXTENSION}{suffix}")), |path| std::os::unix::fs::symlink(&shared, path))?;
+        }
+    }
+    for name in COMPATIBLE_HEADERS {
+        let name = name.strip_prefix("..").map_or_else(|| format!("tensorflow/c/{name}.h"), |rest| format!("tensorflow{rest}.h"));
+        let guard = name.to_uppercase().replace(['/', '.'], "_") + "_";
+        let up = "../".repeat(name.matches('/').count());
+        let text = format!("#ifndef {guard}\n#define {guard}\n#include \"{up}tfgraph.h\"\n#endif\n");
+        place(&include.join(name), |path| fs::write(path, text))?;
+    }
+    Ok(())
+}
+
+/// Replaces a file in one step, so that a program that has the old one mapped goes on running.
+fn place(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> Result<()> {
+    let staged = path.with_added_extension(format!("{}.new", std::process::id()));
+    let placed = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| make(&staged)).and_then(|()| fs::rename(&staged, path));
+    placed.inspect_err(|_| drop(fs::remove_file(&staged))).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn pkg_config(name: &str, version: &str) -> String {
+    format!(
+        "prefix=${{pcfiledir}}/../..\nlibdir=${{prefix}}/lib\nincludedir=${{prefix}}/include\n\nName: {name}\n\
+         Description: TensorFlow's C API, implemented by tfgraph\nVersion: {version}\n\
+         Libs: -L${{libdir}} -l{name}\nLibs.private: -lm -lpthread -ldl\nCflags: -I${{includedir}}\n"
+    )
+}
+
+pub(crate) fn dist(compat: bool) -> Result<()> {
+    let (folder, name) = (target().join("dist"), format!("tfgraph-{}-{OS}-{ARCH}", env!("CARGO_PKG_VERSION")));
+    if folder.join(&name).exists() {
+        fs::remove_dir_all(folder.join(&name))?;
+    }
+    lay_out(&build("release")?, &folder.join(&name), compat)?;
+    fs::copy(root().join("LICENSE"), folder.join(&name).join("LICENSE"))?;
+    run(Command::new("tar").current_dir(&folder).args(["-czf", &format!("{name}.tar.gz"), &name]))?;
+    println!("{}.tar.gz", folder.join(name).display());
+    Ok(())
+}
