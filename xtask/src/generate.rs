@@ -6,7 +6,12 @@ use crate::{builders, header, root, tables};
 
 /// Each file's path and the content that it should have.
 fn files() -> Result<Vec<(&'static str, String)>> {
-    Ok(vec![(builders::PATH, builders::generate()?), (header::PATH, header::generate()?), ("docs/ops.md", tables::ops()?), ("docs/optimizers.md", tables::optimizers()?)])
+    Ok(vec![
+        (builders::PATH, builders::generate()?),
+        (header::PATH, header::generate()?),
+        ("docs/ops.md", tables::ops()?),
+        ("docs/optimizers.md", tables::optimizers()?),
+    ])
 }
 
 pub(crate) fn write() -> Result<()> {

@@ -12,8 +12,12 @@ pub(crate) const PATH: &str = "include/tfgraph.h";
 
 /// Rust sees these as integers, since a client may pass any value. The constants count from 0.
 const ENUMS: [(&str, &str, &str); 4] = [
-    ("TF_Code", "TF_", "OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS PERMISSION_DENIED \
-      RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED INTERNAL UNAVAILABLE DATA_LOSS UNAUTHENTICATED"),
+    (
+        "TF_Code",
+        "TF_",
+        "OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS PERMISSION_DENIED \
+      RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED INTERNAL UNAVAILABLE DATA_LOSS UNAUTHENTICATED",
+    ),
     ("TF_AttrType", "TF_ATTR_", "STRING INT FLOAT BOOL TYPE SHAPE TENSOR PLACEHOLDER FUNC"),
     ("TF_TString_Type", "TF_TSTR_", "SMALL LARGE OFFSET VIEW"),
     ("TFE_ContextDevicePlacementPolicy", "TFE_DEVICE_PLACEMENT_", "EXPLICIT WARN SILENT SILENT_FOR_INT32"),
@@ -28,10 +32,13 @@ const TRAILER: &str = "#include \"tfgraph_tstring.h\"
 pub(crate) fn generate() -> Result<String> {
     let mut enums = String::from("\n#define TF_CAPI_EXPORT\n#define TF_Bool unsigned char\n");
     for (name, prefix, constants) in ENUMS {
-        let constants = constants.split_whitespace().zip(0..).map(|(constant, number)| (format!("{prefix}{constant}"), number));
+        let constants =
+            constants.split_whitespace().zip(0..).map(|(constant, number)| (format!("{prefix}{constant}"), number));
         write_enum(&mut enums, name, constants)?;
     }
-    let dtypes = (1..100).filter_map(DType::from_number).map(|dtype| (dtype.tensorflow_name().replace("DT_", "TF_"), dtype.number()));
+    let dtypes = (1..100)
+        .filter_map(DType::from_number)
+        .map(|dtype| (dtype.tensorflow_name().replace("DT_", "TF_"), dtype.number()));
     write_enum(&mut enums, "TF_DataType", dtypes.chain([("TF_COMPLEX".into(), DType::C64.number())]))?;
 
     let mut config = Config::default();

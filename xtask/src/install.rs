@@ -13,7 +13,16 @@ const ABI_VERSION: &str = "2.22.0";
 
 /// TensorFlow's headers that programs include. Each of ours has the same guard, and declares everything.
 const COMPATIBLE_HEADERS: [&str; 10] = [
-    "c_api", "c_api_macros", "tf_attrtype", "tf_buffer", "tf_datatype", "tf_status", "tf_tensor", "tf_tstring", "eager/c_api", "../core/platform/ctstring",
+    "c_api",
+    "c_api_macros",
+    "tf_attrtype",
+    "tf_buffer",
+    "tf_datatype",
+    "tf_status",
+    "tf_tensor",
+    "tf_tstring",
+    "eager/c_api",
+    "../core/platform/ctstring",
 ];
 
 /// Builds the library, and gives the folder that it is in.
@@ -38,11 +47,15 @@ pub(crate) fn lay_out(built: &Path, prefix: &Path, compat: bool) -> Result<()> {
     place(&lib.join("pkgconfig/tensorflow.pc"), |path| fs::write(path, pkg_config("tensorflow", ABI_VERSION)))?;
     for name in ["libtensorflow", "libtensorflow_framework"] {
         for suffix in ["", ".2"] {
-            place(&lib.join(format!("{name}.{DLL_EXTENSION}{suffix}")), |path| std::os::unix::fs::symlink(&shared, path))?;
+            place(&lib.join(format!("{name}.{DLL_EXTENSION}{suffix}")), |path| {
+                std::os::unix::fs::symlink(&shared, path)
+            })?;
         }
     }
     for name in COMPATIBLE_HEADERS {
-        let name = name.strip_prefix("..").map_or_else(|| format!("tensorflow/c/{name}.h"), |rest| format!("tensorflow{rest}.h"));
+        let name = name
+            .strip_prefix("..")
+            .map_or_else(|| format!("tensorflow/c/{name}.h"), |rest| format!("tensorflow{rest}.h"));
         let guard = name.to_uppercase().replace(['/', '.'], "_") + "_";
         let up = "../".repeat(name.matches('/').count());
         let text = format!("#ifndef {guard}\n#define {guard}\n#include \"{up}tfgraph.h\"\n#endif\n");
@@ -54,7 +67,11 @@ pub(crate) fn lay_out(built: &Path, prefix: &Path, compat: bool) -> Result<()> {
 /// Replaces a file in one step, so that a program that has the old one mapped goes on running.
 fn place(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> Result<()> {
     let staged = path.with_added_extension(format!("{}.new", std::process::id()));
-    let placed = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| make(&staged)).and_then(|()| fs::rename(&staged, path));
+    let placed = path
+        .parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| make(&staged))
+        .and_then(|()| fs::rename(&staged, path));
     placed.inspect_err(|_| drop(fs::remove_file(&staged))).with_context(|| format!("cannot write {}", path.display()))
 }
 

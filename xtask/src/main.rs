@@ -1,8 +1,8 @@
 //! Project chores: `cargo xtask --help` lists them.
 
 mod builders;
-mod generate;
 mod c_tests;
+mod generate;
 mod header;
 mod install;
 mod op_table;
@@ -21,6 +21,8 @@ enum Task {
     Test,
     /// Run only the tests that are written in C.
     TestC,
+    /// Run the benchmarks whose names hold FILTER, or all.
+    Bench { filter: Option<String> },
     /// Build the C library for release, and install it with its header and pkg-config file.
     Install {
         /// Where `lib` and `include` are.
@@ -49,9 +51,10 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Test => run(cargo().args(["test", "--workspace"])).and_then(|()| c_tests::run_all()),
-Task::TestC => c_tests::run_all(),
-Task::Install { prefix, compat } => install::lay_out(&install::build("release")?, &prefix, compat),
-Task::Dist { compat } => install::dist(compat),
+        Task::Bench { filter } => run(cargo().args(["bench", "--workspace", "--bench", "*", "--"]).args(filter)),
+        Task::TestC => c_tests::run_all(),
+        Task::Install { prefix, compat } => install::lay_out(&install::build("release")?, &prefix, compat),
+        Task::Dist { compat } => install::dist(compat),
         Task::Generate => generate::write(),
         Task::OpTable { python } => op_table::write(&python),
     }

@@ -33,7 +33,8 @@ pub(crate) fn optimizers() -> Result<String> {
     for pass in all_passes() {
         writeln!(page, "\n### {}\n\n| Stage | Identity | Exact for floats |\n|---|---|---|", pass.name())?;
         for stage in pass.stages() {
-            let (note, exact) = (if stage.is_default { "" } else { " (off by default)" }, if stage.is_exact { "yes" } else { "no" });
+            let (note, exact) =
+                (if stage.is_default { "" } else { " (off by default)" }, if stage.is_exact { "yes" } else { "no" });
             writeln!(page, "| `{}`{note} | `{}` | {exact} |", stage.name, stage.identity.replace('|', "\\|"))?;
         }
     }

@@ -19,17 +19,17 @@ pub(crate) struct ModelArgs {
     /// The tags of the SavedModel's graph to use [default: serve].
     #[arg(long = "tag", value_name = "TAG", value_delimiter = ',')]
     tags: Vec<String>,
-/// Take the variables from this checkpoint: the path of its .index file, without that ending.
-#[arg(long, value_name = "PREFIX")]
-checkpoint: Option<PathBuf>,
+    /// Take the variables from this checkpoint: the path of its .index file, without that ending.
+    #[arg(long, value_name = "PREFIX")]
+    checkpoint: Option<PathBuf>,
 }
 
 impl ModelArgs {
     pub(crate) fn open(&self) -> Result<Model> {
         let tags: Vec<&str> = self.tags.iter().map(String::as_str).collect();
         let mut model = Model::open_tagged(&self.path, (!tags.is_empty()).then_some(&tags[..]))?;
-model.checkpoint.clone_from(&self.checkpoint);
-Ok(model)
+        model.checkpoint.clone_from(&self.checkpoint);
+        Ok(model)
     }
 }
 

@@ -29,7 +29,8 @@ impl Freeze {
         output::check_destination(&self.output)?;
         let model = self.model.open()?;
         let resolved = self.request.resolve(&model)?;
-        let mut inputs: Vec<_> = resolved.feeds.iter().map(|(tensor, _)| (model.graph.output_name(*tensor), *tensor)).collect();
+        let mut inputs: Vec<_> =
+            resolved.feeds.iter().map(|(tensor, _)| (model.graph.output_name(*tensor), *tensor)).collect();
         for (key, input) in self.request.signature(&model)?.iter().flat_map(|signature| &signature.inputs) {
             let tensor = model.graph.output_named(&input.name)?;
             inputs.retain(|(_, other)| *other != tensor);
@@ -43,7 +44,9 @@ impl Freeze {
         let is_text = self.output.extension().is_some_and(|extension| extension == "pbtxt");
         output::write_bytes(&self.output, &if is_text { frozen.to_text_proto()?.into() } else { frozen.encode()? })?;
         for (role, tensors) in [("feed", &inputs), ("fetch", &resolved.fetches)] {
-            tensors.iter().for_each(|(key, tensor)| output::report(format_args!("{role} {key} as {}", source.output_name(*tensor))));
+            tensors.iter().for_each(|(key, tensor)| {
+                output::report(format_args!("{role} {key} as {}", source.output_name(*tensor)))
+            });
         }
         if frozen.find("init_all_tables").is_some() {
             output::report("run init_all_tables first; it reads any asset files from where they are now");

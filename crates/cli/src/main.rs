@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod bench;
 mod freeze;
 mod inspect;
 mod npy;
@@ -39,7 +40,8 @@ enum Command {
     Run(run::Run),
     Optimize(optimize::Optimize),
     Inspect(inspect::Inspect),
-Freeze(freeze::Freeze),
+    Freeze(freeze::Freeze),
+    Bench(bench::Bench),
 }
 
 fn main() -> ExitCode {
@@ -57,7 +59,8 @@ fn main() -> ExitCode {
         Command::Run(command) => command.execute(),
         Command::Optimize(command) => command.execute(),
         Command::Inspect(command) => command.execute(),
-Command::Freeze(command) => command.execute(),
+        Command::Freeze(command) => command.execute(),
+        Command::Bench(command) => command.execute(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

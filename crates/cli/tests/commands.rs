@@ -34,7 +34,9 @@ fn a_saved_model_is_inspected_called_and_frozen() {
     assert_eq!(tfgraph(&["run", model, "--feed", "x=f32[1,2]{10,100}"]).unwrap(), "y = f32[1,2]{21.0, 301.0}\n");
     let frozen = folder.path().join("frozen.pb").display().to_string();
     tfgraph(&["freeze", model, "-o", &frozen]).unwrap();
-    assert!(tfgraph(&["run", &frozen, "--feed", "serving_default_x=f32[1,2]{10,100}"]).unwrap().contains("{21.0, 301.0}"));
+    assert!(
+        tfgraph(&["run", &frozen, "--feed", "serving_default_x=f32[1,2]{10,100}"]).unwrap().contains("{21.0, 301.0}")
+    );
 }
 
 #[test]
@@ -47,4 +49,15 @@ fn a_mistake_is_named_and_nothing_is_written() {
     assert!(tfgraph(&["optimize", DIGITS, "-o", &out, "--fetch", "digti"]).unwrap_err().contains("digti"));
     assert!(tfgraph(&["run", DIGITS, "--feed", "image=[1.0,2.0]"]).unwrap_err().contains("image"));
     assert!(!Path::new(&out).exists());
+}
+
+#[test]
+fn a_benchmark_reports_runs_and_writes_a_trace() {
+    let folder = tempfile::tempdir().unwrap();
+    let trace = folder.path().join("trace.json").display().to_string();
+    let report = tfgraph(&["bench", DIGITS, "--duration", "0", "--clients", "2", "--json", "--trace", &trace]).unwrap();
+    let [report, trace] =
+        [report, std::fs::read_to_string(trace).unwrap()].map(|text| text.parse::<serde_json::Value>().unwrap());
+    assert_eq!(report["runs"], 2);
+    assert_eq!(trace["traceEvents"].as_array().unwrap().len(), report["nodes"].as_array().unwrap().len());
 }

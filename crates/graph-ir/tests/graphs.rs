@@ -12,7 +12,11 @@ fn sample() -> Graph {
 fn every_file_form_gives_the_graph_back() {
     let graph = sample();
     graph.verify().unwrap();
-    let copies = [Graph::decode(&graph.encode().unwrap()), Graph::from_text_proto(&graph.to_text_proto().unwrap()), graph.to_string().parse()];
+    let copies = [
+        Graph::decode(&graph.encode().unwrap()),
+        Graph::from_text_proto(&graph.to_text_proto().unwrap()),
+        graph.to_string().parse(),
+    ];
     for copy in copies {
         assert_eq!(copy.unwrap().first_difference(&graph), None);
     }
@@ -38,7 +42,8 @@ fn damaged_bytes_are_read_or_refused_without_a_panic() {
 #[test]
 fn the_verifier_names_the_faulty_node() {
     for node in ["AddV2(x, 1) T=f32", "Neg(x, x)", "Neg(x:1) T=f32", "Split(0, x)", "Neg(bad) T=f32", "Assign(x, x)"] {
-        let error = format!("input x: f32\nbad = {node}").parse::<Graph>().and_then(|graph| graph.verify()).unwrap_err();
+        let error =
+            format!("input x: f32\nbad = {node}").parse::<Graph>().and_then(|graph| graph.verify()).unwrap_err();
         assert!(error.message().contains("bad"), "{node}: {error}");
     }
 }

@@ -15,7 +15,7 @@ fn train(steps: usize) -> Result<Vec<f32>> {
     let (mut variables, mut initializers) = (Vec::new(), Vec::new());
     let mut variable = |shape: [i64; 2]| {
         let seed = options::RandomStandardNormal::default().seed(1 + variables.len() as i64);
-        let variable = s.variable_v2(shape, DType::F32);
+        let variable = s.variable_v2(shape.into(), DType::F32);
         initializers.push(s.assign(variable, s.random_standard_normal_with(s.constant(shape), DType::F32, seed)));
         variables.push(variable);
         variable

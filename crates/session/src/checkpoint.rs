@@ -21,7 +21,9 @@ impl SavedModel {
         let (mut graph, mut inputs, dtypes) = self.by_name(prefix)?;
         for node in self.variable_nodes() {
             let value = variable_of(node, self.session().environment())?.map(|variable| variable.read());
-            inputs.extend(value.transpose()?.map(|value| graph.add_unique(Node::constant("value", value), &[]).output(0)));
+            inputs.extend(
+                value.transpose()?.map(|value| graph.add_unique(Node::constant("value", value), &[]).output(0)),
+            );
         }
         let save = graph.add_unique(Node::new("save", "SaveV2").with("dtypes", dtypes), &inputs);
         self.session().run_once_in(&graph, &Request::new([], [], [save]), Vec::new()).map(drop)
@@ -59,7 +61,8 @@ impl SavedModel {
     fn by_name(&self, prefix: Tensor) -> Result<(Graph, Vec<Output>, Vec<DType>)> {
         let names: Vec<_> = self.variable_nodes().map(|node| Bytes::copy_from_slice(node.name().as_bytes())).collect();
         let (count, mut graph) = (names.len(), Graph::new());
-        let values = [prefix, Tensor::from_vec(&[count], names)?, Tensor::from_vec(&[count], vec![Bytes::new(); count])?];
+        let values =
+            [prefix, Tensor::from_vec(&[count], names)?, Tensor::from_vec(&[count], vec![Bytes::new(); count])?];
         let inputs = values.map(|value| graph.add_unique(Node::constant("argument", value), &[]).output(0));
         Ok((graph, inputs.into(), self.variable_nodes().map(|node| node.attr("dtype")).collect::<Result<_>>()?))
     }

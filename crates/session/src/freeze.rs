@@ -26,7 +26,9 @@ impl SavedModel {
                 graph.set_inputs(asset, &[]);
                 graph.redefine(asset, Node::constant("", path));
             }
-            let init = graph.find(TABLE_INITIALIZER).map_or_else(|| graph.add(Node::new(TABLE_INITIALIZER, "NoOp"), &[]), Ok)?;
+            let init = graph
+                .find(TABLE_INITIALIZER)
+                .map_or_else(|| graph.add(Node::new(TABLE_INITIALIZER, "NoOp"), &[]), Ok)?;
             for name in self.init_ops().into_iter().filter(|&name| name != TABLE_INITIALIZER) {
                 graph.add_control(graph.node_named(split_tensor_name(name).0)?, init);
             }
@@ -54,7 +56,10 @@ fn check_stateless(graph: &Graph) -> Result<()> {
             return Err(error!(FailedPrecondition, "cannot freeze {node}: the graph writes it, or it has no value"));
         }
         if node.const_value().is_some_and(|value| value.header().is_ok_and(|(dtype, _)| dtype.is_handle())) {
-            return Err(error!(Unimplemented, "cannot freeze {node}: something needs the variable and not just its value"));
+            return Err(error!(
+                Unimplemented,
+                "cannot freeze {node}: something needs the variable and not just its value"
+            ));
         }
     }
     Ok(())

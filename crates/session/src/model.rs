@@ -37,8 +37,8 @@ pub struct Model {
     /// The graph.
     pub graph: Arc<Graph>,
     /// The prefix of a checkpoint to restore when the model starts, in place of a SavedModel's own.
-pub checkpoint: Option<PathBuf>,
-format: Format,
+    pub checkpoint: Option<PathBuf>,
+    format: Format,
     pub(crate) folder: Option<PathBuf>,
     /// The other files of a SavedModel that was read from memory, by their paths within its folder.
     pub(crate) files: BTreeMap<PathBuf, Bytes>,
@@ -51,7 +51,16 @@ format: Format,
 impl From<Graph> for Model {
     fn from(graph: Graph) -> Self {
         let (files, meta, tag_sets, around) = Default::default();
-        Self { graph: Arc::new(graph), checkpoint: None, format: Format::GraphDef, folder: None, files, meta, tag_sets, around }
+        Self {
+            graph: Arc::new(graph),
+            checkpoint: None,
+            format: Format::GraphDef,
+            folder: None,
+            files,
+            meta,
+            tag_sets,
+            around,
+        }
     }
 }
 

@@ -39,7 +39,8 @@ impl SavedModel {
 
     /// Starts a session for a model, restores its variables if it has a checkpoint, and fills its tables.
     pub fn start(model: Model, mut options: SessionOptions) -> Result<Self> {
-        let checkpoint_folder = model.checkpoint.as_ref().and_then(|prefix| Some(Path::new(".").join(prefix.parent()?)));
+        let checkpoint_folder =
+            model.checkpoint.as_ref().and_then(|prefix| Some(Path::new(".").join(prefix.parent()?)));
         options.files.readable.extend(model.folder.iter().cloned().chain(checkpoint_folder));
         options.files.in_memory.extend(model.files.clone());
         let this = Self { session: Session::new(model.graph.clone(), options), model };
@@ -57,7 +58,11 @@ impl SavedModel {
             if files.contains_key(&index) || (folder.is_some() && index.exists()) {
                 self.restore_checkpoint(index.with_extension(""))?;
             } else if graph.nodes().any(|(_, node)| is_variable(node)) {
-                return Err(error!(NotFound, "the graph has variables, but the checkpoint {} is missing", index.display()));
+                return Err(error!(
+                    NotFound,
+                    "the graph has variables, but the checkpoint {} is missing",
+                    index.display()
+                ));
             }
         }
         let assets = self.asset_feeds()?;

@@ -97,6 +97,8 @@ fn identify_binary(bytes: &[u8]) -> Option<Message> {
     Some(match (first.number, first.is_length_delimited) {
         (1, false) if fields.any(|field| field.number == 7) => return None,
         (1, false) => Message::SavedModel,
+        // A SavedModel may omit its version; a GraphDef that begins with its library has nodes too.
+        (2, true) if fields.all(|field| field.number == 2) => Message::SavedModel,
         // A node's field 2 is the name of an op; that of a MetaInfoDef is a list of messages, or absent.
         (1, true)
             if inner(2).is_none_or(|op| op.payload.first().is_none_or(u8::is_ascii_control))

@@ -51,6 +51,7 @@ fn a_faulty_graph_gets_an_error_that_names_the_node() {
         "input x: i32[]; bad = PartitionedCall(x) f=@Missing Tout=[i32]",
         "function Again(a: i32) -> (b: i32) { bad = Again(a); return b = bad:b:0 }\ninput x: i32[]; bad = Again(x)",
         "input x: i32[]; bad = FloorDiv(1, x)",
+        "input x: i32[]; size = Pack(x); pair = Pack(x, x); bad = Reshape(pair, size)",
         "input x: i32[]; bad = Reshape([1, 2, 3], [2, 2]) ^x",
     ];
     for (text, optimizes) in cases.into_iter().flat_map(|text| [(text, false), (text, true)]) {
@@ -70,7 +71,9 @@ fn threads_share_a_session() {
     std::thread::scope(|threads| {
         for client in 0..4 {
             let square = |x: i32| session.run_targets(&[("x", x.into())], &["y"], &["bump"]).unwrap();
-            threads.spawn(move || (client * 100..client * 100 + 100).for_each(|x| assert_eq!(square(x), [Tensor::from(x * x)])));
+            threads.spawn(move || {
+                (client * 100..client * 100 + 100).for_each(|x| assert_eq!(square(x), [Tensor::from(x * x)]))
+            });
         }
     });
     assert_eq!(session.run(&[], &["read"]).unwrap(), [tensor("400")]);

@@ -30,7 +30,8 @@ fn scale_from_memory(change: impl Fn(&str, &mut Vec<u8>)) -> Result<SavedModel> 
 
 fn signature_request(model: &SavedModel, key: &str) -> Request {
     let signature = &model.signatures()[key];
-    let [inputs, outputs] = [&signature.inputs, &signature.outputs].map(|side| side.values().map(|info| &*info.name).collect::<Vec<_>>());
+    let [inputs, outputs] =
+        [&signature.inputs, &signature.outputs].map(|side| side.values().map(|info| &*info.name).collect::<Vec<_>>());
     Request::named(&model.model().graph, &inputs, &outputs, &[]).unwrap()
 }
 
@@ -64,7 +65,11 @@ fn a_model_loads_from_memory_unless_its_checkpoint_is_damaged() {
     assert_eq!(scale(&scale_from_memory(|_, _| {}).unwrap()), tensor("f32[1,2]{21, 301}"));
     let damages: [fn(&mut Vec<u8>); 2] = [|content| content.truncate(3), |content| content[2] ^= 1];
     for (damaged, damage) in FILES[1..].iter().flat_map(|name| damages.map(|damage| (name, damage))) {
-        let loaded = scale_from_memory(|name, content| if name == *damaged { damage(content) });
+        let loaded = scale_from_memory(|name, content| {
+            if name == *damaged {
+                damage(content)
+            }
+        });
         let error = loaded.err().unwrap();
         assert!(error.message().contains("variables/variables"), "{error}");
     }

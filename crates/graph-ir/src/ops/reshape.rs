@@ -68,9 +68,9 @@ fn reshape(c: &Inference<'_>) -> Result<PartialShape> {
     }
     let (Some(old), Some(new)) = (c.shape(0).dims(), shape.dims_mut()) else { return Ok(shape) };
     let open: Vec<_> = (0..new.len()).filter(|&axis| new[axis] == Dim::Unknown).collect();
-    // Beside a size that may be 0, an unknown size that is not -1 could be anything.
+    // Deducing a size that a run will supply would let the optimizers hide a wrong one.
     if let [open] = open[..]
-        && (sizes[open] == Dim::Known(-1) || !new.iter().any(|dim| matches!(dim, Dim::Symbol(_))))
+        && sizes.get(open) == Some(&Dim::Known(-1))
     {
         new[open] = Dim::Known(1);
         new[open] = quotient(old, new)?;

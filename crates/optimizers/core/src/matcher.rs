@@ -200,7 +200,12 @@ impl<'a> Value<'a> {
     /// The one node that reads it, if nothing else needs its producer.
     pub fn sole_consumer(self) -> Result<NodeRef<'a>, Skip> {
         self.check_unshared()?;
-        self.view.admit(self.view.item.graph[self.output.node].uses().first().ok_or(Skip::NoMatch)?.node)
+        // Admitting a node checks all its inputs, and each of those may ask.
+        const WIDEST_CONSUMER: usize = 128;
+        let graph = &self.view.item.graph;
+        let consumer = graph[self.output.node].uses().first().ok_or(Skip::NoMatch)?.node;
+        Skip::require(graph[consumer].inputs().len() <= WIDEST_CONSUMER, "its user has too many inputs")?;
+        self.view.admit(consumer)
     }
 
     /// The op that computes it, as a cheap test before [`producer`](Self::producer).

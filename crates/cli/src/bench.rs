@@ -1,0 +1,162 @@
+//! `tfgraph bench`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use serde_json::{Value, json};
+use tfgraph_session::{NodeTiming, Request, RunOptions};
+
+use crate::args::{ModelArgs, RequestArgs, SessionArgs, parse_seconds};
+use crate::{output, verify};
+
+/// A plan adapts to the times of its first runs.
+const WARM_UP_RUNS: usize = 3;
+const ROWS_SHOWN: usize = 12;
+
+/// Measure a model's latency, throughput and memory, and show where its time goes.
+///
+/// Inputs that are not fed are generated.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  tfgraph bench saved_model/ --batch 8 --clients 4
+  tfgraph bench model.pb --feed image=cat.npy --trace trace.json")]
+pub(crate) struct Bench {
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    request: RequestArgs,
+    #[command(flatten)]
+    session: SessionArgs,
+    /// How long to measure.
+    #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = parse_seconds)]
+    duration: Duration,
+    /// How many threads call the model at once.
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    clients: u16,
+    /// The size of unknown dimensions in generated inputs.
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    batch: usize,
+    /// Write the kernels of one run as a trace for Chrome or Perfetto.
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Print the report as JSON, with every node and op.
+    #[arg(long)]
+    json: bool,
+}
+
+impl Bench {
+    pub(crate) fn execute(self) -> Result<()> {
+        self.trace.as_deref().map_or(Ok(()), output::check_destination)?;
+        let model = self.model.open()?;
+        let resolved = self.request.resolve(&model)?;
+        let (feeds, values): (Vec<_>, Vec<_>) =
+            verify::complete_feeds(&model, &resolved, self.batch)?.into_iter().unzip();
+        let request = Request::new(feeds, resolved.fetches.iter().map(|fetch| fetch.1), resolved.targets);
+        let session = self.session.start(model)?.into_session();
+        let run = || {
+            let start = Instant::now();
+            session.run_request(&request, values.clone(), &RunOptions::default())?;
+            Ok(start.elapsed())
+        };
+
+        let first = run()?;
+        (0..WARM_UP_RUNS).try_for_each(|_| run().map(drop))?;
+        let start = Instant::now();
+        let latencies = self.measure(run)?;
+        let throughput = latencies.len() as f64 / start.elapsed().as_secs_f64();
+        let mut timings = Vec::new();
+        session.profile(&request, values.clone(), |timing| timings.push(timing))?;
+        if let Some(path) = &self.trace {
+            output::write_bytes(path, trace(&timings).to_string().as_bytes())?;
+        }
+
+        let percentile = |percent: usize| milliseconds(latencies[(latencies.len() - 1) * percent / 100]);
+        let ([p50, p90, p99], first, peak) = ([50, 90, 99].map(percentile), milliseconds(first), session.peak_memory());
+        let (ops, nodes) = (totals(&timings, |timing| timing.op), totals(&timings, |timing| &timing.name));
+        if self.json {
+            let rows = |rows: &[Total]| -> Vec<Value> {
+                rows.iter()
+                    .map(|(name, calls, time)| json!({"name": name, "calls": calls, "ms": milliseconds(*time)}))
+                    .collect()
+            };
+            return output::print(format_args!(
+                "{:#}",
+                json!({
+                    "runs": latencies.len(), "runs_per_second": throughput, "first_ms": first, "p50_ms": p50, "p90_ms": p90, "p99_ms": p99,
+                    "peak_tensor_bytes": peak, "ops": rows(&ops), "nodes": rows(&nodes),
+                })
+            ));
+        }
+        output::print(format_args!(
+            "latency     p50 {p50:.3} ms, p90 {p90:.3} ms, p99 {p99:.3} ms; first run {first:.1} ms"
+        ))?;
+        output::print(format_args!("throughput  {throughput:.1} runs/s, over {} runs", latencies.len()))?;
+        output::print(format_args!(
+            "memory      {:.1} MiB of computed tensors at the peak",
+            peak as f64 / f64::from(1 << 20)
+        ))?;
+        print_table("op", &ops).and_then(|()| print_table("node", &nodes))
+    }
+
+    /// The latency of every run, in ascending order. Each client runs at least once.
+    fn measure(&self, run: impl Fn() -> Result<Duration> + Sync) -> Result<Vec<Duration>> {
+        let start = Instant::now();
+        let client = || -> Result<Vec<Duration>> {
+            let later = std::iter::from_fn(|| (start.elapsed() < self.duration).then(&run));
+            [run()].into_iter().chain(later).collect()
+        };
+        std::thread::scope(|scope| {
+            let others = (1..self.clients).map(|_| std::thread::Builder::new().spawn_scoped(scope, client));
+            let (others, mut latencies) = (others.collect::<Result<Vec<_>, _>>()?, client()?);
+            for other in others {
+                latencies.extend(other.join().map_err(|_| anyhow!("a client panicked"))??);
+            }
+            latencies.sort();
+            Ok(latencies)
+        })
+    }
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+/// A name, how many kernel calls it stands for, and their time.
+type Total<'a> = (&'a str, usize, Duration);
+
+/// Slowest first.
+fn totals<'a>(timings: &'a [NodeTiming], key: impl Fn(&'a NodeTiming) -> &'a str) -> Vec<Total<'a>> {
+    let mut totals = BTreeMap::new();
+    for timing in timings {
+        let (_, calls, time) = totals.entry(key(timing)).or_insert((key(timing), 0, Duration::ZERO));
+        (*calls, *time) = (*calls + 1, *time + timing.duration);
+    }
+    let mut totals: Vec<_> = totals.into_values().collect();
+    totals.sort_by_key(|total| std::cmp::Reverse(total.2));
+    totals
+}
+
+fn print_table(heading: &str, rows: &[Total]) -> Result<()> {
+    let whole: Duration = rows.iter().map(|row| row.2).sum();
+    output::print(format_args!("\n{:>10} {:>6} {:>7}  {heading}", "ms", "share", "calls"))?;
+    rows.iter().take(ROWS_SHOWN).try_for_each(|&(name, calls, time)| {
+        output::print(format_args!(
+            "{:>10.3} {:>5.1}% {calls:>7}  {name}",
+            milliseconds(time),
+            100.0 * time.div_duration_f64(whole)
+        ))
+    })
+}
+
+fn trace(timings: &[NodeTiming]) -> Value {
+    let origin = timings.iter().map(|timing| timing.start).min().unwrap_or_else(Instant::now);
+    let event = |timing: &NodeTiming| {
+        let [start, duration] = [timing.start - origin, timing.duration].map(|time| time.as_secs_f64() * 1e6);
+        let args = json!({"node": *timing.name, "inputs": format!("{:?}", timing.inputs), "outputs": format!("{:?}", timing.outputs)});
+        json!({"name": timing.op, "ph": "X", "pid": 0, "tid": 0, "ts": start, "dur": duration, "args": args})
+    };
+    json!({"traceEvents": timings.iter().map(event).collect::<Vec<_>>()})
+}
