@@ -38,7 +38,7 @@ pub(crate) fn generate() -> Result<String> {
     }
     let dtypes = (1..100)
         .filter_map(DType::from_number)
-        .map(|dtype| (dtype.tensorflow_name().replace("DT_", "TF_"), dtype.number()));
+        .map(|dtype| (format!("TF_{}", dtype.tensorflow_name().to_uppercase()), dtype.number()));
     write_enum(&mut enums, "TF_DataType", dtypes.chain([("TF_COMPLEX".into(), DType::C64.number())]))?;
 
     let mut config = Config::default();

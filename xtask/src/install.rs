@@ -27,8 +27,9 @@ const COMPATIBLE_HEADERS: [&str; 10] = [
 
 /// Builds the library, and gives the folder that it is in.
 pub(crate) fn build(profile: &str) -> Result<PathBuf> {
-    // Selecting the whole workspace gives dependencies the features that they have in a plain build.
-    run(cargo().args(["build", "--workspace", "--lib", "--profile", profile]))?;
+    // Dependencies are not built again if they get the features that they have in the tests, or in a plain build.
+    let selection: &[&str] = if profile == "dev" { &["--workspace", "--lib", "--tests"] } else { &["--lib"] };
+    run(cargo().args(["build", "--profile", profile]).args(selection))?;
     Ok(target().join(if profile == "dev" { "debug" } else { profile }))
 }
 

@@ -84,6 +84,8 @@ op! { Bitcast bitcast "`Bitcast`." (input: one) (type_ "type": DType) (0 one) }
 op! { BitwiseAnd bitwise_and "`BitwiseAnd`." (x: one, y: one) () (0 one) }
 op! { BitwiseOr bitwise_or "`BitwiseOr`." (x: one, y: one) () (0 one) }
 op! { BitwiseXor bitwise_xor "`BitwiseXor`." (x: one, y: one) () (0 one) }
+op! { BlockLSTM block_lstm "`BlockLSTM`, which gives `i`, `cs`, `f`, `o`, `ci`, `co`, `h`." (seq_len_max: one, x: one, cs_prev: one, h_prev: one, w: one, wci: one, wcf: one, wco: one, b: one) () (0 one, 1 one, 2 one, 3 one, 4 one, 5 one, 6 one) block_lstm_with (forget_bias "forget_bias": f32 = "1.0", cell_clip "cell_clip": f32 = "3.0", use_peephole "use_peephole": bool = "false") }
+op! { BlockLSTMV2 block_lstmv2 "`BlockLSTMV2`, which gives `i`, `cs`, `f`, `o`, `ci`, `co`, `h`." (seq_len_max: one, x: one, cs_prev: one, h_prev: one, w: one, wci: one, wcf: one, wco: one, b: one) () (0 one, 1 one, 2 one, 3 one, 4 one, 5 one, 6 one) block_lstmv2_with (cell_clip "cell_clip": f32 = "0.0", use_peephole "use_peephole": bool = "false") }
 op! { BroadcastArgs broadcast_args "`BroadcastArgs`." (s0: one, s1: one) () (0 one) }
 op! { BroadcastGradientArgs broadcast_gradient_args "`BroadcastGradientArgs`, which gives `r0`, `r1`." (s0: one, s1: one) () (0 one, 1 one) }
 op! { BroadcastTo broadcast_to "`BroadcastTo`." (input: one, shape: one) () (0 one) }
@@ -137,10 +139,13 @@ op! { DecodeRaw decode_raw "`DecodeRaw`." (bytes: one) (out_type "out_type": DTy
 op! { DecodeWav decode_wav "`DecodeWav`, which gives `audio`, `sample_rate`." (contents: one) () (0 one, 1 one) decode_wav_with (desired_channels "desired_channels": i64 = "-1", desired_samples "desired_samples": i64 = "-1") }
 op! { DeepCopy deep_copy "`DeepCopy`." (x: one) () (0 one) }
 op! { DenseBincount dense_bincount "`DenseBincount`." (input: one, size: one, weights: one) () (0 one) dense_bincount_with (binary_output "binary_output": bool = "false") }
+op! { DenseToDenseSetOperation dense_to_dense_set_operation "`DenseToDenseSetOperation`, which gives `result_indices`, `result_values`, `result_shape`." (set1: one, set2: one) (set_operation "set_operation": &str) (0 one, 1 one, 2 one) dense_to_dense_set_operation_with (validate_indices "validate_indices": bool = "true") }
+op! { DenseToSparseSetOperation dense_to_sparse_set_operation "`DenseToSparseSetOperation`, which gives `result_indices`, `result_values`, `result_shape`." (set1: one, set2_indices: one, set2_values: one, set2_shape: one) (set_operation "set_operation": &str) (0 one, 1 one, 2 one) dense_to_sparse_set_operation_with (validate_indices "validate_indices": bool = "true") }
 op! { DepthToSpace depth_to_space "`DepthToSpace`." (input: one) (block_size "block_size": i64) (0 one) depth_to_space_with (data_format "data_format": &str = "\"NHWC\"") }
 op! { DepthwiseConv2dNative depthwise_conv2d_native "`DepthwiseConv2dNative`." (input: one, filter: one) (strides "strides": &[i64], padding "padding": &str) (0 one) depthwise_conv2d_native_with (explicit_paddings "explicit_paddings": &[i64] = "[]", data_format "data_format": &str = "\"NHWC\"", dilations "dilations": &[i64] = "[1, 1, 1, 1]") }
 op! { DepthwiseConv2dNativeBackpropFilter depthwise_conv2d_native_backprop_filter "`DepthwiseConv2dNativeBackpropFilter`." (input: one, filter_sizes: one, out_backprop: one) (strides "strides": &[i64], padding "padding": &str) (0 one) depthwise_conv2d_native_backprop_filter_with (explicit_paddings "explicit_paddings": &[i64] = "[]", data_format "data_format": &str = "\"NHWC\"", dilations "dilations": &[i64] = "[1, 1, 1, 1]") }
 op! { DepthwiseConv2dNativeBackpropInput depthwise_conv2d_native_backprop_input "`DepthwiseConv2dNativeBackpropInput`." (input_sizes: one, filter: one, out_backprop: one) (strides "strides": &[i64], padding "padding": &str) (0 one) depthwise_conv2d_native_backprop_input_with (explicit_paddings "explicit_paddings": &[i64] = "[]", data_format "data_format": &str = "\"NHWC\"", dilations "dilations": &[i64] = "[1, 1, 1, 1]") }
+op! { Dequantize dequantize "`Dequantize`." (input: one, min_range: one, max_range: one) () (0 one) dequantize_with (mode "mode": &str = "\"MIN_COMBINED\"", narrow_range "narrow_range": bool = "false", axis "axis": i64 = "-1", dtype "dtype": DType = "f32") }
 op! { DestroyResourceOp destroy_resource_op "`DestroyResourceOp`." (resource: one) () () destroy_resource_op_with (ignore_lookup_error "ignore_lookup_error": bool = "true") }
 op! { DestroyTemporaryVariable destroy_temporary_variable "`DestroyTemporaryVariable`." (ref_: one) (var_name "var_name": &str) (0 one) }
 op! { Diag diag "`Diag`." (diagonal: one) () (0 one) }
@@ -154,6 +159,7 @@ op! { Div div "`Div`." (x: one, y: one) () (0 one) }
 op! { DivNoNan div_no_nan "`DivNoNan`." (x: one, y: one) () (0 one) }
 op! { DynamicPartition dynamic_partition "`DynamicPartition`." (data: one, partitions: one) (num_partitions "num_partitions": i64) (0 many) }
 op! { DynamicStitch dynamic_stitch "`DynamicStitch`." (indices: many, data: many) () (0 one) }
+op! { EditDistance edit_distance "`EditDistance`." (hypothesis_indices: one, hypothesis_values: one, hypothesis_shape: one, truth_indices: one, truth_values: one, truth_shape: one) () (0 one) edit_distance_with (normalize "normalize": bool = "true") }
 op! { Einsum einsum "`Einsum`." (inputs: many) (equation "equation": &str) (0 one) }
 op! { Elu elu "`Elu`." (features: one) () (0 one) }
 op! { EluGrad elu_grad "`EluGrad`." (gradients: one, outputs: one) () (0 one) }
@@ -199,6 +205,7 @@ op! { FusedBatchNormGradV2 fused_batch_norm_grad_v2 "`FusedBatchNormGradV2`, whi
 op! { FusedBatchNormGradV3 fused_batch_norm_grad_v3 "`FusedBatchNormGradV3`, which gives `x_backprop`, `scale_backprop`, `offset_backprop`, `reserve_space_4`, `reserve_space_5`." (y_backprop: one, x: one, scale: one, reserve_space_1: one, reserve_space_2: one, reserve_space_3: one) () (0 one, 1 one, 2 one, 3 one, 4 one) fused_batch_norm_grad_v3_with (epsilon "epsilon": f32 = "0.0001", data_format "data_format": &str = "\"NHWC\"", is_training "is_training": bool = "true") }
 op! { FusedBatchNormV2 fused_batch_norm_v2 "`FusedBatchNormV2`, which gives `y`, `batch_mean`, `batch_variance`, `reserve_space_1`, `reserve_space_2`." (x: one, scale: one, offset: one, mean: one, variance: one) () (0 one, 1 one, 2 one, 3 one, 4 one) fused_batch_norm_v2_with (epsilon "epsilon": f32 = "0.0001", exponential_avg_factor "exponential_avg_factor": f32 = "1.0", data_format "data_format": &str = "\"NHWC\"", is_training "is_training": bool = "true") }
 op! { FusedBatchNormV3 fused_batch_norm_v3 "`FusedBatchNormV3`, which gives `y`, `batch_mean`, `batch_variance`, `reserve_space_1`, `reserve_space_2`, `reserve_space_3`." (x: one, scale: one, offset: one, mean: one, variance: one) () (0 one, 1 one, 2 one, 3 one, 4 one, 5 one) fused_batch_norm_v3_with (epsilon "epsilon": f32 = "0.0001", exponential_avg_factor "exponential_avg_factor": f32 = "1.0", data_format "data_format": &str = "\"NHWC\"", is_training "is_training": bool = "true") }
+op! { GRUBlockCell gru_block_cell "`GRUBlockCell`, which gives `r`, `u`, `c`, `h`." (x: one, h_prev: one, w_ru: one, w_c: one, b_ru: one, b_c: one) () (0 one, 1 one, 2 one, 3 one) }
 op! { Gather gather "`Gather`." (params: one, indices: one) () (0 one) gather_with (validate_indices "validate_indices": bool = "true") }
 op! { GatherNd gather_nd "`GatherNd`." (params: one, indices: one) () (0 one) gather_nd_with (bad_indices_policy "bad_indices_policy": &str = "\"\"") }
 op! { GatherV2 gather_v2 "`GatherV2`." (params: one, indices: one, axis: one) () (0 one) gather_v2_with (batch_dims "batch_dims": i64 = "0") }
@@ -209,6 +216,7 @@ op! { HSVToRGB hsv_to_rgb "`HSVToRGB`." (images: one) () (0 one) }
 op! { HashTable hash_table "`HashTable`." () (key_dtype "key_dtype": DType, value_dtype "value_dtype": DType) (0 one) hash_table_with (container "container": &str = "\"\"", shared_name "shared_name": &str = "\"\"", use_node_name_sharing "use_node_name_sharing": bool = "false") }
 op! { HashTableV2 hash_table_v2 "`HashTableV2`." () (key_dtype "key_dtype": DType, value_dtype "value_dtype": DType) (0 one) hash_table_v2_with (container "container": &str = "\"\"", shared_name "shared_name": &str = "\"\"", use_node_name_sharing "use_node_name_sharing": bool = "false") }
 op! { HistogramFixedWidth histogram_fixed_width "`HistogramFixedWidth`." (values: one, value_range: one, nbins: one) () (0 one) histogram_fixed_width_with (dtype "dtype": DType = "i32") }
+op! { HistogramSummary histogram_summary "`HistogramSummary`." (tag: one, values: one) () (0 one) }
 op! { IFFT ifft "`IFFT`." (input: one) () (0 one) }
 op! { IFFT2D ifft2d "`IFFT2D`." (input: one) () (0 one) }
 op! { IFFT3D ifft3d "`IFFT3D`." (input: one) () (0 one) }
@@ -242,6 +250,7 @@ op! { IsVariableInitialized is_variable_initialized "`IsVariableInitialized`." (
 op! { L2Loss l2_loss "`L2Loss`." (t: one) () (0 one) }
 op! { LRN lrn "`LRN`." (input: one) () (0 one) lrn_with (depth_radius "depth_radius": i64 = "5", bias "bias": f32 = "1.0", alpha "alpha": f32 = "1.0", beta "beta": f32 = "0.5") }
 op! { LRNGrad lrn_grad "`LRNGrad`." (input_grads: one, input_image: one, output_image: one) () (0 one) lrn_grad_with (depth_radius "depth_radius": i64 = "5", bias "bias": f32 = "1.0", alpha "alpha": f32 = "1.0", beta "beta": f32 = "0.5") }
+op! { LSTMBlockCell lstm_block_cell "`LSTMBlockCell`, which gives `i`, `cs`, `f`, `o`, `ci`, `co`, `h`." (x: one, cs_prev: one, h_prev: one, w: one, wci: one, wcf: one, wco: one, b: one) () (0 one, 1 one, 2 one, 3 one, 4 one, 5 one, 6 one) lstm_block_cell_with (forget_bias "forget_bias": f32 = "1.0", cell_clip "cell_clip": f32 = "3.0", use_peephole "use_peephole": bool = "false") }
 op! { LeakyRelu leaky_relu "`LeakyRelu`." (features: one) () (0 one) leaky_relu_with (alpha "alpha": f32 = "0.2") }
 op! { LeakyReluGrad leaky_relu_grad "`LeakyReluGrad`." (gradients: one, features: one) () (0 one) leaky_relu_grad_with (alpha "alpha": f32 = "0.2") }
 op! { LeftShift left_shift "`LeftShift`." (x: one, y: one) () (0 one) }
@@ -299,6 +308,7 @@ op! { MaxPoolWithArgmax max_pool_with_argmax "`MaxPoolWithArgmax`, which gives `
 op! { Maximum maximum "`Maximum`." (x: one, y: one) () (0 one) }
 op! { Mean mean "`Mean`." (input: one, reduction_indices: one) () (0 one) mean_with (keep_dims "keep_dims": bool = "false") }
 op! { Merge merge "`Merge`, which gives `output`, `value_index`." (inputs: many) () (0 one, 1 one) }
+op! { MergeSummary merge_summary "`MergeSummary`." (inputs: many) () (0 one) }
 op! { MergeV2Checkpoints merge_v2_checkpoints "`MergeV2Checkpoints`." (checkpoint_prefixes: one, destination_prefix: one) () () merge_v2_checkpoints_with (delete_old_dirs "delete_old_dirs": bool = "true", allow_missing_files "allow_missing_files": bool = "false") }
 op! { Mfcc mfcc "`Mfcc`." (spectrogram: one, sample_rate: one) () (0 one) mfcc_with (upper_frequency_limit "upper_frequency_limit": f32 = "4000.0", lower_frequency_limit "lower_frequency_limit": f32 = "20.0", filterbank_channel_count "filterbank_channel_count": i64 = "40", dct_coefficient_count "dct_coefficient_count": i64 = "13") }
 op! { Min min "`Min`." (input: one, reduction_indices: one) () (0 one) min_with (keep_dims "keep_dims": bool = "false") }
@@ -365,8 +375,10 @@ op! { RaggedCross ragged_cross "`RaggedCross`, which gives `output_values`, `out
 op! { RaggedFillEmptyRowsGrad ragged_fill_empty_rows_grad "`RaggedFillEmptyRowsGrad`, which gives `d_values`, `d_default_value`." (reverse_index_map: one, grad_values: one) () (0 one, 1 one) }
 op! { RaggedGather ragged_gather "`RaggedGather`, which gives `output_nested_splits`, `output_dense_values`." (params_nested_splits: many, params_dense_values: one, indices: one) (output_ragged_rank "OUTPUT_RAGGED_RANK": i64) (0 many, 1 one) }
 op! { RaggedRange ragged_range "`RaggedRange`, which gives `rt_nested_splits`, `rt_dense_values`." (starts: one, limits: one, deltas: one) () (0 one, 1 one) ragged_range_with (tsplits "Tsplits": DType = "i64") }
+op! { RaggedTensorFromVariant ragged_tensor_from_variant "`RaggedTensorFromVariant`, which gives `output_nested_splits`, `output_dense_values`." (encoded_ragged: one) (input_ragged_rank "input_ragged_rank": i64, output_ragged_rank "output_ragged_rank": i64, tvalues "Tvalues": DType) (0 many, 1 one) ragged_tensor_from_variant_with (tsplits "Tsplits": DType = "i64") }
 op! { RaggedTensorToSparse ragged_tensor_to_sparse "`RaggedTensorToSparse`, which gives `sparse_indices`, `sparse_values`, `sparse_dense_shape`." (rt_nested_splits: many, rt_dense_values: one) () (0 one, 1 one, 2 one) }
 op! { RaggedTensorToTensor ragged_tensor_to_tensor "`RaggedTensorToTensor`." (shape: one, values: one, default_value: one, row_partition_tensors: many) (row_partition_types "row_partition_types": &[&str]) (0 one) }
+op! { RaggedTensorToVariant ragged_tensor_to_variant "`RaggedTensorToVariant`." (rt_nested_splits: many, rt_dense_values: one) (batched_input "batched_input": bool) (0 one) }
 op! { RandomShuffle random_shuffle "`RandomShuffle`." (value: one) () (0 one) random_shuffle_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
 op! { RandomStandardNormal random_standard_normal "`RandomStandardNormal`." (shape: one) (dtype "dtype": DType) (0 one) random_standard_normal_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
 op! { RandomUniform random_uniform "`RandomUniform`." (shape: one) (dtype "dtype": DType) (0 one) random_uniform_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
@@ -452,11 +464,14 @@ op! { ReverseSequence reverse_sequence "`ReverseSequence`." (input: one, seq_len
 op! { ReverseV2 reverse_v2 "`ReverseV2`." (tensor: one, axis: one) () (0 one) }
 op! { RightShift right_shift "`RightShift`." (x: one, y: one) () (0 one) }
 op! { Rint rint "`Rint`." (x: one) () (0 one) }
+op! { RngReadAndSkip rng_read_and_skip "`RngReadAndSkip`." (resource: one, alg: one, delta: one) () (0 one) }
+op! { RngSkip rng_skip "`RngSkip`." (resource: one, algorithm: one, delta: one) () () }
 op! { Roll roll "`Roll`." (input: one, shift: one, axis: one) () (0 one) }
 op! { Round round "`Round`." (x: one) () (0 one) }
 op! { Rsqrt rsqrt "`Rsqrt`." (x: one) () (0 one) }
 op! { RsqrtGrad rsqrt_grad "`RsqrtGrad`." (y: one, dy: one) () (0 one) }
 op! { SaveV2 save_v2 "`SaveV2`." (prefix: one, tensor_names: one, shape_and_slices: one, tensors: many) () () }
+op! { ScalarSummary scalar_summary "`ScalarSummary`." (tags: one, values: one) () (0 one) }
 op! { ScatterAdd scatter_add "`ScatterAdd`." (ref_: one, indices: one, updates: one) () (0 one) scatter_add_with (use_locking "use_locking": bool = "false") }
 op! { ScatterDiv scatter_div "`ScatterDiv`." (ref_: one, indices: one, updates: one) () (0 one) scatter_div_with (use_locking "use_locking": bool = "false") }
 op! { ScatterMax scatter_max "`ScatterMax`." (ref_: one, indices: one, updates: one) () (0 one) scatter_max_with (use_locking "use_locking": bool = "false") }
@@ -486,6 +501,7 @@ op! { SelfAdjointEigV2 self_adjoint_eig_v2 "`SelfAdjointEigV2`, which gives `e`,
 op! { Selu selu "`Selu`." (features: one) () (0 one) }
 op! { SeluGrad selu_grad "`SeluGrad`." (gradients: one, outputs: one) () (0 one) }
 op! { SerializeTensor serialize_tensor "`SerializeTensor`." (tensor: one) () (0 one) }
+op! { SetSize set_size "`SetSize`." (set_indices: one, set_values: one, set_shape: one) () (0 one) set_size_with (validate_indices "validate_indices": bool = "true") }
 op! { Shape shape "`Shape`." (input: one) () (0 one) shape_with (out_type "out_type": DType = "i32") }
 op! { ShapeN shape_n "`ShapeN`." (input: many) () (0 many) shape_n_with (out_type "out_type": DType = "i32") }
 op! { ShardedFilename sharded_filename "`ShardedFilename`." (basename: one, shard: one, num_shards: one) () (0 one) }
@@ -507,6 +523,7 @@ op! { SoftsignGrad softsign_grad "`SoftsignGrad`." (gradients: one, features: on
 op! { SpaceToBatch space_to_batch "`SpaceToBatch`." (input: one, paddings: one) (block_size "block_size": i64) (0 one) }
 op! { SpaceToBatchND space_to_batch_nd "`SpaceToBatchND`." (input: one, block_shape: one, paddings: one) () (0 one) }
 op! { SpaceToDepth space_to_depth "`SpaceToDepth`." (input: one) (block_size "block_size": i64) (0 one) space_to_depth_with (data_format "data_format": &str = "\"NHWC\"") }
+op! { SparseAdd sparse_add "`SparseAdd`, which gives `sum_indices`, `sum_values`, `sum_shape`." (a_indices: one, a_values: one, a_shape: one, b_indices: one, b_values: one, b_shape: one, thresh: one) () (0 one, 1 one, 2 one) }
 op! { SparseApplyAdadelta sparse_apply_adadelta "`SparseApplyAdadelta`." (var: one, accum: one, accum_update: one, lr: one, rho: one, epsilon: one, grad: one, indices: one) () (0 one) sparse_apply_adadelta_with (use_locking "use_locking": bool = "false") }
 op! { SparseApplyAdagrad sparse_apply_adagrad "`SparseApplyAdagrad`." (var: one, accum: one, lr: one, grad: one, indices: one) () (0 one) sparse_apply_adagrad_with (use_locking "use_locking": bool = "false", update_slots "update_slots": bool = "true") }
 op! { SparseApplyAdagradDA sparse_apply_adagrad_da "`SparseApplyAdagradDA`." (var: one, gradient_accumulator: one, gradient_squared_accumulator: one, grad: one, indices: one, lr: one, l1: one, l2: one, global_step: one) () (0 one) sparse_apply_adagrad_da_with (use_locking "use_locking": bool = "false") }
@@ -545,11 +562,13 @@ op! { SparseSegmentSumGrad sparse_segment_sum_grad "`SparseSegmentSumGrad`." (gr
 op! { SparseSegmentSumGradV2 sparse_segment_sum_grad_v2 "`SparseSegmentSumGradV2`, which gives `output`, `sorted_unique_indices`." (grad: one, indices: one, segment_ids: one, dense_output_dim0: one) () (0 one, 1 one) }
 op! { SparseSegmentSumWithNumSegments sparse_segment_sum_with_num_segments "`SparseSegmentSumWithNumSegments`." (data: one, indices: one, segment_ids: one, num_segments: one) () (0 one) sparse_segment_sum_with_num_segments_with (sparse_gradient "sparse_gradient": bool = "false") }
 op! { SparseSlice sparse_slice "`SparseSlice`, which gives `output_indices`, `output_values`, `output_shape`." (indices: one, values: one, shape: one, start: one, size: one) () (0 one, 1 one, 2 one) }
+op! { SparseSoftmax sparse_softmax "`SparseSoftmax`." (sp_indices: one, sp_values: one, sp_shape: one) () (0 one) }
 op! { SparseSoftmaxCrossEntropyWithLogits sparse_softmax_cross_entropy_with_logits "`SparseSoftmaxCrossEntropyWithLogits`, which gives `loss`, `backprop`." (features: one, labels: one) () (0 one, 1 one) }
 op! { SparseSplit sparse_split "`SparseSplit`, which gives `output_indices`, `output_values`, `output_shape`." (split_dim: one, indices: one, values: one, shape: one) (num_split "num_split": i64) (0 many, 1 many, 2 many) }
 op! { SparseTensorDenseAdd sparse_tensor_dense_add "`SparseTensorDenseAdd`." (a_indices: one, a_values: one, a_shape: one, b: one) () (0 one) }
 op! { SparseTensorDenseMatMul sparse_tensor_dense_mat_mul "`SparseTensorDenseMatMul`." (a_indices: one, a_values: one, a_shape: one, b: one) () (0 one) sparse_tensor_dense_mat_mul_with (adjoint_a "adjoint_a": bool = "false", adjoint_b "adjoint_b": bool = "false") }
 op! { SparseToDense sparse_to_dense "`SparseToDense`." (sparse_indices: one, output_shape: one, sparse_values: one, default_value: one) () (0 one) sparse_to_dense_with (validate_indices "validate_indices": bool = "true") }
+op! { SparseToSparseSetOperation sparse_to_sparse_set_operation "`SparseToSparseSetOperation`, which gives `result_indices`, `result_values`, `result_shape`." (set1_indices: one, set1_values: one, set1_shape: one, set2_indices: one, set2_values: one, set2_shape: one) (set_operation "set_operation": &str) (0 one, 1 one, 2 one) sparse_to_sparse_set_operation_with (validate_indices "validate_indices": bool = "true") }
 op! { Spence spence "`Spence`." (x: one) () (0 one) }
 op! { Split split "`Split`." (split_dim: one, value: one) (num_split "num_split": i64) (0 many) }
 op! { SplitV split_v "`SplitV`." (value: one, size_splits: one, split_dim: one) (num_split "num_split": i64) (0 many) }
