@@ -38,8 +38,8 @@ fn a_million_iterations_take_no_more_memory_than_a_thousand() {
     let results = s.while_loop(&[s.constant(0)], |s, v| s.less(v[0], n), |s, v| vec![s.add_v2(v[0], 1)]);
     s.with_op_name("count").identity(results[0]);
     let functional = graph(
-        "function Below(i: i32, n: i32) -> (go: bool) { less = Less(i, n); return go = less }
-         function Step(i: i32, n: i32) -> (j: i32, m: i32) { sum = AddV2(i, 1); return j = sum; return m = n }
+        "function Below(i: i32, n: i32) -> (go: bool) { less = Less(i, n) T=i32; return go = less }
+         function Step(i: i32, n: i32) -> (j: i32, m: i32) { sum = AddV2(i, 1) T=i32; return j = sum; return m = n }
          input n: i32[]
          count = While(0, n) cond=@Below body=@Step",
     );

@@ -1,6 +1,6 @@
 //! Nodes whose outputs are the same in every run.
 
-use tfgraph_graph_ir::{DType, Dim, Properties, Tensor};
+use tfgraph_graph_ir::{DType, Dim, Node, Properties, Tensor};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Target};
 
 pub(crate) const RULES: &[Rule] = &[
@@ -22,6 +22,12 @@ pub(crate) const RULES: &[Rule] = &[
         "BroadcastGradientArgs(s, t) => constants, where shapes say which axes broadcast",
         &["BroadcastGradientArgs"],
         fold_broadcast_args,
+    ),
+    Rule::exact(
+        "fold-frozen-gather",
+        "ResourceGather(frozen variable, i) => GatherV2(its value, i)",
+        &["ResourceGather", "ResourceGatherNd"],
+        gather_from_value,
     ),
 ];
 
@@ -61,6 +67,22 @@ fn fold_constants(node: NodeRef<'_>) -> Result<Patch, Skip> {
     let output_bytes: usize = outputs.iter().map(|output| output.bytes().len()).sum();
     Skip::require(output_bytes <= limit || node.op() == "ReadVariableOp", "the constant would be too large")?;
     Ok(constants(outputs))
+}
+
+/// A file cannot hold a handle. A session can, and loses nothing by it.
+fn gather_from_value(gather: NodeRef<'_>) -> Result<Patch, Skip> {
+    Skip::unless(gather.target() == Target::Portable)?;
+    let read = Node::new("", "ReadVariableOp").with("dtype", gather.output(0).dtype());
+    let mut value = gather.evaluate(&read, &[gather.input(0).constant()?.clone()], usize::MAX)?;
+    let mut patch = Patch::new();
+    let (table, indices) = (patch.constant(value.pop().ok_or(Skip::NoMatch)?), gather.input(1).into());
+    if gather.op() == "ResourceGatherNd" {
+        return Ok(patch.finish_with(Node::new("", "GatherNd"), [table, indices]));
+    }
+    let batch_dims: i64 = gather.attr("batch_dims")?;
+    Skip::unless(batch_dims >= 0)?;
+    let axis = patch.constant(Tensor::from(batch_dims));
+    Ok(patch.finish_with(Node::new("", "GatherV2").with("batch_dims", batch_dims), [table, indices, axis]))
 }
 
 fn fold_inferred(node: NodeRef<'_>) -> Result<Patch, Skip> {
