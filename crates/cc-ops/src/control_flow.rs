@@ -126,7 +126,8 @@ impl Scope {
     ) -> Vec<Output> {
         let scope = self.sub_scope(self.op_name().unwrap_or("cond"));
         let predicate = scope.with_op_name("predicate").identity(predicate);
-        let arm = |port: usize, build: Box<dyn FnOnce(&Self) -> Vec<Output> + '_>| {
+        type Build<'a> = Box<dyn FnOnce(&Scope) -> Vec<Output> + 'a>;
+        let arm = |port: usize, build: Build<'_>| {
             let arm = scope.enter_region(Border::Branch { predicate, port });
             arm.set_pivot(arm.with_op_name("pivot").identity(predicate));
             build(&arm).into_iter().map(|result| arm.identity(result)).collect::<Vec<_>>()

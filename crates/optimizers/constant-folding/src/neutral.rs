@@ -129,8 +129,11 @@ fn join(node: NodeRef<'_>, op: &str, a: &Tensor, b: &Tensor) -> Result<Tensor, S
     Ok(joined)
 }
 
-/// The operand that is not constant and the one that is, with whether each is subtracted.
-fn split_constant<'a>(node: NodeRef<'a>) -> Result<((Value<'a>, bool), (&'a Tensor, bool)), Skip> {
+/// An operand, and whether it is subtracted.
+type Signed<T> = (T, bool);
+
+/// The operand that is not constant, and the one that is.
+fn split_constant<'a>(node: NodeRef<'a>) -> Result<(Signed<Value<'a>>, Signed<&'a Tensor>), Skip> {
     let (a, b, subtracts) = (node.input(0), node.input(1), node.op() == "Sub");
     match (a.constant(), b.constant()) {
         (Err(_), Ok(constant)) => Ok(((a, false), (constant, subtracts))),
