@@ -42,7 +42,7 @@ pub(crate) unsafe fn borrow_mut<'a, T>(pointer: *mut T) -> Result<&'a mut T> {
 
 /// Writes through a pointer to memory that may be uninitialized.
 pub(crate) unsafe fn put<T>(pointer: *mut T, value: T) -> Result<()> {
-    if pointer.is_null() { Err(is_null::<T>()) } else { Ok(unsafe { pointer.write(value) }) }
+    checked_len(pointer, 1).map(|_| unsafe { pointer.write(value) })
 }
 
 fn checked_len<T>(pointer: *const T, len: impl TryInto<usize>) -> Result<usize> {
