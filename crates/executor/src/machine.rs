@@ -121,6 +121,29 @@ impl<'a> Machine<'a> {
     }
 
     #[inline(always)]
+    fn peek(&self, operand: &Operand) -> Option<&Tensor> {
+        match operand.access {
+            Access::Constant => Some(&self.current.program.constants[operand.place as usize]),
+            _ => self.slots[self.current.base + operand.place as usize].as_ref(),
+        }
+    }
+
+    /// Stores an operand's value. Here and below, tensors are swapped into place: moved by value, one is split at its
+    /// one-byte tag and joined again, which stalls the processor for longer than a scalar kernel takes.
+    #[inline(always)]
+    fn transfer(&mut self, operand: &Operand, place: Place) -> Result<()> {
+        if operand.access != Access::Take || operand.reads_variable || place == NOWHERE {
+            let value = self.load_value(operand)?;
+            self.store(place, value);
+        } else if operand.place != place {
+            let [from, to] = [operand.place, place].map(|place| self.current.base + place as usize);
+            self.slots.swap(from, to);
+            self.slots[from] = None;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
     fn release(&mut self, operand: &Operand) {
         if operand.access == Access::Take {
             self.store(operand.place, None);
@@ -152,8 +175,18 @@ impl<'a> Machine<'a> {
     #[inline(always)]
     fn gather(&mut self, operands: &[Operand]) -> Result<()> {
         for operand in operands {
-            if let Some(input) = self.load_value(operand)? {
-                self.inputs.push(input);
+            if operand.reads_variable {
+                let value = self.load_value(operand)?;
+                self.inputs.extend(value);
+            } else if operand.access == Access::Constant {
+                self.inputs.push(self.current.program.constants[operand.place as usize].clone());
+            } else if let Some(value) = &mut self.slots[self.current.base + operand.place as usize] {
+                if operand.access == Access::Copy {
+                    self.inputs.push(value.clone());
+                } else {
+                    std::mem::swap(self.inputs.push_mut(Tensor::default()), value);
+                    self.release(operand);
+                }
             }
         }
         Ok(())
@@ -162,10 +195,10 @@ impl<'a> Machine<'a> {
     /// Moves what a step has computed into its slots.
     #[inline(always)]
     fn finish(&mut self, step: &Step) {
-        for &place in step.outputs.iter().rev() {
-            let output = self.outputs.pop();
-            self.store(place, output);
+        for (&place, output) in step.outputs.iter().zip(&mut self.outputs).filter(|(place, _)| **place != NOWHERE) {
+            std::mem::swap(self.slots[self.current.base + place as usize].get_or_insert_default(), output);
         }
+        self.outputs.clear();
         if step.token != NOWHERE {
             self.store(step.token, Some(Tensor::default()));
         }
@@ -178,9 +211,10 @@ impl<'a> Machine<'a> {
             Action::Clear => step.outputs.iter().for_each(|&place| self.store(place, None)),
             Action::Jump(target) => self.current.next = *target as usize,
             Action::JumpUnless(target) => {
-                if !self.load(&step.inputs[0]).map_or(Ok(false), |condition| is_true(&condition))? {
+                if !self.peek(&step.inputs[0]).map_or(Ok(false), is_true)? {
                     self.current.next = *target as usize;
                 }
+                self.release(&step.inputs[0]);
             }
             Action::Repeat(target) => {
                 if step.inputs.iter().any(|input| self.is_live(input)) {
@@ -198,8 +232,7 @@ impl<'a> Machine<'a> {
             Action::Move | Action::Exit => {
                 // An output may reuse the slot of a later input, but only `Carried` outputs come in numbers.
                 for (input, &place) in step.inputs.iter().zip(&step.outputs) {
-                    let value = self.load_value(input)?;
-                    self.store(place, value);
+                    self.transfer(input, place)?;
                 }
                 self.store(step.token, Some(Tensor::default()));
             }
@@ -225,24 +258,40 @@ impl<'a> Machine<'a> {
     }
 
     fn switch(&mut self, step: &Step) -> Result<()> {
-        let data = self.load_value(&step.inputs[0])?;
-        let selector = self.load_value(&step.inputs[1])?.unwrap_or_default();
-        require!(selector.rank() == 0, "The second input must be a scalar, but it has shape {:?}", selector.shape());
-        let taken = match selector.dtype() {
-            DType::Bool => usize::from(selector.item::<bool>()?),
-            _ => branch(&selector, step.outputs.len())?,
+        let (data, selector) = (&step.inputs[0], &step.inputs[1]);
+        let choose = |selector: &Tensor| {
+            require!(
+                selector.rank() == 0,
+                "The second input must be a scalar, but it has shape {:?}",
+                selector.shape()
+            );
+            match selector.dtype() {
+                DType::Bool => selector.item::<bool>().map(usize::from),
+                _ => branch(selector, step.outputs.len()),
+            }
         };
-        step.outputs.iter().for_each(|&place| self.store(place, None));
-        self.store(step.outputs[taken], data);
+        let taken = step.outputs[match self.peek(selector) {
+            Some(reference) if selector.reads_variable => choose(&reference.object::<Variable>()?.read()?)?,
+            Some(value) => choose(value)?,
+            None => return Err(error!(Internal, "a Switch ran without its selector")),
+        }];
+        self.transfer(data, taken)?;
+        // An output may have been given the slot of an input.
+        if selector.place != taken {
+            self.release(selector);
+        }
+        step.outputs.iter().filter(|&&place| place != taken).for_each(|&place| self.store(place, None));
         self.store(step.token, Some(Tensor::default()));
         Ok(())
     }
 
     fn merge(&mut self, step: &Step) -> Result<()> {
         let first = step.inputs.iter().position(|input| self.is_live(input));
-        let value = first.map_or(Ok(None), |index| self.load_value(&step.inputs[index]))?;
-        step.inputs.iter().for_each(|input| self.release(input));
-        self.store(step.outputs[0], value);
+        match first {
+            Some(index) => self.transfer(&step.inputs[index], step.outputs[0])?,
+            None => self.store(step.outputs[0], None),
+        }
+        step.inputs.iter().filter(|input| input.place != step.outputs[0]).for_each(|input| self.release(input));
         if step.outputs[1] != NOWHERE {
             self.store(step.outputs[1], first.map(|index| Tensor::scalar(index as i32)));
         }
