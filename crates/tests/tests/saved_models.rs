@@ -99,3 +99,13 @@ fn freezing_names_a_variable_that_is_written() {
     let error = model.freeze(&signature_request(&model, "train")).unwrap_err();
     assert!(error.code() == Code::FailedPrecondition && error.message().contains("Variable"), "{error}");
 }
+
+#[test]
+fn freezing_reaches_into_a_call_that_asks_to_stay() {
+    let text = "function Read(v: resource) -> (y: f32) { value = ReadVariableOp(v) dtype=f32; return y = value }
+        v = VarHandleOp() dtype=f32 shape=shape[]; init = AssignVariableOp(v, 4.0); y = Read(v) _noinline=true";
+    let model = start(tfgraph_tests::graph(text).into()).unwrap();
+    model.session().run_targets(&[], &[], &["init"]).unwrap();
+    let frozen = model.freeze(&Request::named(&model.model().graph, &[], &["y"], &[]).unwrap()).unwrap();
+    assert_eq!(start(frozen.into()).unwrap().session().run(&[], &["y"]).unwrap(), [tensor("4.0")]);
+}
