@@ -6,19 +6,49 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
-use tfgraph_graph_ir::{Bytes, DType, Evaluator, Node, NodeId, Output, PartialShape, Tensor, split_tensor_name};
+use tfgraph_graph_ir::{
+    Bytes, DType, Evaluator, Node, NodeId, Output, PartialShape, Tensor, split_tensor_name, suggestion,
+};
 use tfgraph_session::{KernelEvaluator, Model, Request, SavedModel, SessionOptions, SignatureDef, TensorInfo};
 
-use crate::npy;
+use crate::{npy, progress};
 
 #[derive(Args)]
-pub(crate) struct ModelArgs {
-    /// A GraphDef, a MetaGraphDef or a SavedModel.
-    #[arg(value_name = "MODEL")]
-    pub(crate) path: PathBuf,
+pub(crate) struct TagArgs {
     /// The tags of the SavedModel's graph to use [default: serve].
     #[arg(long = "tag", value_name = "TAG", value_delimiter = ',')]
     tags: Vec<String>,
+}
+
+impl TagArgs {
+    pub(crate) fn open(&self, path: &Path) -> Result<Model> {
+        progress::step("reading the model");
+        let tags: Vec<&str> = self.tags.iter().map(String::as_str).collect();
+        Ok(Model::open_tagged(path, (!tags.is_empty()).then_some(&tags[..]))?)
+    }
+}
+
+/// A model whose variables are not needed.
+#[derive(Args)]
+pub(crate) struct SourceArgs {
+    /// A GraphDef, a MetaGraphDef or a SavedModel.
+    #[arg(value_name = "MODEL")]
+    pub(crate) path: PathBuf,
+    #[command(flatten)]
+    tags: TagArgs,
+}
+
+impl SourceArgs {
+    pub(crate) fn open(&self) -> Result<Model> {
+        self.tags.open(&self.path)
+    }
+}
+
+/// A model that may be run.
+#[derive(Args)]
+pub(crate) struct ModelArgs {
+    #[command(flatten)]
+    pub(crate) source: SourceArgs,
     /// Take the variables from this checkpoint: the path of its .index file, without that ending.
     #[arg(long, value_name = "PREFIX")]
     checkpoint: Option<PathBuf>,
@@ -26,8 +56,7 @@ pub(crate) struct ModelArgs {
 
 impl ModelArgs {
     pub(crate) fn open(&self) -> Result<Model> {
-        let tags: Vec<&str> = self.tags.iter().map(String::as_str).collect();
-        let mut model = Model::open_tagged(&self.path, (!tags.is_empty()).then_some(&tags[..]))?;
+        let mut model = self.source.open()?;
         model.checkpoint.clone_from(&self.checkpoint);
         Ok(model)
     }
@@ -68,7 +97,10 @@ impl SessionArgs {
         options.files.readable.clone_from(&self.allow_read);
         options.files.writable.clone_from(&self.allow_write);
         options.optimizer.take_if(|_| self.no_optimize);
-        Ok(SavedModel::start(model, options)?)
+        progress::step("loading variables and tables");
+        let started = SavedModel::start(model, options)?;
+        progress::step("running");
+        Ok(started)
     }
 }
 
@@ -175,7 +207,10 @@ impl RequestArgs {
 fn tensor_named(model: &Model, keys: &BTreeMap<String, TensorInfo>, name: &str) -> Result<Output> {
     model.graph.output_named(keys.get(name).map_or(name, |info| &info.name)).map_err(|error| match keys.len() {
         0 => error.into(),
-        _ => anyhow!("{error}\n  the signature's keys are {:?}", keys.keys().collect::<Vec<_>>()),
+        _ => {
+            let hint = suggestion(name, keys.keys().map(String::as_str));
+            anyhow!("{error}\n  the signature's keys are {:?}{hint}", keys.keys().collect::<Vec<_>>())
+        }
     })
 }
 

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use tfgraph_session::Request;
+use serde_json::{Map, json};
+use tfgraph_session::{Output, Request, TABLE_INITIALIZER};
 
 use crate::args::{ModelArgs, RequestArgs, SessionArgs};
-use crate::output;
+use crate::{output, progress, save};
 
 /// Write one GraphDef that holds the model's variables as constants.
 #[derive(Args)]
@@ -17,11 +18,14 @@ use crate::output;
 pub(crate) struct Freeze {
     #[command(flatten)]
     model: ModelArgs,
-    /// Where to write, in text form if the name ends in .pbtxt.
+    /// Where to write; .pbtxt gives text, and .tfgraph compact text.
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
     request: RequestArgs,
+    /// Print the names to feed, fetch and run as JSON, on standard output.
+    #[arg(long)]
+    json: bool,
 }
 
 impl Freeze {
@@ -40,16 +44,27 @@ impl Freeze {
         let request = Request::new(feeds, fetches, resolved.targets.iter().copied());
 
         let source = model.graph.clone();
-        let frozen = SessionArgs::default().start(model)?.freeze(&request)?;
-        let is_text = self.output.extension().is_some_and(|extension| extension == "pbtxt");
-        output::write_bytes(&self.output, &if is_text { frozen.to_text_proto()?.into() } else { frozen.encode()? })?;
+        let started = SessionArgs::default().start(model)?;
+        progress::step("freezing");
+        let frozen = started.freeze(&request)?;
+        let initializer = frozen.find(TABLE_INITIALIZER).map(|_| TABLE_INITIALIZER);
+        save::model(&frozen.into(), &self.output, None)?;
+
+        if self.json {
+            let names = |tensors: &[(String, Output)]| -> Map<_, _> {
+                tensors.iter().map(|(key, tensor)| (key.clone(), source.output_name(*tensor).into())).collect()
+            };
+            return output::print_json(
+                &json!({"feeds": names(&inputs), "fetches": names(&resolved.fetches), "initializer": initializer}),
+            );
+        }
         for (role, tensors) in [("feed", &inputs), ("fetch", &resolved.fetches)] {
             tensors.iter().for_each(|(key, tensor)| {
                 output::report(format_args!("{role} {key} as {}", source.output_name(*tensor)))
             });
         }
-        if frozen.find("init_all_tables").is_some() {
-            output::report("run init_all_tables first; it reads any asset files from where they are now");
+        if let Some(node) = initializer {
+            output::report(format_args!("run {node} first; it reads any asset files from where they are now"));
         }
         Ok(())
     }

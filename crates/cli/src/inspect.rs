@@ -8,15 +8,17 @@ use serde_json::{Map, Value, json};
 use tfgraph_graph_ir::{DType, Graph, Node, Output, PartialShape, Shapes};
 use tfgraph_session::{KernelEvaluator, Model, TensorInfo, runs_op};
 
-use crate::args::ModelArgs;
-use crate::output::print;
+use crate::args::SourceArgs;
+use crate::output::{one_line, print, print_json};
 
 /// Show a model's signatures or likely inputs and outputs, its variables and ops, and any op that cannot be run.
 #[derive(Args)]
-#[command(after_help = "Example:\n  tfgraph inspect saved_model/ --json")]
+#[command(after_help = "Examples:
+  tfgraph inspect model.pb
+  tfgraph inspect saved_model/ --json")]
 pub(crate) struct Inspect {
     #[command(flatten)]
-    model: ModelArgs,
+    model: SourceArgs,
     /// Print JSON.
     #[arg(long)]
     json: bool,
@@ -25,6 +27,10 @@ pub(crate) struct Inspect {
 fn all_nodes(graph: &Graph) -> impl Iterator<Item = &Node> {
     let in_functions = graph.library.functions().flat_map(|function| &function.body).map(|item| &item.node);
     graph.nodes().map(|(_, node)| node).chain(in_functions)
+}
+
+pub(crate) fn is_variable(node: &Node) -> bool {
+    matches!(node.op(), "VarHandleOp" | "VariableV2" | "Variable")
 }
 
 /// How many nodes have each op, in the graph and its functions. Direct calls count as `(call)`.
@@ -88,8 +94,7 @@ impl Overview {
                 outputs: model.likely_outputs().into_iter().map(entry).collect(),
             }
         });
-        let variables =
-            graph.nodes().filter(|(_, node)| matches!(node.op(), "VarHandleOp" | "VariableV2" | "Variable"));
+        let variables = graph.nodes().filter(|(_, node)| is_variable(node));
         let variable = |(_, node): (_, &Node)| Entry {
             key: node.name().to_string(),
             tensor: None,
@@ -147,7 +152,7 @@ impl Overview {
         for (title, interface) in
             titled.chain(self.likely.iter().map(|interface| ("likely inputs and outputs".into(), interface)))
         {
-            print(format_args!("\n{title}"))?;
+            print(format_args!("\n{}", one_line(&title)))?;
             print_entries("input  ", &interface.inputs)?;
             print_entries("output ", &interface.outputs)?;
         }
@@ -158,7 +163,7 @@ impl Overview {
         let mut ops: Vec<_> = self.ops.iter().collect();
         ops.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
         print("\nops")?;
-        ops.into_iter().try_for_each(|(op, count)| print(format_args!("  {count:>6} {op}")))?;
+        ops.into_iter().try_for_each(|(op, count)| print(format_args!("  {count:>6} {}", one_line(op))))?;
         match Vec::from_iter(self.unsupported.iter().map(String::as_str)).join(", ") {
             listed if listed.is_empty() => print("\ntfgraph can run every op that the outputs need"),
             listed => print(format_args!("\ntfgraph cannot run these ops, which the outputs need: {listed}")),
@@ -169,7 +174,7 @@ impl Overview {
 fn print_entries(label: &str, entries: &[Entry]) -> Result<()> {
     entries.iter().try_for_each(|Entry { key, tensor, dtype, shape }| {
         let tensor = tensor.as_ref().map_or(String::new(), |tensor| format!("  ({tensor})"));
-        print(format_args!("  {label}{key}: {}{shape}{tensor}", dtype.map_or("?", DType::name)))
+        print(one_line(&format!("  {label}{key}: {}{shape}{tensor}", dtype.map_or("?", DType::name))))
     })
 }
 
@@ -187,6 +192,6 @@ impl Inspect {
     pub(crate) fn execute(self) -> Result<()> {
         let model = self.model.open()?;
         let overview = Overview::of(&model);
-        if self.json { print(format_args!("{:#}", overview.to_json(&model))) } else { overview.print(&model) }
+        if self.json { print_json(&overview.to_json(&model)) } else { overview.print(&model) }
     }
 }

@@ -1,36 +1,50 @@
 //! The `tfgraph` command. It parses, calls the libraries and prints.
 //!
 //! Results go to standard output, progress and reports to standard error. The exit status is 0, 1 for a fault in
-//! the input, and 2 for a wrong call.
+//! the input, 2 for a wrong call, and 3 when `diff` finds a difference.
 #![forbid(unsafe_code)]
 
 mod args;
 mod bench;
+mod convert;
+mod describe;
+mod diff;
+mod draw;
 mod freeze;
 mod inspect;
 mod npy;
 mod optimize;
 mod output;
+mod progress;
 mod run;
+mod save;
 mod verify;
 
-use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser, Subcommand};
-use tracing::Level;
-use tracing_subscriber::fmt::format::FmtSpan;
+use anyhow::Result;
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 /// Runs, optimizes and inspects TensorFlow models, without TensorFlow.
 ///
 /// MODEL is a binary or text GraphDef, a MetaGraphDef, a SavedModel folder or its saved_model.pb.
 /// A NAME is `node`, `node:port` or a signature's key.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Examples:
+  tfgraph inspect saved_model/
+  tfgraph run saved_model/ --feed image=cat.npy
+  tfgraph optimize model.pb -o small.pb --verify
+  tfgraph draw model.pb -o model.html
+
+Exit status: 0; 1 for a fault in the input; 2 for a wrong call; 3 when diff finds a difference."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Log each pass and its time to standard error; twice, also the graphs that are compiled.
+    /// Log each step, each pass and its time to standard error; twice, also the graphs that are compiled.
     #[arg(short, long, global = true, action = ArgAction::Count)]
     verbose: u8,
 }
@@ -41,34 +55,50 @@ enum Command {
     Optimize(optimize::Optimize),
     Inspect(inspect::Inspect),
     Freeze(freeze::Freeze),
+    Convert(convert::Convert),
+    Diff(diff::Diff),
+    Draw(draw::Draw),
     Bench(bench::Bench),
+    /// Print the script that completes tfgraph's commands and flags in a shell.
+    #[command(after_help = "Examples:
+  tfgraph completions bash > ~/.local/share/bash-completion/completions/tfgraph
+  tfgraph completions fish > ~/.config/fish/completions/tfgraph.fish")]
+    Completions {
+        /// The shell that will read it.
+        shell: Shell,
+    },
+}
+
+impl Command {
+    fn execute(self) -> Result<ExitCode> {
+        match self {
+            Self::Run(command) => command.execute(),
+            Self::Optimize(command) => command.execute(),
+            Self::Inspect(command) => command.execute(),
+            Self::Freeze(command) => command.execute(),
+            Self::Convert(command) => command.execute(),
+            Self::Diff(command) => return command.execute(),
+            Self::Draw(command) => command.execute(),
+            Self::Bench(command) => command.execute(),
+            Self::Completions { shell } => {
+                // The generator panics if a write fails, so it does not get standard output.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "tfgraph", &mut script);
+                output::print_bytes(&script)
+            }
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    if cli.verbose > 0 {
-        let level = if cli.verbose == 1 { Level::DEBUG } else { Level::TRACE };
-        let logger = tracing_subscriber::fmt().with_max_level(level).with_span_events(FmtSpan::CLOSE);
-        logger
-            .with_target(false)
-            .with_timer(tracing_subscriber::fmt::time::uptime())
-            .with_writer(std::io::stderr)
-            .init();
-    }
-    let result = match cli.command {
-        Command::Run(command) => command.execute(),
-        Command::Optimize(command) => command.execute(),
-        Command::Inspect(command) => command.execute(),
-        Command::Freeze(command) => command.execute(),
-        Command::Bench(command) => command.execute(),
-    };
+    progress::start(cli.verbose);
+    let result = cli.command.execute();
+    progress::stop();
     match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error)
-            if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Ok(status) => status,
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             output::report(format_args!("error: {error:#}"));
             ExitCode::FAILURE

@@ -1,7 +1,7 @@
 //! `tfgraph optimize`.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -9,11 +9,11 @@ use clap::Args;
 use serde_json::json;
 use tfgraph_graph_ir::Graph;
 use tfgraph_session::optimizer::{Options, Report, all_passes, optimize};
-use tfgraph_session::{Format, KernelEvaluator, Model};
+use tfgraph_session::{Format, KernelEvaluator};
 
 use crate::args::{ModelArgs, RequestArgs, Resolved};
 use crate::inspect::op_counts;
-use crate::{output, verify};
+use crate::{output, progress, save, verify};
 
 /// Write a smaller, faster model that stock TensorFlow runs too.
 ///
@@ -26,7 +26,7 @@ use crate::{output, verify};
 pub(crate) struct Optimize {
     #[command(flatten)]
     model: ModelArgs,
-    /// Where to write: a folder for a SavedModel, else a file, in text form if its name ends in .pbtxt.
+    /// Where to write: a folder for a SavedModel, else a file; .pbtxt gives text, and .tfgraph compact text.
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
@@ -70,16 +70,17 @@ impl Optimize {
         };
         let (original, before) = (self.verify.then(|| model.clone()), Summary::of(&model.graph));
 
+        progress::step("optimizing");
         let mut item = model.take_item()?;
         resolved.feeds.iter().for_each(|(tensor, _)| item.feed(*tensor));
         resolved.fetches.iter().for_each(|(_, tensor)| item.fetch(*tensor));
         resolved.targets.iter().for_each(|&id| item.keep(id));
-        item.graph.verify().with_context(|| self.model.path.display().to_string())?;
+        item.graph.verify().with_context(|| self.model.source.path.display().to_string())?;
         let report = optimize(&mut item, &options, &KernelEvaluator)?;
         model.graph = Arc::new(item.graph.sorted());
 
         let verified = original.map(|original| verify::compare(&original, &model, &resolved)).transpose()?;
-        save(&model, &self.output)?;
+        save::model(&model, &self.output, None)?;
         self.summarize(&before, &Summary::of(&model.graph), &report, verified)
     }
 
@@ -101,13 +102,10 @@ impl Optimize {
                 .map(|event| json!({"stage": event.stage, "node": *event.node, "refusal": event.refusal}));
             let side =
                 |summary: &Summary| json!({"nodes": summary.nodes, "functions": summary.functions, "ops": summary.ops});
-            return output::print(format_args!(
-                "{:#}",
-                json!({
-                    "before": side(before), "after": side(after), "changes": report.changes, "settled": report.settled,
-                    "verified_tensors": verified, "events": events.collect::<Vec<_>>(),
-                })
-            ));
+            return output::print_json(&json!({
+                "before": side(before), "after": side(after), "changes": report.changes, "settled": report.settled,
+                "verified_tensors": verified, "events": events.collect::<Vec<_>>(),
+            }));
         }
         for event in &report.events {
             match event.refusal {
@@ -147,21 +145,4 @@ impl Summary {
         let ops = op_counts(graph);
         Self { nodes: ops.values().sum(), functions: graph.library.functions().len(), ops }
     }
-}
-
-fn save(model: &Model, path: &Path) -> Result<()> {
-    if model.format() != Format::SavedModel {
-        let is_text = path.extension().is_some_and(|extension| extension == "pbtxt");
-        return output::write_bytes(path, &if is_text { model.to_text_proto()?.into() } else { model.encode()? });
-    }
-    output::write_folder(path, |folder| {
-        // The fingerprint is left out: it describes the old graph.
-        for part in ["variables", "assets", "assets.extra", "keras_metadata.pb"] {
-            let source = model.folder().unwrap_or(Path::new(".")).join(part);
-            if source.exists() {
-                output::copy_tree(&source, &folder.join(part))?;
-            }
-        }
-        Ok(std::fs::write(folder.join("saved_model.pb"), model.encode()?)?)
-    })
 }

@@ -2,28 +2,61 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-/// Names from a model must not be able to steer the terminal.
+use crate::progress;
+
+/// Whether a character could steer a terminal, or reorder the text around it.
+fn is_steering(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escaped(text: &str, is_kept: impl Fn(char) -> bool, escape: impl Fn(char) -> String) -> String {
+    let mut out = String::with_capacity(text.len());
+    text.chars().for_each(|c| if is_steering(c) && !is_kept(c) { out += &escape(c) } else { out.push(c) });
+    out
+}
+
+/// Text from a model, such as a name, made fit to stand within one line.
+pub(crate) fn one_line(text: &str) -> String {
+    escaped(text, |_| false, |c| c.escape_default().to_string())
+}
+
 fn as_text(text: impl Display) -> String {
-    let escape = |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() };
-    text.to_string().chars().map(escape).collect()
+    escaped(&text.to_string(), |c| c == '\n', |c| c.escape_default().to_string()) + "\n"
 }
 
 /// Prints a line of the result.
 pub(crate) fn print(line: impl Display) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{}", as_text(line))?)
+    print_bytes(as_text(line).as_bytes())
+}
+
+pub(crate) fn print_json(value: &serde_json::Value) -> Result<()> {
+    let text = escaped(&format!("{value:#}\n"), |c| c == '\n', |c| format!("\\u{:04x}", u32::from(c)));
+    print_bytes(text.as_bytes())
+}
+
+/// Prints a result that is already safe for where it goes.
+pub(crate) fn print_bytes(bytes: &[u8]) -> Result<()> {
+    progress::stop();
+    let mut out = std::io::stdout();
+    Ok(out.write_all(bytes).and_then(|()| out.flush())?)
 }
 
 /// Prints a line of a report. Nobody can be told if that fails.
 pub(crate) fn report(line: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{}", as_text(line));
+    let _ = progress::aside(|| std::io::stderr().write_all(as_text(line).as_bytes()));
 }
 
-fn folder_of(path: &Path) -> &Path {
+/// Whether the reader of the output has gone, as `head` does.
+pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}
+
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -44,6 +77,8 @@ pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return write(&mut File::create(path)?);
         }
+        // A link stays, and the file that it names is replaced.
+        let path = &path.canonicalize().unwrap_or_else(|_| path.into());
         let mut file =
             tempfile::Builder::new().prefix(".tfgraph").make_in(folder_of(path), |path| File::create_new(path))?;
         write(file.as_file_mut())?;
@@ -55,32 +90,4 @@ pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()
 
 pub(crate) fn write_bytes(path: &Path, bytes: &[u8]) -> Result<()> {
     write_file(path, |file| Ok(file.write_all(bytes)?))
-}
-
-/// Makes the folder `path` once `fill` has succeeded. A SavedModel that is there is replaced; nothing else is.
-pub(crate) fn write_folder(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let attempt = || {
-        let is_free = !path.exists() || path.read_dir()?.next().is_none();
-        ensure!(is_free || path.join("saved_model.pb").exists(), "it exists and is not a SavedModel");
-        let staging = tempfile::Builder::new().prefix(".tfgraph").tempdir_in(folder_of(path))?;
-        let (new, old) = (staging.path().join("new"), staging.path().join("old"));
-        std::fs::create_dir(&new)?;
-        fill(&new)?;
-        if path.exists() {
-            std::fs::rename(path, &old)?;
-        }
-        Ok(std::fs::rename(&new, path).inspect_err(|_| drop(std::fs::rename(&old, path)))?)
-    };
-    attempt().with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Copies a file, or a folder with all that is in it. Links are followed.
-pub(crate) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
-    if !from.is_dir() {
-        return std::fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()));
-    }
-    std::fs::create_dir(to)?;
-    from.read_dir()?.try_for_each(|entry| {
-        entry.map_err(Into::into).and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name())))
-    })
 }

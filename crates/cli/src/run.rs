@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use serde_json::{Value, json};
 use tfgraph_graph_ir::Tensor;
 use tfgraph_session::RunOptions;
 
 use crate::args::{ModelArgs, RequestArgs, SessionArgs};
-use crate::{npy, output};
+use crate::{describe, npy, output};
 
 /// How many elements of each result are printed.
 const ELEMENTS_SHOWN: usize = 32;
@@ -26,6 +27,9 @@ pub(crate) struct Run {
     /// Save the results, one array for each fetch in order, and print only their shapes.
     #[arg(short, long, value_name = "OUT.npz")]
     output: Option<PathBuf>,
+    /// Print the results as JSON, with every value.
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     session: SessionArgs,
 }
@@ -47,9 +51,16 @@ impl Run {
         if let Some(path) = &self.output {
             output::write_file(path, |file| npy::write_npz(file, &named))?;
         }
+        if self.json {
+            let entry = |(name, tensor): &(String, Tensor)| {
+                let values = self.output.is_none().then(|| describe::json_values(tensor));
+                json!({"name": name, "dtype": tensor.dtype().name(), "shape": tensor.shape(), "values": values})
+            };
+            return output::print_json(&json!({"results": named.iter().map(entry).collect::<Value>()}));
+        }
         named.iter().try_for_each(|(name, tensor)| match self.output {
-            Some(_) => output::print(format_args!("{name}: {}", tensor.describe())),
-            None => output::print(format_args!("{name} = {tensor:.ELEMENTS_SHOWN$}")),
+            Some(_) => output::print(output::one_line(&format!("{name}: {}", tensor.describe()))),
+            None => output::print(output::one_line(&format!("{name} = {tensor:.ELEMENTS_SHOWN$}"))),
         })
     }
 }

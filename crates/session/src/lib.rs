@@ -39,5 +39,5 @@ pub use self::model::{Format, Model};
 pub use self::options::{RunOptions, SessionOptions};
 pub use self::partial::PartialRun;
 pub use self::request::Request;
-pub use self::saved_model::SavedModel;
+pub use self::saved_model::{SavedModel, TABLE_INITIALIZER};
 pub use self::session::Session;

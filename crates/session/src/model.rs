@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tfgraph_graph_ir::{
     Bytes, Error, Flow, Graph, Node, NodeId, Output, Result, error, invalid_argument, require, split_tensor_name,
+    suggestion,
 };
 use tfgraph_optimizer::Item;
 use tfgraph_proto::{text, wire};
@@ -136,7 +137,12 @@ impl Model {
         let index =
             (tag_sets.iter().position(|tags| tags.iter().map(String::as_str).collect::<BTreeSet<_>>() == wanted))
                 .or((tags.is_none() && tag_sets.len() == 1).then_some(0))
-                .ok_or_else(|| error!(NotFound, "no graph has the tags {wanted:?}; the choices are {tag_sets:?}"))?;
+                .ok_or_else(|| {
+                    let known = || tag_sets.iter().flatten().map(String::as_str);
+                    let misspelt = wanted.iter().find(|&&tag| known().all(|known| known != tag));
+                    let hint = misspelt.map(|tag| suggestion(tag, known())).unwrap_or_default();
+                    error!(NotFound, "no graph has the tags {wanted:?}; the choices are {tag_sets:?}{hint}")
+                })?;
         let (position, (meta, graph)) = metas.swap_remove(index);
         let around = [&fields[..position], &fields[position + 1..]]
             .map(|fields| fields.iter().map(|field| field.raw).collect::<Vec<_>>().concat());

@@ -9,8 +9,8 @@ use crate::meta::no_such;
 use crate::variables::is_variable;
 use crate::{Format, Model, Request, RunOptions, Session, SessionOptions, SignatureDef};
 
-/// By TensorFlow's convention, the node that fills a GraphDef's tables.
-pub(crate) const TABLE_INITIALIZER: &str = "init_all_tables";
+/// By TensorFlow's convention, the name of the node that fills a GraphDef's tables.
+pub const TABLE_INITIALIZER: &str = "init_all_tables";
 
 /// A model that is ready to be called, from any number of threads.
 ///

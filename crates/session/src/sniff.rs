@@ -27,20 +27,21 @@ pub(crate) enum Content<'a> {
     Compact(&'a str),
 }
 
+const ZIP: &[u8] = b"PK\x03\x04";
 const EXPORT: &str = "load it in Keras and call model.export(folder) to get a SavedModel";
 const UNPACK: &str = "unpack it and give the folder that holds saved_model.pb";
 
 /// Signatures of files that people mistake for a TensorFlow graph: offset, bytes, what it is, what to do.
-const FOREIGN: [(usize, &[u8], &str, &str); 9] = [
+const FOREIGN: [(usize, &[u8], &str, &str); 14] = [
     (0, b"version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"),
     (0, b"\x89HDF\r\n", "a Keras HDF5 file", EXPORT),
-    (
-        0,
-        b"PK\x03\x04",
-        "a zip archive",
-        "if it is a .keras file, export a SavedModel with model.export(folder); else unpack it",
-    ),
+    (0, ZIP, "a zip archive", "if it is a .keras file, export a SavedModel with model.export(folder); else unpack it"),
     (0, b"\x1f\x8b", "a gzip archive", UNPACK),
+    (0, b"\xfd7zXZ\0", "an xz archive", UNPACK),
+    (4, b"1AY&SY", "a bzip2 archive", UNPACK),
+    (0, b"\x28\xb5\x2f\xfd", "a Zstandard archive", UNPACK),
+    (0, b"7z\xbc\xaf\x27\x1c", "a 7-Zip archive", UNPACK),
+    (0, b"GGUF", "a GGUF model", "run it with a program made for that format"),
     (257, b"ustar", "a tar archive", UNPACK),
     (4, b"TFL3", "a TFLite model", "use the SavedModel that it was converted from"),
     (0, b"\x93NUMPY", "a NumPy array", "give it to --feed, and a graph as the model"),
@@ -54,6 +55,10 @@ const TABLE_MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
 pub(crate) fn identify(bytes: &[u8]) -> Result<Content<'_>> {
     let refuse = |what: &str, advice: &str| Err(invalid_argument!("this is {what}, not a TensorFlow graph: {advice}"));
     let has = |offset: usize, magic: &[u8]| bytes.get(offset..).is_some_and(|rest| rest.starts_with(magic));
+    // A .keras file is a zip archive that begins with this member, whose name follows a header of 30 bytes.
+    if has(0, ZIP) && has(30, b"metadata.json") {
+        return refuse("a Keras model (a zip archive)", EXPORT);
+    }
     if let Some((_, _, what, advice)) = FOREIGN.iter().find(|(offset, magic, ..)| has(*offset, magic)) {
         return refuse(what, advice);
     }
@@ -102,7 +107,7 @@ fn identify_binary(bytes: &[u8]) -> Option<Message> {
         // A node's field 2 is the name of an op; that of a MetaInfoDef is a list of messages, or absent.
         (1, true)
             if inner(2).is_none_or(|op| op.payload.first().is_none_or(u8::is_ascii_control))
-                && fields.next().is_some_and(|field| field.number == 2) =>
+                && fields.take_while(|field| field.number != 1).any(|field| field.number == 2) =>
         {
             Message::MetaGraph
         }

@@ -4,13 +4,13 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::lexer::Lexer;
 use super::schema::{Field, Kind, Message, enum_at, message_at};
-use super::{Error, MAX_DEPTH};
+use super::{Dropped, Error, MAX_DEPTH};
 
 /// Stands for the type of a message that the schema does not have: all of its fields are skipped.
 static UNKNOWN: Message = Message { name: "", is_map_entry: false, fields: &[] };
 
 pub(super) fn parse(message: &Message, text: &str) -> Result<Vec<u8>, Error> {
-    let mut parser = Parser { lexer: Lexer::new(text), out: Vec::new(), depth: 0 };
+    let mut parser = Parser { lexer: Lexer::new(text), out: Vec::new(), depth: 0, dropped: Dropped::default() };
     parser.fields(message, None)?;
     Ok(parser.out)
 }
@@ -19,6 +19,7 @@ struct Parser<'a> {
     lexer: Lexer<'a>,
     out: Vec<u8>,
     depth: usize,
+    dropped: Dropped,
 }
 
 impl Parser<'_> {
@@ -51,16 +52,29 @@ impl Parser<'_> {
     }
 
     fn field_name(&mut self, message: &Message) -> Result<Option<&'static Field>, Error> {
+        let start = self.lexer.offset();
         if self.lexer.eat(b'[') {
             // An extension, or the type URL of an expanded `Any`.
             while !self.lexer.eat(b']') {
                 self.lexer.eat(b'/');
                 self.lexer.word("a type name")?;
             }
+            self.warn_of_unknown(message, "[...]", start);
             return Ok(None);
         }
         let name = self.lexer.word("a field name")?;
-        Ok(message.fields.iter().find(|field| field.name == name))
+        let field = message.fields.iter().find(|field| field.name == name);
+        if field.is_none() {
+            self.warn_of_unknown(message, name, start);
+        }
+        Ok(field)
+    }
+
+    fn warn_of_unknown(&mut self, message: &Message, name: &str, offset: usize) {
+        if !message.name.is_empty() && self.dropped.is_new(message.name, name) {
+            let text = format!("{} has no field \"{name:.40}\" that tfgraph knows, so it is skipped", message.name);
+            tracing::warn!("{}", self.lexer.error_at(offset, text));
+        }
     }
 
     /// Parses what follows a field's name, and returns whether that is more than the field's default.

@@ -7,11 +7,11 @@ use prost::DecodeError;
 use prost::encoding::{WireType, decode_varint};
 
 use super::schema::{Field, Kind, Message, enum_at, message_at};
-use super::{Error, MAX_DEPTH};
+use super::{Dropped, Error, MAX_DEPTH};
 use crate::wire::split_field;
 
 pub(super) fn print(message: &Message, bytes: &[u8]) -> Result<String, Error> {
-    let mut printer = Printer { out: String::new(), depth: 0 };
+    let mut printer = Printer { out: String::new(), depth: 0, dropped: Dropped::default() };
     printer.fields(message, &[bytes])?;
     Ok(printer.out)
 }
@@ -23,6 +23,7 @@ fn malformed(error: DecodeError) -> Error {
 struct Printer {
     out: String,
     depth: usize,
+    dropped: Dropped,
 }
 
 impl Printer {
@@ -32,6 +33,14 @@ impl Printer {
         for mut rest in parts.iter().copied() {
             while !rest.is_empty() {
                 found.push(split_field(&mut rest).map_err(malformed)?);
+            }
+        }
+        for &(number, ..) in &found {
+            if message.fields.iter().all(|field| field.number != number) && self.dropped.is_new(message.name, number) {
+                tracing::warn!(
+                    "the text leaves out field {number} of {}, whose name tfgraph does not know",
+                    message.name
+                );
             }
         }
         for field in message.fields {

@@ -7,6 +7,7 @@
 //! ```
 
 mod lexer;
+mod omitted;
 mod parse;
 mod print;
 mod values;

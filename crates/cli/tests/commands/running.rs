@@ -1,26 +1,17 @@
-//! The command, as a user runs it.
-
 use std::path::Path;
-use std::process::Command;
 
-const DIGITS: &str = "examples/digits/digits.pb";
+use serde_json::json;
+
+use crate::{DIGITS, SCALE, Scratch, json, root, tfgraph};
+
 const IMAGES: &str = "image=examples/digits/sample.npy";
 const ANSWER: &str = "digit = i64[5]{9, 0, 8, 9, 8}";
-
-/// Standard output on success, and standard error for a fault in the input.
-fn tfgraph(arguments: &[&str]) -> Result<String, String> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let output = Command::new(env!("CARGO_BIN_EXE_tfgraph")).current_dir(root).args(arguments).output().unwrap();
-    let [printed, reported] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(matches!(output.status.code(), Some(0 | 1)), "{reported}");
-    if output.status.success() { Ok(printed) } else { Err(reported) }
-}
 
 #[test]
 fn the_example_reads_its_digits_before_and_after_optimizing() {
     let folder = tempfile::tempdir().unwrap();
     assert!(tfgraph(&["run", DIGITS, "--feed", IMAGES]).unwrap().contains(ANSWER));
-    for name in ["small.pb", "small.pbtxt"] {
+    for name in ["small.pb", "small.pbtxt", "small.tfgraph"] {
         let small = folder.path().join(name).display().to_string();
         tfgraph(&["optimize", DIGITS, "-o", &small, "--verify"]).unwrap();
         assert!(tfgraph(&["run", &small, "--feed", IMAGES, "--no-optimize"]).unwrap().contains(ANSWER));
@@ -29,7 +20,7 @@ fn the_example_reads_its_digits_before_and_after_optimizing() {
 
 #[test]
 fn a_saved_model_is_inspected_called_and_frozen() {
-    let (model, folder) = ("crates/tests/models/scale", tempfile::tempdir().unwrap());
+    let (model, folder) = (SCALE, tempfile::tempdir().unwrap());
     assert!(tfgraph(&["inspect", model]).unwrap().contains("serving_default"));
     assert_eq!(tfgraph(&["run", model, "--feed", "x=f32[1,2]{10,100}"]).unwrap(), "y = f32[1,2]{21.0, 301.0}\n");
     let frozen = folder.path().join("frozen.pb").display().to_string();
@@ -43,7 +34,7 @@ fn a_saved_model_is_inspected_called_and_frozen() {
 fn a_mistake_is_named_and_nothing_is_written() {
     let folder = tempfile::tempdir().unwrap();
     let [cut, out] = ["cut.pb", "out.pb"].map(|name| folder.path().join(name).display().to_string());
-    let whole = std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(DIGITS)).unwrap();
+    let whole = std::fs::read(root().join(DIGITS)).unwrap();
     std::fs::write(&cut, &whole[..whole.len() / 2]).unwrap();
     assert!(tfgraph(&["optimize", &cut, "-o", &out]).unwrap_err().contains("cut.pb"));
     assert!(tfgraph(&["optimize", DIGITS, "-o", &out, "--fetch", "digti"]).unwrap_err().contains("digti"));
@@ -60,4 +51,38 @@ fn a_benchmark_reports_runs_and_writes_a_trace() {
         [report, std::fs::read_to_string(trace).unwrap()].map(|text| text.parse::<serde_json::Value>().unwrap());
     assert_eq!(report["runs"], 2);
     assert_eq!(trace["traceEvents"].as_array().unwrap().len(), report["nodes"].as_array().unwrap().len());
+}
+
+#[test]
+fn json_results_keep_every_value() {
+    let scratch = Scratch::new();
+    let graph = scratch.file(
+        "graph",
+        r#"a = Identity([0.1, NaN, -inf]); b = Identity(i64[]{9007199254740993}); c = Identity(["é", "\xff"])
+           d = Identity(c64[1,1]{(1, -2)}); e = Identity(u8[2]{0, 255})"#,
+    );
+    let report = json(&tfgraph(&["run", &graph, "--json"]).unwrap());
+    let values: Vec<_> = report["results"].as_array().unwrap().iter().map(|result| &result["values"]).collect();
+    assert_eq!(
+        json!(values),
+        json!([[0.1, "NaN", "-inf"], [9007199254740993_i64], ["é", [255]], [[1.0, -2.0]], [0, 255]])
+    );
+    assert_eq!(report["results"][3]["shape"], json!([1, 1]));
+}
+
+#[test]
+fn freezing_reports_its_names_as_json() {
+    let scratch = Scratch::new();
+    let report = json(&tfgraph(&["freeze", SCALE, "-o", &scratch.path("frozen.pb"), "--json"]).unwrap());
+    assert_eq!((&report["feeds"], &report["initializer"]), (&json!({"x": "serving_default_x"}), &json!(null)));
+}
+
+#[test]
+fn replacing_a_saved_model_keeps_other_files_in_its_folder() {
+    let scratch = Scratch::new();
+    let copy = scratch.path("copy");
+    tfgraph(&["convert", SCALE, "-o", &copy]).unwrap();
+    let notes = scratch.file("copy/notes.txt", "mine");
+    tfgraph(&["optimize", &copy, "-o", &copy, "--verify"]).unwrap();
+    assert_eq!(std::fs::read_to_string(notes).unwrap(), "mine");
 }

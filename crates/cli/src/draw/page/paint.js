@@ -1,0 +1,95 @@
+// Turns laid-out items into SVG. Text from the model only ever becomes text nodes.
+
+// What an op is coloured as. A folded scope takes the colour and op of the first kind that it holds.
+const KINDS = Object.entries({
+  flow: /^(Stateful|Stateless)?(PartitionedCall|If|While|Case)$|^(Ref)?(Switch|Merge|Enter|Exit|NextIteration|LoopCond)$/,
+  product: /Conv[23]D|^Conv$|DepthwiseConv|MatMul|Einsum|LSTM|GRU|RNN/,
+  normalize: /BatchNorm|^LRN$|Softmax|^Rsqrt$/,
+  reduce: /Pool|^(Mean|Sum|Max|Min|Prod|ArgMax|ArgMin|TopKV2)$/,
+  activate: /^(Relu6?|LeakyRelu|Elu|Selu|Sigmoid|Tanh|Softplus|Softsign|Erf)$/,
+  boundary: /^Placeholder|^_Arg$|^_Retval$/,
+});
+const [LONGEST_LABEL, TOGGLE_SIZE] = [44, 14];
+const ruler = document.createElement("canvas").getContext("2d");
+
+function textWidth(text, font) {
+  ruler.font = `${font} system-ui, sans-serif`;
+  return ruler.measureText(text).width;
+}
+
+function shortened(text) {
+  const half = LONGEST_LABEL / 2;
+  return text.length > LONGEST_LABEL ? `${text.slice(0, half - 1)}…${text.slice(-half)}` : text;
+}
+
+function headingWidth(scope) {
+  return textWidth(shortened(scope.label), "600 12px") + TOGGLE_SIZE + 8;
+}
+
+function measure(item) {
+  if (!item.lines) {
+    const nodes = nodesOf(item);
+    const ops = countOps(nodes).map(([op]) => op);
+    const [kind, pattern] = KINDS.find(([, pattern]) => ops.some((op) => pattern.test(op))) ?? ["plain", /./];
+    const callee = item.node?.calls.length ? ` → ${item.node.calls.join(", ")}` : "";
+    const summary = `${nodes.length} nodes: ${ops.find((op) => pattern.test(op))}${ops.length > 1 ? ", …" : ""}`;
+    item.kind = callee ? "flow" : kind;
+    item.lines = (item.node ? [item.node.op, item.label + callee] : [item.label, summary]).map(shortened);
+  }
+  const widest = Math.max(textWidth(item.lines[0], "600 12px"), textWidth(item.lines[1], "10px"));
+  [item.w, item.h] = item.node ? [Math.max(widest + 24, 64), 36] : [widest + 2 * TOGGLE_SIZE + 24, 40];
+}
+
+function shape(parent, tag, attributes, text) {
+  const element = parent.appendChild(document.createElementNS(parent.namespaceURI, tag));
+  Object.entries(attributes).forEach(([name, value]) => element.setAttribute(name, value));
+  element.textContent = text ?? "";
+  return element;
+}
+
+function pathThrough(pairs) {
+  const steps = pairs.map(([[x, y], end], index) => {
+    if (!index) return `M${x} ${y}L${end}`;
+    const [lastX, lastY] = pairs[index - 1][1];
+    // An edge that closes a loop turns round below its source and above its target.
+    const turn = y === lastY ? (index === 1 ? 22 : -22) : 0;
+    const middle = (lastY + y) / 2 + turn;
+    const tip = index === pairs.length - 1 && y === end[1] ? "" : `L${end}`;
+    return `C${lastX} ${middle} ${x} ${middle} ${x} ${y}${tip}`;
+  });
+  return steps.join("");
+}
+
+// Paints an open scope's inside, and adds its links to `links`. Each item and link gets an `element`.
+function paintScope(scope, parent, links) {
+  const paintLink = (link) => {
+    const classes = { edge: true, control: link.isControl, distant: link.isDistant, arrives: link.to && !link.to.isOpen };
+    const names = Object.keys(classes).filter((name) => classes[name]);
+    link.element = shape(parent, "path", { class: names.join(" "), d: pathThrough(link.points) });
+    links.push(link);
+  };
+  scope.links.forEach(paintLink);
+  for (const item of scope.children) {
+    const kind = item.isOpen ? "open" : item.kind;
+    const group = shape(parent, "g", { class: `item ${kind}`, transform: `translate(${item.x} ${item.y})` });
+    Object.assign(group, { item });
+    item.element = group;
+    if (item.children && !item.isOpen) shape(group, "rect", { x: 3, y: -3, width: item.w, height: item.h, rx: 4 });
+    shape(shape(group, "rect", { width: item.w, height: item.h, rx: item.node ? 12 : 4 }), "title", {}, item.name);
+    if (item.isOpen) {
+      paintScope(item, group, links);
+      shape(group, "text", { class: "strong", x: TOGGLE_SIZE + 14, y: 18 }, shortened(item.label));
+    } else {
+      shape(group, "text", { class: "middle strong", x: item.w / 2, y: item.h / 2 - 2 }, item.lines[0]);
+      shape(group, "text", { class: "middle small", x: item.w / 2, y: item.h / 2 + 11 }, item.lines[1]);
+      const label = item.types.size > 1 ? `${item.types.size} types` : [...item.types][0];
+      if (label) shape(group, "text", { class: "type", x: item.w / 2 + 6, y: item.h + 12 }, shortened(label));
+    }
+    if (item.children) {
+      const toggle = shape(group, "g", { class: "toggle", transform: "translate(7 7)" });
+      shape(toggle, "rect", { width: TOGGLE_SIZE, height: TOGGLE_SIZE, rx: 3 });
+      shape(toggle, "path", { d: item.isOpen ? "M3 7h8" : "M3 7h8M7 3v8" });
+    }
+  }
+}
+

@@ -1,0 +1,126 @@
+// From a picture's nodes to a tree of items. An item is a node, or a scope with `children`.
+
+const MOST_CHILDREN = 250;
+const CHILDREN_OF_A_PART = 100;
+
+function readNodes(picture, texts) {
+  const nodes = picture.nodes.map(([parts, op, , , outputs, attrs, calls, isAttached], index) => ({
+    index,
+    parts,
+    name: parts.join("/"),
+    op: texts[op],
+    outputs: new Map(outputs.map(([port, type]) => [port, texts[type]])),
+    attrs,
+    calls: calls.map((name) => texts[name]),
+    isAttached,
+    inputs: [],
+    uses: [],
+  }));
+  picture.nodes.forEach(([, , inputs, controls], index) => {
+    // A control edge has no port.
+    for (const [source, port] of [...inputs, ...controls.map((source) => [source, null])]) {
+      const edge = { from: nodes[source], to: nodes[index], port };
+      edge.to.inputs.push(edge);
+      edge.from.uses.push(edge);
+    }
+  });
+  return nodes;
+}
+
+// Sets each node's `item`, and gives the root. Children keep the nodes' order, which is topological.
+function buildScopes(nodes) {
+  const newScope = (label, name) => ({ label, name, children: [], byLabel: new Map() });
+  const root = newScope("", "");
+  const scopeOf = (node) =>
+    node.parts.slice(0, -1).reduce((scope, label) => {
+      if (!scope.byLabel.has(label)) scope.byLabel.set(label, newScope(label, `${scope.name}${label}/`));
+      const inner = scope.byLabel.get(label);
+      if (!inner.isListed) scope.children.push(inner);
+      inner.isListed = true;
+      return inner;
+    }, root);
+  for (const node of nodes) {
+    node.item = { label: node.parts.at(-1), name: node.name, node };
+    scopeOf(node).children.push(node.item);
+  }
+  tidy(root);
+  let count = 0;
+  const adopt = (item, parent) => {
+    Object.assign(item, { parent, depth: parent ? parent.depth + 1 : 0, id: count++ });
+    item.children?.forEach((child) => adopt(child, item));
+  };
+  adopt(root, null);
+  root.isOpen = true;
+  return root;
+}
+
+// Drops scopes that hold one item, and cuts those with too many to lay out into consecutive parts.
+function tidy(scope) {
+  scope.children = scope.children.map((child) => {
+    if (!child.children) return child;
+    tidy(child);
+    if (child.children.length > 1) return child;
+    return Object.assign(child.children[0], { label: `${child.label}/${child.children[0].label}` });
+  });
+  while (scope.children.length > MOST_CHILDREN) {
+    const all = scope.children;
+    const count = Math.ceil(all.length / CHILDREN_OF_A_PART);
+    scope.children = Array.from({ length: count }, (_, index) => {
+      const [start, end] = [index, index + 1].map((place) => Math.floor((place * all.length) / count));
+      const children = all.slice(start, end);
+      const [first, last] = [children[0].first ?? children[0].label, children.at(-1).last ?? children.at(-1).label];
+      const label = `${first} … ${last}`;
+      return { label, name: scope.name + label, children, first, last };
+    });
+  }
+}
+
+function nodesOf(item) {
+  item.nodes ??= item.node ? [item.node] : item.children.flatMap(nodesOf);
+  return item.nodes;
+}
+
+// Each op with its count, commonest first.
+function countOps(nodes) {
+  const counts = new Map();
+  nodes.forEach((node) => counts.set(node.op, (counts.get(node.op) ?? 0) + 1));
+  return [...counts].sort((a, b) => b[1] - a[1]);
+}
+
+// Says what each open scope must draw, in its `links`. An edge between scopes is cut at every border that it crosses,
+// and edges from one item cross a border together. A null end of a link is the scope's border.
+function routeEdges(root, edges) {
+  const visit = (item) => {
+    if (item.isOpen) {
+      item.links = new Map();
+      item.children.forEach(visit);
+    } else {
+      item.types = new Set();
+      nodesOf(item).forEach((node) => (node.shownAs = item));
+    }
+  };
+  visit(root);
+  for (const edge of edges) {
+    const [source, target] = [edge.from.shownAs, edge.to.shownAs];
+    if (source === target) continue;
+    if (edge.port !== null) source.types.add(edge.from.outputs.get(edge.port));
+    const link = (scope, from, to) => {
+      const key = `${source.id} ${from?.id} ${to?.id}`;
+      if (!scope.links.has(key)) scope.links.set(key, { source, from, to, targets: new Set(), isControl: true });
+      scope.links.get(key).targets.add(target);
+      scope.links.get(key).isControl &&= edge.port === null;
+    };
+    let [from, to] = [source, target];
+    while (from.parent !== to.parent) {
+      if (from.depth >= to.depth) {
+        link(from.parent, from, null);
+        from = from.parent;
+      } else {
+        link(to.parent, null, to);
+        to = to.parent;
+      }
+    }
+    link(from.parent, from, to);
+  }
+}
+

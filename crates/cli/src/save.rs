@@ -1,0 +1,121 @@
+//! Writing a model, in the form that its destination's name asks for.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use tfgraph_session::{Format, Model};
+use tracing::warn;
+
+use crate::{output, progress};
+
+const BINARY_FILE: &str = "saved_model.pb";
+const TEXT_FILE: &str = "saved_model.pbtxt";
+/// The parts of a SavedModel that stay true of a rewritten graph.
+const COPIED_PARTS: [&str; 4] = ["variables", "assets", "assets.extra", "keras_metadata.pb"];
+/// The parts that describe one graph.
+const GRAPH_PARTS: [&str; 4] = [BINARY_FILE, TEXT_FILE, "fingerprint.pb", "debug"];
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Form {
+    /// Protobuf's binary format (.pb, .meta).
+    Binary,
+    /// Protobuf's text format (.pbtxt).
+    Text,
+    /// One node to a line (.tfgraph). TensorFlow does not read it.
+    Compact,
+}
+
+impl Form {
+    pub(crate) fn of(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()? {
+            "pb" | "meta" => Some(Self::Binary),
+            "pbtxt" | "textproto" | "txtpb" => Some(Self::Text),
+            "tfgraph" => Some(Self::Compact),
+            _ => None,
+        }
+    }
+
+    /// The content of the model's file. Whatever this form cannot hold is named in a warning.
+    pub(crate) fn encode(self, model: &Model) -> Result<Vec<u8>> {
+        Ok(match self {
+            Self::Binary => model.encode()?,
+            Self::Text => model.to_text_proto()?.into(),
+            Self::Compact => {
+                if model.format() != Format::GraphDef {
+                    warn!(
+                        "compact text holds only the graph, without signatures, collections or the values of variables"
+                    );
+                }
+                let omitted = Vec::from_iter(model.graph.omitted_from_compact_text());
+                if !omitted.is_empty() {
+                    warn!("compact text leaves out what tfgraph does not need: {}", omitted.join(", "));
+                }
+                model.graph.to_string().into()
+            }
+        })
+    }
+}
+
+/// Writes a model in `form`, or else in the form that the ending of `path` stands for, or else in binary.
+pub(crate) fn model(model: &Model, path: &Path, form: Option<Form>) -> Result<()> {
+    progress::step("writing the model");
+    let form = form.or(Form::of(path)).unwrap_or(Form::Binary);
+    encoded(model, path, form, &form.encode(model)?)
+}
+
+/// As [`model`], with the content that [`Form::encode`] gave. A SavedModel becomes a folder, unless `path` names a file.
+pub(crate) fn encoded(model: &Model, path: &Path, form: Form, content: &[u8]) -> Result<()> {
+    if model.format() != Format::SavedModel || form == Form::Compact {
+        return output::write_bytes(path, content);
+    }
+    let source = model.folder().unwrap_or(Path::new("."));
+    let parts = COPIED_PARTS.into_iter().filter(|part| source.join(part).exists());
+    if Form::of(path).is_some() && !path.is_dir() {
+        if parts.count() > 0 && source.canonicalize().ok() != output::folder_of(path).canonicalize().ok() {
+            warn!(
+                "{} is without the SavedModel's variables and assets; a name with no ending gets a folder with them",
+                path.display()
+            );
+        }
+        return output::write_bytes(path, content);
+    }
+    write_folder(path, |folder| {
+        parts.into_iter().try_for_each(|part| copy_tree(&source.join(part), &folder.join(part)))?;
+        Ok(fs::write(folder.join(if form == Form::Text { TEXT_FILE } else { BINARY_FILE }), content)?)
+    })
+    .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Makes the folder `path` once `fill` has succeeded. A SavedModel that is there is replaced; nothing else is.
+fn write_folder(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let path = &path.canonicalize().unwrap_or_else(|_| path.into());
+    let present: Vec<_> = if path.exists() { path.read_dir()?.collect::<Result<_, _>>()? } else { Vec::new() };
+    let is_saved_model = [BINARY_FILE, TEXT_FILE].iter().any(|file| path.join(file).exists());
+    ensure!(present.is_empty() || is_saved_model, "it exists and is not a SavedModel");
+    let staging = tempfile::Builder::new().prefix(".tfgraph").tempdir_in(output::folder_of(path))?;
+    let (new, old) = (staging.path().join("new"), staging.path().join("old"));
+    fs::create_dir(&new)?;
+    fill(&new)?;
+    let is_part = |name: &OsStr| COPIED_PARTS.iter().chain(&GRAPH_PARTS).any(|part| name == *part);
+    for other in present.iter().filter(|entry| !is_part(&entry.file_name())) {
+        copy_tree(&other.path(), &new.join(other.file_name()))?;
+    }
+    if path.exists() {
+        fs::rename(path, &old)?;
+    }
+    Ok(fs::rename(&new, path).inspect_err(|_| drop(fs::rename(&old, path)))?)
+}
+
+/// Copies a file, or a folder with all that is in it. Links are followed.
+fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    if !from.is_dir() {
+        return fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()));
+    }
+    fs::create_dir(to)?;
+    from.read_dir()?.try_for_each(|entry| {
+        entry.map_err(Into::into).and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name())))
+    })
+}
