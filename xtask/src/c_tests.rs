@@ -16,7 +16,8 @@ const PROGRAMS: [(&str, &str, &str); 4] = [
 
 pub(crate) fn run_all() -> Result<()> {
     let prefix = target().join("c-tests");
-    install::lay_out(&install::build("dev")?, &prefix, true)?;
+    // Dependencies are not built again if they get the features that they have in the tests.
+    install::lay_out_library(&install::build("dev", &["--workspace", "--lib", "--tests"])?, &prefix, true)?;
     let (program, lib) = (prefix.join("program"), prefix.join("lib"));
     for (source, flag, argument) in PROGRAMS {
         println!("{source} {flag}");

@@ -1,14 +1,15 @@
-//! Laying out the C library.
+//! Installing the command and the C library, under a prefix or into an archive.
 
 use std::env::consts::{ARCH, DLL_EXTENSION, OS};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::{cargo, header, root, run, target};
 
+const DOCS: &str = "share/doc/tfgraph";
 const ABI_VERSION: &str = "2.22.0";
 
 /// TensorFlow's headers that programs include. Each of ours has the same guard, and declares everything.
@@ -25,15 +26,45 @@ const COMPATIBLE_HEADERS: [&str; 10] = [
     "../core/platform/ctstring",
 ];
 
-/// Builds the library, and gives the folder that it is in.
-pub(crate) fn build(profile: &str) -> Result<PathBuf> {
-    // Dependencies are not built again if they get the features that they have in the tests, or in a plain build.
-    let selection: &[&str] = if profile == "dev" { &["--workspace", "--lib", "--tests"] } else { &["--lib"] };
-    run(cargo().args(["build", "--profile", profile]).args(selection))?;
+/// Each shell, and the file under the prefix from which it loads completions.
+const COMPLETIONS: [(&str, &str); 3] = [
+    ("bash", "share/bash-completion/completions/tfgraph"),
+    ("fish", "share/fish/vendor_completions.d/tfgraph.fish"),
+    ("zsh", "share/zsh/site-functions/_tfgraph"),
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Add the names that programs written for libtensorflow look for.
+    #[arg(long)]
+    compat: bool,
+    /// The Cargo profile to build with.
+    #[arg(long, value_name = "NAME", default_value = "release")]
+    profile: String,
+}
+
+/// Builds what `selection` names, and gives the folder that it is in.
+pub(crate) fn build(profile: &str, selection: &[&str]) -> Result<PathBuf> {
+    run(cargo().args(["build", "--profile", profile, "--target-dir"]).arg(target()).args(selection))?;
     Ok(target().join(if profile == "dev" { "debug" } else { profile }))
 }
 
-pub(crate) fn lay_out(built: &Path, prefix: &Path, compat: bool) -> Result<()> {
+pub(crate) fn install(prefix: &Path, options: &Options) -> Result<()> {
+    // Better now than after a long build.
+    fs::create_dir_all(prefix).with_context(|| format!("cannot make {}", prefix.display()))?;
+    let built = build(&options.profile, &["--package", "tfgraph", "--package", "tfgraph-capi"])?;
+    lay_out_library(&built, prefix, options.compat)?;
+    let command = built.join("tfgraph");
+    place(&prefix.join("bin/tfgraph"), |path| fs::copy(&command, path).map(drop))?;
+    for (shell, file) in COMPLETIONS {
+        let script = Command::new(&command).args(["completions", shell]).output()?;
+        ensure!(script.status.success(), "tfgraph gave no completions for {shell}");
+        place(&prefix.join(file), |path| fs::write(path, script.stdout))?;
+    }
+    place(&prefix.join(DOCS).join("LICENSE"), |path| fs::copy(root().join("LICENSE"), path).map(drop))
+}
+
+pub(crate) fn lay_out_library(built: &Path, prefix: &Path, compat: bool) -> Result<()> {
     let (lib, include, shared) = (prefix.join("lib"), prefix.join("include"), format!("libtfgraph.{DLL_EXTENSION}"));
     for name in [&*shared, "libtfgraph.a"] {
         place(&lib.join(name), |path| fs::copy(built.join(name), path).map(drop))?;
@@ -84,14 +115,15 @@ fn pkg_config(name: &str, version: &str) -> String {
     )
 }
 
-pub(crate) fn dist(compat: bool) -> Result<()> {
+pub(crate) fn dist(options: &Options) -> Result<()> {
     let (folder, name) = (target().join("dist"), format!("tfgraph-{}-{OS}-{ARCH}", env!("CARGO_PKG_VERSION")));
-    if folder.join(&name).exists() {
-        fs::remove_dir_all(folder.join(&name))?;
+    let prefix = folder.join(&name);
+    if prefix.exists() {
+        fs::remove_dir_all(&prefix)?;
     }
-    lay_out(&build("release")?, &folder.join(&name), compat)?;
-    fs::copy(root().join("LICENSE"), folder.join(&name).join("LICENSE"))?;
+    install(&prefix, options)?;
+    run(Command::new("cp").current_dir(root()).args(["-R", "README.md", "docs", "examples"]).arg(prefix.join(DOCS)))?;
     run(Command::new("tar").current_dir(&folder).args(["-czf", &format!("{name}.tar.gz"), &name]))?;
-    println!("{}.tar.gz", folder.join(name).display());
+    println!("{}.tar.gz", prefix.display());
     Ok(())
 }

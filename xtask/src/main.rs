@@ -23,21 +23,16 @@ enum Task {
     TestC,
     /// Run the benchmarks whose names hold FILTER, or all.
     Bench { filter: Option<String> },
-    /// Build the C library for release, and install it with its header and pkg-config file.
+    /// Build and install the command with its completions, and the C library with its header and pkg-config file.
     Install {
-        /// Where `lib` and `include` are.
+        /// Where `bin`, `lib`, `include` and `share` are.
         #[arg(long, value_name = "DIR")]
         prefix: PathBuf,
-        /// Also install the names that programs written for libtensorflow look for.
-        #[arg(long)]
-        compat: bool,
+        #[command(flatten)]
+        options: install::Options,
     },
     /// Pack what `install` lays out into an archive under target/dist.
-    Dist {
-        /// Also pack the names that programs written for libtensorflow look for.
-        #[arg(long)]
-        compat: bool,
-    },
+    Dist(install::Options),
     /// Rewrite the files that are derived from the code: op builders, C headers and tables in the docs.
     Generate,
     /// Rewrite the table of TensorFlow's op signatures.
@@ -53,19 +48,20 @@ fn main() -> Result<()> {
         Task::Test => run(cargo().args(["test", "--workspace"])).and_then(|()| c_tests::run_all()),
         Task::Bench { filter } => run(cargo().args(["bench", "--workspace", "--bench", "*", "--"]).args(filter)),
         Task::TestC => c_tests::run_all(),
-        Task::Install { prefix, compat } => install::lay_out(&install::build("release")?, &prefix, compat),
-        Task::Dist { compat } => install::dist(compat),
+        Task::Install { prefix, options } => install::install(&prefix, &options),
+        Task::Dist(options) => install::dist(&options),
         Task::Generate => generate::write(),
         Task::OpTable { python } => op_table::write(&python),
     }
 }
 
 fn root() -> &'static Path {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the workspace")
 }
 
 fn target() -> PathBuf {
-    std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| root().join("target"), PathBuf::from)
+    // Cargo is started in the root, so that is where a relative path begins.
+    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
 fn cargo() -> Command {
