@@ -24,7 +24,8 @@ function layOut(scope, measure) {
     toOffset: link.to?.isOpen ? link.to.entries.get(link.source) - link.to.w / 2 : 0,
   }));
 
-  const lastRank = rank([...vertices.values()], arcs.filter((arc) => arc.from.item && arc.to.item)) + 1;
+  const inner = arcs.filter((arc) => arc.from.item && arc.to.item && !arc.link.closesLoop);
+  const lastRank = rank([...vertices.values()], inner) + 1;
   entries.forEach((vertex) => (vertex.rank = 0));
   exits.forEach((vertex) => (vertex.rank = lastRank));
   const all = [...entries.values(), ...vertices.values(), ...exits.values(), ...addWaypoints(arcs, newVertex)];
@@ -160,6 +161,7 @@ function place(layers) {
       sweep < 30 ? tie.weight : tie.weight / (0.5 + Math.abs(tie.other.x + tie.shift - vertex.x));
     (sweep % 2 ? layers.toReversed() : layers).forEach((layer) => settle(layer, pull));
   }
+  straighten(layers);
   const all = layers.flat();
   const left = all.reduce((least, vertex) => Math.min(least, vertex.x - vertex.w / 2), Infinity);
   all.forEach((vertex) => (vertex.x -= left));
@@ -181,6 +183,29 @@ function settle(layer, pull) {
     pools.push(pool);
   }
   pools.flatMap((pool) => Array(pool.size).fill(pool.at)).forEach((at, index) => (layer[index].x = layer[index].packed + at));
+}
+
+// Puts each run of vertices that neither branches nor joins on one vertical line, as near as its neighbours allow.
+function straighten(layers) {
+  const runs = new Map();
+  for (const layer of layers) {
+    layer.forEach((vertex, index) => {
+      const [tie] = vertex.above;
+      const continues = vertex.above.length === 1 && tie.other.below.length === 1;
+      const run = continues ? runs.get(tie.other) : [];
+      const offset = continues ? run.at(-1).offset + tie.shift : 0;
+      run.push({ vertex, offset, left: layer[index - 1], right: layer[index + 1] });
+      runs.set(vertex, run);
+    });
+  }
+  const distinct = [...new Set(runs.values())].filter((run) => run.length > 1);
+  for (const run of [...distinct, ...distinct.toReversed(), ...distinct]) {
+    const bound = ({ vertex, offset }, beside) => beside.x + vertex.packed - beside.packed - offset;
+    const least = run.reduce((x, each) => (each.left ? Math.max(x, bound(each, each.left)) : x), -Infinity);
+    const most = run.reduce((x, each) => (each.right ? Math.min(x, bound(each, each.right)) : x), Infinity);
+    const line = Math.max(least, Math.min(most, mean(run, (each) => each.vertex.x - each.offset, () => 1)));
+    if (least <= most) run.forEach(({ vertex, offset }) => (vertex.x = line + offset));
+  }
 }
 
 // Sets each layer's `top` and `bottom`, and each vertex's `y`. Returns the height.

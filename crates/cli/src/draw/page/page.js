@@ -195,6 +195,7 @@ function find(text) {
   if (!text) return select(selected);
   const lower = text.toLowerCase();
   const found = nodes.filter((node) => node.name.toLowerCase().includes(lower) || node.op.toLowerCase() === lower);
+  found.sort((a, b) => a.isAttached - b.isAttached);
   fillPanel([element("h2", `${found.length} found`), ...section("Nodes", found, (node) => nodeRow(node))]);
 }
 

@@ -31,10 +31,10 @@ function measure(item) {
     const nodes = nodesOf(item);
     const ops = countOps(nodes).map(([op]) => op);
     const [kind, pattern] = KINDS.find(([, pattern]) => ops.some((op) => pattern.test(op))) ?? ["plain", /./];
-    const callee = item.node?.calls.length ? ` → ${item.node.calls.join(", ")}` : "";
+    const callee = item.node?.calls.length ? `calls ${item.node.calls.join(", ")}` : "";
     const summary = `${nodes.length} nodes: ${ops.find((op) => pattern.test(op))}${ops.length > 1 ? ", …" : ""}`;
     item.kind = callee ? "flow" : kind;
-    item.lines = (item.node ? [item.node.op, item.label + callee] : [item.label, summary]).map(shortened);
+    item.lines = (item.node ? [item.node.op, callee || item.label] : [item.label, summary]).map(shortened);
   }
   const widest = Math.max(textWidth(item.lines[0], "600 12px"), textWidth(item.lines[1], "10px"));
   [item.w, item.h] = item.node ? [Math.max(widest + 24, 64), 36] : [widest + 2 * TOGGLE_SIZE + 24, 40];
@@ -74,8 +74,10 @@ function paintScope(scope, parent, links) {
     const group = shape(parent, "g", { class: `item ${kind}`, transform: `translate(${item.x} ${item.y})` });
     Object.assign(group, { item });
     item.element = group;
-    if (item.children && !item.isOpen) shape(group, "rect", { x: 3, y: -3, width: item.w, height: item.h, rx: 4 });
-    shape(shape(group, "rect", { width: item.w, height: item.h, rx: item.node ? 12 : 4 }), "title", {}, item.name);
+    const box = { width: item.w, height: item.h, rx: item.node ? 12 : 4 };
+    // What can be opened looks like a stack.
+    if (item.node ? item.node.calls.length : !item.isOpen) shape(group, "rect", { ...box, x: 3, y: 3 });
+    shape(shape(group, "rect", box), "title", {}, item.name);
     if (item.isOpen) {
       paintScope(item, group, links);
       shape(group, "text", { class: "strong", x: TOGGLE_SIZE + 14, y: 18 }, shortened(item.label));
@@ -83,7 +85,7 @@ function paintScope(scope, parent, links) {
       shape(group, "text", { class: "middle strong", x: item.w / 2, y: item.h / 2 - 2 }, item.lines[0]);
       shape(group, "text", { class: "middle small", x: item.w / 2, y: item.h / 2 + 11 }, item.lines[1]);
       const label = item.types.size > 1 ? `${item.types.size} types` : [...item.types][0];
-      if (label) shape(group, "text", { class: "type", x: item.w / 2 + 6, y: item.h + 12 }, shortened(label));
+      if (label) shape(group, "text", { class: "type", x: item.w / 2 + 6, y: item.h + 14 }, shortened(label));
     }
     if (item.children) {
       const toggle = shape(group, "g", { class: "toggle", transform: "translate(7 7)" });

@@ -1,6 +1,6 @@
 // From a picture's nodes to a tree of items. An item is a node, or a scope with `children`.
 
-const MOST_CHILDREN = 250;
+const MOST_CHILDREN = 600;
 const CHILDREN_OF_A_PART = 100;
 
 function readNodes(picture, texts) {
@@ -31,17 +31,19 @@ function readNodes(picture, texts) {
 function buildScopes(nodes) {
   const newScope = (label, name) => ({ label, name, children: [], byLabel: new Map() });
   const root = newScope("", "");
-  const scopeOf = (node) =>
-    node.parts.slice(0, -1).reduce((scope, label) => {
-      if (!scope.byLabel.has(label)) scope.byLabel.set(label, newScope(label, `${scope.name}${label}/`));
-      const inner = scope.byLabel.get(label);
-      if (!inner.isListed) scope.children.push(inner);
-      inner.isListed = true;
-      return inner;
+  const scopeOf = (labels) =>
+    labels.reduce((scope, label) => {
+      if (!scope.byLabel.has(label)) {
+        scope.children.push(newScope(label, `${scope.name}${label}/`));
+        scope.byLabel.set(label, scope.children.at(-1));
+      }
+      return scope.byLabel.get(label);
     }, root);
   for (const node of nodes) {
     node.item = { label: node.parts.at(-1), name: node.name, node };
-    scopeOf(node).children.push(node.item);
+    // TensorFlow often names a scope's result as the scope itself.
+    const outer = scopeOf(node.parts.slice(0, -1));
+    (outer.byLabel.get(node.item.label) ?? outer).children.push(node.item);
   }
   tidy(root);
   let count = 0;
@@ -106,7 +108,8 @@ function routeEdges(root, edges) {
     if (edge.port !== null) source.types.add(edge.from.outputs.get(edge.port));
     const link = (scope, from, to) => {
       const key = `${source.id} ${from?.id} ${to?.id}`;
-      if (!scope.links.has(key)) scope.links.set(key, { source, from, to, targets: new Set(), isControl: true });
+      const closesLoop = source.node?.op.endsWith("NextIteration");
+      if (!scope.links.has(key)) scope.links.set(key, { source, from, to, closesLoop, targets: new Set(), isControl: true });
       scope.links.get(key).targets.add(target);
       scope.links.get(key).isControl &&= edge.port === null;
     };
