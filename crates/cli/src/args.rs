@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use tfgraph_graph_ir::{
-    Bytes, DType, Evaluator, Node, NodeId, Output, PartialShape, Tensor, split_tensor_name, suggestion,
-};
-use tfgraph_session::{KernelEvaluator, Model, Request, SavedModel, SessionOptions, SignatureDef, TensorInfo};
+use tfgraph_graph_ir::{Graph, NodeId, Output, Tensor, split_tensor_name, suggestion};
+use tfgraph_session::{Model, Request, SavedModel, SessionOptions, SignatureDef, TensorInfo};
 
-use crate::{npy, progress};
+use crate::feed::read_value;
+use crate::progress;
 
 #[derive(Args)]
 pub(crate) struct TagArgs {
@@ -106,7 +105,7 @@ impl SessionArgs {
 
 #[derive(Args)]
 pub(crate) struct RequestArgs {
-    /// Feed a tensor. VALUE is a .npy file or a literal such as 0.5, [1,2] or f32[2,1]{1,2}; for a string tensor
+    /// Feed a tensor. VALUE is a .npy file or a literal such as 0.5, [[1,2],[3,4]] or f32[8,8]{0}; for a string tensor
     /// it is also plain text, or @FILE for that file's bytes.
     #[arg(long = "feed", value_name = "NAME[=VALUE]", value_parser = parse_feed)]
     pub(crate) feeds: Vec<Feed>,
@@ -129,6 +128,7 @@ pub(crate) struct Feed {
 
 fn parse_feed(text: &str) -> Result<Feed> {
     let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.into())));
+    ensure!(value.is_some() || !name.ends_with(".npy"), "say which tensor it feeds: --feed NAME={name}");
     Ok(Feed { name: name.into(), value })
 }
 
@@ -148,6 +148,15 @@ impl Resolved {
             self.targets.iter().copied(),
         )
     }
+
+    /// The placeholders that the run needs and that have no value.
+    pub(crate) fn unfed(&self, graph: &Graph) -> Vec<NodeId> {
+        let is_given = |tensor: Output| self.feeds.iter().any(|(fed, value)| *fed == tensor && value.is_some());
+        let roots = self.fetches.iter().map(|(_, tensor)| tensor.node).chain(self.targets.iter().copied());
+        let needed = graph.needed_by(roots, is_given);
+        let placeholders = graph.nodes().filter(|(_, node)| node.op() == "Placeholder").map(|(id, _)| id);
+        placeholders.filter(|&id| needed[id.index()] && !is_given(id.into())).collect()
+    }
 }
 
 impl RequestArgs {
@@ -159,7 +168,7 @@ impl RequestArgs {
             None if signatures.is_empty() || !self.fetches.is_empty() || !self.targets.is_empty() => {
                 signatures.get("serving_default")
             }
-            None => Some(model.signature("serving_default")?),
+            None => Some(model.signature("serving_default").map_err(|error| error.at("choose one with --signature"))?),
         })
     }
 
@@ -212,52 +221,4 @@ fn tensor_named(model: &Model, keys: &BTreeMap<String, TensorInfo>, name: &str) 
             anyhow!("{error}\n  the signature's keys are {:?}{hint}", keys.keys().collect::<Vec<_>>())
         }
     })
-}
-
-pub(crate) fn declared_shape(model: &Model, tensor: Output) -> PartialShape {
-    let node = &model.graph[tensor.node];
-    if node.op().starts_with("Placeholder") { node.attr("shape").unwrap_or_default() } else { PartialShape::unknown() }
-}
-
-fn read_value(model: &Model, tensor: Output, text: &str) -> Result<Tensor> {
-    let dtype = model.graph.dtype(tensor);
-    let is_file = text.ends_with(".npy") || dtype != Some(DType::String) && Path::new(text).exists();
-    let value = match (is_file, text.strip_prefix('@'), text.parse::<Tensor>()) {
-        (true, ..) => return convert(npy::read(Path::new(text))?, dtype),
-        (_, Some(path), _) if dtype == Some(DType::String) => {
-            Tensor::scalar(Bytes::from(std::fs::read(path).with_context(|| format!("cannot read {path}"))?))
-        }
-        (_, _, Ok(literal)) if dtype != Some(DType::String) || literal.dtype() == DType::String => literal,
-        _ if dtype == Some(DType::String) => Tensor::from(text),
-        (.., literal) => literal.with_context(|| format!("{text:?} is neither a file nor a literal"))?,
-    };
-    // A bare number has the precision of the tensor that it feeds.
-    let value = match dtype {
-        Some(DType::F64) if value.dtype() == DType::F32 && !text.starts_with("f32") => {
-            format!("f64{}{{{}}}", PartialShape::from(value.shape()), text.trim().trim_matches(['[', ']'])).parse()?
-        }
-        _ => value,
-    };
-    // One value stands for a batch of one.
-    let ones = vec![1; declared_shape(model, tensor).rank().unwrap_or(0)];
-    convert(if value.rank() == 0 { value.reshaped(&ones)? } else { value }, dtype)
-}
-
-/// Floats are rounded to another float type; any other conversion must keep every value.
-fn convert(value: Tensor, dtype: Option<DType>) -> Result<Tensor> {
-    let Some(dtype) = dtype.filter(|&dtype| dtype != value.dtype()) else { return Ok(value) };
-    let cast = |value: &Tensor, to: DType| {
-        let node = Node::new("", "Cast").with("SrcT", value.dtype()).with("DstT", to);
-        KernelEvaluator.evaluate(&node, std::slice::from_ref(value), usize::MAX).ok()?.pop()
-    };
-    let may_round = value.dtype().is_float() && dtype.is_float() || value.dtype().is_complex() && dtype.is_complex();
-    let is_exact = |converted: &Tensor| {
-        cast(converted, value.dtype()).as_ref() == Some(&value) && converted.to_f64s().ok() == value.to_f64s().ok()
-    };
-    match cast(&value, dtype) {
-        Some(converted) if may_round || is_exact(&converted) => Ok(converted),
-        _ => {
-            bail!("the tensor is {dtype}, and the {} that is given cannot be converted without loss", value.describe())
-        }
-    }
 }

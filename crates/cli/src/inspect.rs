@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Map, Value, json};
-use tfgraph_graph_ir::{DType, Graph, Node, Output, PartialShape, Shapes};
+use tfgraph_graph_ir::{DType, Graph, Node, Op, Output, PartialShape, Shapes, suggestion};
 use tfgraph_session::{KernelEvaluator, Model, TensorInfo, runs_op};
 
 use crate::args::SourceArgs;
@@ -31,6 +31,21 @@ fn all_nodes(graph: &Graph) -> impl Iterator<Item = &Node> {
 
 pub(crate) fn is_variable(node: &Node) -> bool {
     matches!(node.op(), "VarHandleOp" | "VariableV2" | "Variable")
+}
+
+/// As in TensorFlow, a run ignores an attribute that its op does not declare. It may be misspelt, or new.
+pub(crate) fn warn_of_unknown_attrs(graph: &Graph) {
+    let mut seen = BTreeSet::new();
+    for node in all_nodes(graph) {
+        let Some(signature) = node.registered_op().map(Op::signature) else { continue };
+        for (name, _) in node.attrs.iter().filter(|(name, _)| !name.starts_with('_') && signature.attr(name).is_none())
+        {
+            if seen.insert((node.op(), name)) {
+                let hint = suggestion(name, signature.attrs.iter().map(|attr| &*attr.name));
+                tracing::warn!("{node} has the unknown attribute {name:?}, which is ignored{hint}");
+            }
+        }
+    }
 }
 
 /// How many nodes have each op, in the graph and its functions. Direct calls count as `(call)`.
@@ -191,6 +206,7 @@ fn unsupported_ops(model: &Model) -> BTreeSet<String> {
 impl Inspect {
     pub(crate) fn execute(self) -> Result<()> {
         let model = self.model.open()?;
+        warn_of_unknown_attrs(&model.graph);
         let overview = Overview::of(&model);
         if self.json { print_json(&overview.to_json(&model)) } else { overview.print(&model) }
     }

@@ -10,6 +10,7 @@ mod convert;
 mod describe;
 mod diff;
 mod draw;
+mod feed;
 mod freeze;
 mod inspect;
 mod npy;

@@ -6,10 +6,11 @@ use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::{Value, json};
 use tfgraph_graph_ir::Tensor;
-use tfgraph_session::RunOptions;
+use tfgraph_session::{Error, Model, RunOptions};
 
-use crate::args::{ModelArgs, RequestArgs, SessionArgs};
-use crate::{describe, npy, output};
+use crate::args::{ModelArgs, RequestArgs, Resolved, SessionArgs};
+use crate::feed::declared_shape;
+use crate::{describe, inspect, npy, output};
 
 /// How many elements of each result are printed.
 const ELEMENTS_SHOWN: usize = 32;
@@ -44,8 +45,10 @@ impl Run {
             value.clone().with_context(|| format!("--feed {name} has no value: write --feed {name}=FILE.npy"))
         });
         let values: Vec<Tensor> = given.collect::<Result<_>>()?;
-        let results =
-            self.session.start(model)?.session().run_request(&resolved.request(), values, &RunOptions::default())?;
+        inspect::warn_of_unknown_attrs(&model.graph);
+        let started = self.session.start(model)?;
+        let results = started.session().run_request(&resolved.request(), values, &RunOptions::default());
+        let results = results.map_err(|error| self.with_missing_feeds(error, started.model(), &resolved))?;
 
         let named: Vec<(String, Tensor)> = resolved.fetches.into_iter().map(|(name, _)| name).zip(results).collect();
         if let Some(path) = &self.output {
@@ -61,6 +64,18 @@ impl Run {
         named.iter().try_for_each(|(name, tensor)| match self.output {
             Some(_) => output::print(output::one_line(&format!("{name}: {}", tensor.describe()))),
             None => output::print(output::one_line(&format!("{name} = {tensor:.ELEMENTS_SHOWN$}"))),
+        })
+    }
+
+    /// A run stops at the first placeholder that it misses, and does not know its key.
+    fn with_missing_feeds(&self, error: Error, model: &Model, resolved: &Resolved) -> Error {
+        let (graph, signature) = (&model.graph, self.request.signature(model).ok().flatten());
+        resolved.unfed(graph).into_iter().fold(error, |error, id| {
+            let mut inputs = signature.iter().flat_map(|signature| &signature.inputs);
+            let key = inputs.find(|(_, input)| graph.output_named(&input.name) == Ok(id.into()));
+            let name = key.map_or(&**graph[id].name(), |(key, _)| key);
+            let wanted = describe::tensor_type(graph.dtype(id.into()), &declared_shape(model, id.into()));
+            error.at(format_args!("missing: --feed {name}=VALUE, of type {wanted}"))
         })
     }
 }

@@ -1,10 +1,11 @@
 //! Running a model before and after optimization, to compare the results.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tfgraph_graph_ir::{DType, Output, PartialShape, Tensor, element_count};
 use tfgraph_session::{Model, Request, RunOptions};
 
-use crate::args::{Resolved, SessionArgs, declared_shape};
+use crate::args::{Resolved, SessionArgs};
+use crate::feed::declared_shape;
 
 /// The size given to an unknown dimension: the smallest that does not broadcast.
 const GENERATED_SIZE: usize = 2;
@@ -14,17 +15,12 @@ pub(crate) fn complete_feeds(model: &Model, resolved: &Resolved, unknown_size: u
     let graph = &model.graph;
     let mut feeds: Vec<_> =
         resolved.feeds.iter().filter_map(|(tensor, value)| Some((*tensor, value.clone()?))).collect();
-    let roots = resolved.fetches.iter().map(|(_, tensor)| tensor.node).chain(resolved.targets.iter().copied());
-    let is_given = |tensor: Output| feeds.iter().any(|(fed, _)| *fed == tensor);
-    let needed = graph.needed_by(roots, is_given);
-    let open =
-        graph.nodes().filter(|&(id, node)| needed[id.index()] && node.op() == "Placeholder" && !is_given(id.into()));
-    for (id, node) in open.collect::<Vec<_>>() {
-        let value = generate(node.attr("dtype")?, &declared_shape(model, id.into()), unknown_size, id.index());
-        feeds.push((
-            id.into(),
-            value.with_context(|| format!("cannot make up a value for {node}; give one with --feed"))?,
-        ));
+    for id in resolved.unfed(graph) {
+        let (node, shape) = (&graph[id], declared_shape(model, id.into()));
+        let value = generate(node.attr("dtype")?, &shape, unknown_size, id.index()).map_err(|error| {
+            anyhow!("cannot make up a value for {node}: {error}; give one with --feed {}=VALUE", node.name())
+        })?;
+        feeds.push((id.into(), value));
     }
     Ok(feeds)
 }

@@ -13,7 +13,7 @@ use tfgraph_proto::{text, wire};
 
 use crate::SignatureDef;
 use crate::meta::{Meta, malformed};
-use crate::sniff::{Content, Message, identify};
+use crate::sniff::{Content, Message, identify, saved_model_near};
 
 /// The size limit of a protobuf message.
 const MAX_FILE_BYTES: u64 = i32::MAX as u64;
@@ -79,7 +79,9 @@ impl Model {
         if path.is_dir() {
             let found = MAIN_FILES.map(|name| path.join(name)).into_iter().find(|file| file.exists());
             path = found.ok_or_else(|| {
-                error!(NotFound, "{}: the folder holds no saved_model.pb or saved_model.pbtxt", path.display())
+                let near = saved_model_near(&path, |folder| MAIN_FILES.iter().any(|name| folder.join(name).exists()));
+                let hint = near.map(|near| format!("; did you mean {near:?}?")).unwrap_or_default();
+                error!(NotFound, "{}: the folder holds no saved_model.pb or saved_model.pbtxt{hint}", path.display())
             })?;
         }
         let mut model = Self::from_bytes(&read_limited(&path)?, tags).map_err(|error| error.about(path.display()))?;
@@ -97,7 +99,10 @@ impl Model {
                 &text::parse(message.name(), source).map_err(|error| invalid_argument!("{error}"))?,
                 tags,
             ),
-            Content::Compact(source) => source.parse::<Graph>().map(Self::from),
+            Content::Compact(source) => source
+                .parse::<Graph>()
+                .map(Self::from)
+                .map_err(|error| error.at("it is not a protobuf, so it was read as compact text")),
         }
     }
 

@@ -1,5 +1,7 @@
 //! Telling what kind of file a model is from its content, since names mislead.
 
+use std::path::{Path, PathBuf};
+
 use tfgraph_graph_ir::{Result, invalid_argument};
 use tfgraph_proto::wire;
 
@@ -74,7 +76,7 @@ pub(crate) fn identify(bytes: &[u8]) -> Result<Content<'_>> {
         );
     }
     let text = std::str::from_utf8(bytes).map_err(|error| invalid_argument!("the text is not UTF-8: {error}"))?;
-    let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim_start);
+    let mut lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim_start);
     let first = lines
         .find(|line| !line.is_empty() && !line.starts_with('#'))
         .ok_or_else(|| invalid_argument!("the file is empty"))?;
@@ -92,6 +94,14 @@ pub(crate) fn identify(bytes: &[u8]) -> Result<Content<'_>> {
         "model_checkpoint_path" => refuse("a list of checkpoints", "give the .meta file beside it"),
         _ => Ok(Content::TextProto(Message::Graph, text)),
     }
+}
+
+/// A SavedModel just above or below a folder that is not one. Servers keep theirs in numbered folders: this is the last.
+pub(crate) fn saved_model_near(folder: &Path, is_saved_model: impl Fn(&Path) -> bool) -> Option<PathBuf> {
+    const MOST_ENTRIES: usize = 1000;
+    let below = folder.read_dir().ok()?.flatten().take(MOST_ENTRIES).map(|entry| entry.path());
+    let near = below.chain(folder.parent().map(Path::to_owned)).filter(|path| is_saved_model(path));
+    near.max_by_key(|path| (path.as_os_str().len(), path.clone()))
 }
 
 /// None for an ONNX model. Like a SavedModel it begins with a version number, but its graph is in field 7.

@@ -116,7 +116,7 @@ impl<'a> Lexer<'a> {
         loop {
             match self.peek() {
                 Some(b' ' | b'\t'..=b'\r') => self.offset += 1,
-                Some(b'#') => self.offset += self.rest().iter().take_while(|&&byte| byte != b'\n').count(),
+                Some(b'#') => self.offset += self.rest().iter().take_while(|byte| !b"\r\n".contains(byte)).count(),
                 _ => return,
             }
         }

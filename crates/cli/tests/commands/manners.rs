@@ -23,6 +23,7 @@ fn a_near_name_is_suggested() {
         (&["run", DIGITS, "--feed", "imgae=1"], "image"),
         (&["run", SCALE, "--feed", "X=1"], "x"),
         (&["run", SCALE, "--signature", "serving-default"], "serving_default"),
+        (&["inspect", "crates/tests/models/scale/variables"], SCALE),
         (&["inspect", SCALE, "--tag", "serv"], "serve"),
         (&["optimize", DIGITS, "-o", &out, "--passes", "arithmetics"], "arithmetic"),
     ] {

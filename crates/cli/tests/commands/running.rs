@@ -2,7 +2,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::{DIGITS, SCALE, Scratch, json, root, tfgraph};
+use crate::{DIGITS, SCALE, Scratch, json, outcome, root, tfgraph};
 
 const IMAGES: &str = "image=examples/digits/sample.npy";
 const ANSWER: &str = "digit = i64[5]{9, 0, 8, 9, 8}";
@@ -85,4 +85,41 @@ fn replacing_a_saved_model_keeps_other_files_in_its_folder() {
     let notes = scratch.file("copy/notes.txt", "mine");
     tfgraph(&["optimize", &copy, "-o", &copy, "--verify"]).unwrap();
     assert_eq!(std::fs::read_to_string(notes).unwrap(), "mine");
+}
+
+#[test]
+fn a_feed_may_be_nested_lists() {
+    let scratch = Scratch::new();
+    let echo = |dtype: &str, value: &str| {
+        let graph = scratch.file("graph", format!("input x: {dtype}; y = Identity(x)"));
+        tfgraph(&["run", &graph, "--feed", &format!("x={value}")])
+    };
+    assert_eq!(echo("f64", "[[1, 0.1], [3, 4]]").unwrap(), "y = f64[2,2]{1.0, 0.1, 3.0, 4.0}\n");
+    assert_eq!(echo("str", r#"[["a"], ["[b]"]]"#).unwrap(), "y = str[2,1]{\"a\", \"[b]\"}\n");
+    for wrong in ["[[1], [2, 3]]", "[1, [2]]", "[[1.5]]", "[[256]]"] {
+        assert!(echo("u8", wrong).unwrap_err().contains("--feed x"), "{wrong}");
+    }
+}
+
+#[test]
+fn a_missing_feed_is_asked_for_by_its_key() {
+    assert!(tfgraph(&["run", SCALE]).unwrap_err().contains("missing: --feed x=VALUE, of type f32[?,2]"));
+}
+
+#[test]
+fn a_misspelt_attribute_is_pointed_out() {
+    let scratch = Scratch::new();
+    let (_, _, reported) = outcome(&["run", &scratch.file("graph", "y = LeakyRelu(-1.0) alpah=0.5")]);
+    assert!(reported.contains(r#""alpah", which is ignored; did you mean "alpha"?"#), "{reported}");
+}
+
+#[test]
+fn a_comment_ends_at_any_line_end() {
+    let scratch = Scratch::new();
+    let compact = "# one\na = NoOp() # two\nb = NoOp()\n";
+    let text_proto = "# one\nnode { name: 'a' op: 'NoOp' } # two\nnode { name: 'b' op: 'NoOp' }\n";
+    for (text, end) in [compact, text_proto].into_iter().flat_map(|text| [(text, "\r"), (text, "\r\n")]) {
+        let graph = scratch.file("graph", text.replace('\n', end));
+        assert!(tfgraph(&["convert", &graph]).unwrap().ends_with("a = NoOp()\nb = NoOp()\n"));
+    }
 }

@@ -9,6 +9,10 @@ pub(super) fn is_word_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '_' | '/' | '.' | '-' | '+')
 }
 
+fn is_line_end(c: char) -> bool {
+    matches!(c, '\n' | '\r')
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Cursor<'a> {
     source: &'a str,
@@ -32,7 +36,7 @@ impl<'a> Cursor<'a> {
         match self.peek() {
             None => invalid_argument!("expected {what}, but the text ends"),
             Some(_) => {
-                let found: String = self.rest.chars().take_while(|&c| c != '\n').take(20).collect();
+                let found: String = self.rest.chars().take_while(|&c| !is_line_end(c)).take(20).collect();
                 invalid_argument!("expected {what}, but found {found:?}")
             }
         }
@@ -42,11 +46,11 @@ impl<'a> Cursor<'a> {
     pub(super) fn peek(&mut self) -> Option<char> {
         loop {
             let in_brackets = self.depth > 0;
-            self.rest = self.rest.trim_start_matches(|c: char| c.is_whitespace() && (in_brackets || c != '\n'));
+            self.rest = self.rest.trim_start_matches(|c: char| c.is_whitespace() && (in_brackets || !is_line_end(c)));
             if !self.rest.starts_with('#') {
                 return self.rest.chars().next();
             }
-            self.rest = self.rest.trim_start_matches(|c| c != '\n');
+            self.rest = self.rest.trim_start_matches(|c| !is_line_end(c));
         }
     }
 
@@ -140,11 +144,11 @@ impl<'a> Cursor<'a> {
 
     /// Skips empty lines, and says whether any text is left.
     pub(super) fn next_statement(&mut self) -> bool {
-        while self.eat("\n") || self.eat(";") {}
+        while self.eat("\n") || self.eat("\r") || self.eat(";") {}
         self.peek().is_some()
     }
 
     pub(super) fn at_statement_end(&mut self) -> bool {
-        matches!(self.peek(), None | Some('\n' | ';' | '}'))
+        matches!(self.peek(), None | Some('\n' | '\r' | ';' | '}'))
     }
 }
