@@ -18,7 +18,8 @@ const ROWS_SHOWN: usize = 12;
 
 /// Measure a model's latency, throughput and memory, and show where its time goes.
 ///
-/// Inputs that are not fed are generated.
+/// Inputs that are not fed are generated. GFLOP/s counts a product or convolution by its definition, so a method that
+/// saves multiplications can pass the processor's peak.
 #[derive(Args)]
 #[command(after_help = "Examples:
   tfgraph bench saved_model/ --batch 8 --clients 4
@@ -77,11 +78,7 @@ impl Bench {
         let ([p50, p90, p99], first, peak) = ([50, 90, 99].map(percentile), milliseconds(first), session.peak_memory());
         let (ops, nodes) = (totals(&timings, |timing| timing.op), totals(&timings, |timing| &timing.name));
         if self.json {
-            let rows = |rows: &[Total]| -> Vec<Value> {
-                rows.iter()
-                    .map(|(name, calls, time)| json!({"name": name, "calls": calls, "ms": milliseconds(*time)}))
-                    .collect()
-            };
+            let rows = |rows: &[Total]| rows.iter().map(Total::to_json).collect::<Vec<_>>();
             return output::print(format_args!(
                 "{:#}",
                 json!({
@@ -124,30 +121,47 @@ fn milliseconds(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
 }
 
-/// A name, how many kernel calls it stands for, and their time.
-type Total<'a> = (&'a str, usize, Duration);
+/// The kernel calls of one op or node.
+#[derive(Default)]
+struct Total<'a> {
+    name: &'a str,
+    calls: usize,
+    time: Duration,
+    multiply_adds: u64,
+}
+
+impl Total<'_> {
+    /// None for ops that are neither products nor convolutions.
+    fn gflops(&self) -> Option<f64> {
+        (self.multiply_adds > 0).then(|| 2e-9 * self.multiply_adds as f64 / self.time.as_secs_f64())
+    }
+
+    fn to_json(&self) -> Value {
+        json!({"name": self.name, "calls": self.calls, "ms": milliseconds(self.time), "gflops": self.gflops()})
+    }
+}
 
 /// Slowest first.
 fn totals<'a>(timings: &'a [NodeTiming], key: impl Fn(&'a NodeTiming) -> &'a str) -> Vec<Total<'a>> {
     let mut totals = BTreeMap::new();
     for timing in timings {
-        let (_, calls, time) = totals.entry(key(timing)).or_insert((key(timing), 0, Duration::ZERO));
-        (*calls, *time) = (*calls + 1, *time + timing.duration);
+        let total = totals.entry(key(timing)).or_insert(Total { name: key(timing), ..Total::default() });
+        total.calls += 1;
+        total.time += timing.duration;
+        total.multiply_adds += timing.multiply_adds;
     }
     let mut totals: Vec<_> = totals.into_values().collect();
-    totals.sort_by_key(|total| std::cmp::Reverse(total.2));
+    totals.sort_by_key(|total| std::cmp::Reverse(total.time));
     totals
 }
 
 fn print_table(heading: &str, rows: &[Total]) -> Result<()> {
-    let whole: Duration = rows.iter().map(|row| row.2).sum();
-    output::print(format_args!("\n{:>10} {:>6} {:>7}  {heading}", "ms", "share", "calls"))?;
-    rows.iter().take(ROWS_SHOWN).try_for_each(|&(name, calls, time)| {
-        output::print(format_args!(
-            "{:>10.3} {:>5.1}% {calls:>7}  {name}",
-            milliseconds(time),
-            100.0 * time.div_duration_f64(whole)
-        ))
+    let whole: Duration = rows.iter().map(|row| row.time).sum();
+    output::print(format_args!("\n{:>10} {:>6} {:>7} {:>8}  {heading}", "ms", "share", "calls", "GFLOP/s"))?;
+    rows.iter().take(ROWS_SHOWN).try_for_each(|row| {
+        let (time, share) = (milliseconds(row.time), 100.0 * row.time.div_duration_f64(whole));
+        let speed = row.gflops().map_or_else(String::new, |speed| format!("{speed:.1}"));
+        output::print(format_args!("{time:>10.3} {share:>5.1}% {:>7} {speed:>8}  {}", row.calls, row.name))
     })
 }
 
@@ -155,7 +169,8 @@ fn trace(timings: &[NodeTiming]) -> Value {
     let origin = timings.iter().map(|timing| timing.start).min().unwrap_or_else(Instant::now);
     let event = |timing: &NodeTiming| {
         let [start, duration] = [timing.start - origin, timing.duration].map(|time| time.as_secs_f64() * 1e6);
-        let args = json!({"node": *timing.name, "inputs": format!("{:?}", timing.inputs), "outputs": format!("{:?}", timing.outputs)});
+        let args = json!({"node": *timing.name, "inputs": format!("{:?}", timing.inputs), "outputs": format!("{:?}", timing.outputs),
+            "multiply_adds": timing.multiply_adds});
         json!({"name": timing.op, "ph": "X", "pid": 0, "tid": 0, "ts": start, "dur": duration, "args": args})
     };
     json!({"traceEvents": timings.iter().map(event).collect::<Vec<_>>()})

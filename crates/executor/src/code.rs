@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tfgraph_graph_ir::{Name, Tensor};
-use tfgraph_kernels::Kernel;
+use tfgraph_graph_ir::Name;
+use tfgraph_kernels::{Kernel, ScalarForm};
+
+use crate::slot::Slot;
 
 /// Before [`Draft::link`], a value; after it, the slot that holds the value.
 pub(crate) type Place = u32;
@@ -45,7 +47,7 @@ pub(crate) enum Choice {
 
 #[derive(Clone)]
 pub(crate) enum Action {
-    Kernel(Arc<dyn Kernel>),
+    Kernel(Arc<dyn Kernel>, Option<ScalarForm>),
     /// Outputs are the inputs.
     Move,
     /// As `Move`, but dead inputs leave the output as it is.
@@ -118,7 +120,7 @@ pub(crate) struct Program {
     /// The function's name; none for the main graph.
     pub(crate) function: Option<Name>,
     pub(crate) code: Code,
-    pub(crate) constants: Vec<Tensor>,
+    pub(crate) constants: Vec<Slot>,
     pub(crate) nodes: Vec<Label>,
     /// The tensor that each result returns.
     pub(crate) result_names: Vec<String>,

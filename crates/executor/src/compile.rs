@@ -161,6 +161,7 @@ impl<'a, 'u> Compiler<'a, 'u> {
         let may_reorder = self.function.is_none() && self.unit.executor.threads() > 1;
         let reorderable = may_reorder.then(|| Reorderable::new(graph, &self.draft, &steps_of)).flatten();
         let Self { function, constants, labels: nodes, draft, .. } = self;
+        let constants = constants.into_iter().map(Into::into).collect();
         Ok((Program { function, code: draft.link(), constants, nodes, result_names }, reorderable))
     }
 
@@ -328,7 +329,7 @@ impl<'a, 'u> Compiler<'a, 'u> {
         }
         // A token, not an output, tells of a kernel's liveness: a guard would keep that output from being reused.
         let mut token = NOWHERE;
-        if count == 0 || matches!(action, Action::Kernel(_) | Action::Call(..) | Action::Switch) {
+        if count == 0 || matches!(action, Action::Kernel(..) | Action::Call(..) | Action::Switch) {
             token = if may_be_dead && node.control_users().len() > 0 { self.place(Lifetime::Local) } else { NOWHERE };
             self.nodes[id.index()].liveness = (token != NOWHERE).then(|| Operand::of(token));
         }
@@ -354,7 +355,7 @@ impl<'a, 'u> Compiler<'a, 'u> {
     fn kernel(&mut self, id: NodeId, inputs: &mut [Operand]) -> Result<Action> {
         let (node, executor) = (&self.graph[id], self.unit.executor);
         if self.graph.signature(node)?.is_stateful {
-            return executor.stateful_kernel(self.function.clone(), node).map(Action::Kernel);
+            return executor.stateful_kernel(self.function.clone(), node).map(|kernel| Action::Kernel(kernel, None));
         }
         let constant = |&input: &Output| self.value(input).constant.map(|index| self.constants[index as usize].clone());
         let site = Site::new(node, executor.context(), node.inputs().iter().map(constant).collect())?;
@@ -364,7 +365,8 @@ impl<'a, 'u> Compiler<'a, 'u> {
                 *input = self.constant(Tensor::default());
             }
         }
-        Ok(Action::Kernel(kernel.into()))
+        let form = kernel.scalar_form().filter(|_| inputs.iter().all(|input| !input.reads_variable));
+        Ok(Action::Kernel(kernel.into(), form))
     }
 
     fn dtypes(&self, id: NodeId) -> Result<[Vec<DType>; 2]> {

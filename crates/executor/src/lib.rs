@@ -14,6 +14,7 @@ mod machine;
 mod plan;
 mod pool;
 mod reschedule;
+mod slot;
 mod sync;
 
 pub use self::plan::{Cancellation, Executor, MAX_CALL_DEPTH, NodeTiming, Plan, RunControl, runs_op};

@@ -2,11 +2,12 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use tfgraph_graph_ir::{Bytes, DType, Error, Result, Tensor, error, invalid_argument, require};
-use tfgraph_kernels::{Context, Kernel, Variable};
+use tfgraph_graph_ir::{Bytes, DType, Error, Result, Tensor, error, require};
+use tfgraph_kernels::{Context, Kernel, ScalarForm, Variable};
 
 use crate::code::{Access, Action, Choice, Code, NOWHERE, Operand, Place, Program, Step};
 use crate::plan::{MAX_CALL_DEPTH, RunControl};
+use crate::slot::Slot;
 
 /// Watches the kernels of a run.
 pub(crate) trait Observer {
@@ -42,7 +43,7 @@ pub(crate) struct Machine<'a> {
     observer: Option<&'a mut dyn Observer>,
     current: Activation<'a>,
     callers: Vec<Activation<'a>>,
-    slots: Vec<Option<Tensor>>,
+    slots: Vec<Slot>,
     inputs: Vec<Tensor>,
     outputs: Vec<Tensor>,
 }
@@ -57,23 +58,28 @@ impl<'a> Machine<'a> {
     ) -> Self {
         let current = Activation { program: &programs[0], code, next: 0, base: 0 };
         let (callers, slots, inputs, outputs) =
-            (Vec::new(), vec![None; code.slot_count], Vec::with_capacity(4), Vec::new());
+            (Vec::new(), vec![Slot::Dead; code.slot_count], Vec::with_capacity(4), Vec::new());
         Self { programs, context, control, observer, current, callers, slots, inputs, outputs }
     }
 
     pub(crate) fn run(&mut self, args: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        self.current.code.args.iter().zip(args).for_each(|(&place, arg)| self.store(place, Some(arg)));
+        self.control.check()?;
+        self.current.code.args.iter().zip(args).for_each(|(&place, arg)| self.store(place, arg));
         loop {
             while let Some(step) = self.current.code.steps.get(self.current.next) {
                 self.current.next += 1;
-                self.control.check()?;
                 self.step(step)?;
             }
-            self.collect_results()?;
-            let Some(caller) = self.callers.pop() else { return Ok(std::mem::take(&mut self.outputs)) };
+            let Some(&caller) = self.callers.last() else { break };
+            let call = &caller.code.steps[caller.next - 1];
+            self.end(|machine, index, result| machine.transfer(result, caller.base, call.outputs[index]))?;
+            self.callers.pop();
             self.current = caller;
-            self.finish(&caller.code.steps[caller.next - 1]);
+            self.mark_live(call);
         }
+        let mut results = Vec::with_capacity(self.current.code.results.len());
+        self.end(|machine, _, result| machine.load(result).map(|value| results.extend(value)))?;
+        Ok(results)
     }
 
     /// Adds to an error the node that was running and the calls that led there.
@@ -98,75 +104,95 @@ impl<'a> Machine<'a> {
     }
 
     #[inline(always)]
-    fn is_live(&self, operand: &Operand) -> bool {
-        operand.access == Access::Constant || self.slots[self.current.base + operand.place as usize].is_some()
+    fn slot(&mut self, place: Place) -> &mut Slot {
+        &mut self.slots[self.current.base + place as usize]
     }
 
     #[inline(always)]
-    fn load(&mut self, operand: &Operand) -> Option<Tensor> {
-        let place = operand.place as usize;
+    fn peek(&self, operand: &Operand) -> &Slot {
         match operand.access {
-            Access::Take => self.slots[self.current.base + place].take(),
-            Access::Copy => self.slots[self.current.base + place].clone(),
-            Access::Constant => Some(self.current.program.constants[place].clone()),
+            Access::Constant => &self.current.program.constants[operand.place as usize],
+            _ => &self.slots[self.current.base + operand.place as usize],
         }
     }
 
     #[inline(always)]
-    fn load_value(&mut self, operand: &Operand) -> Result<Option<Tensor>> {
-        match self.load(operand) {
+    fn load(&mut self, operand: &Operand) -> Result<Option<Tensor>> {
+        let loaded = match operand.access {
+            Access::Take => self.slot(operand.place).take_tensor(),
+            _ => self.peek(operand).to_tensor(),
+        };
+        match loaded {
             Some(reference) if operand.reads_variable => reference.object::<Variable>()?.read().map(Some),
             loaded => Ok(loaded),
         }
     }
 
+    /// Stores an operand's value at a place of the activation whose first slot is `base`.
     #[inline(always)]
-    fn peek(&self, operand: &Operand) -> Option<&Tensor> {
-        match operand.access {
-            Access::Constant => Some(&self.current.program.constants[operand.place as usize]),
-            _ => self.slots[self.current.base + operand.place as usize].as_ref(),
+    fn transfer(&mut self, operand: &Operand, base: usize, place: Place) -> Result<()> {
+        if place == NOWHERE {
+            self.release(operand);
+        } else if let &Slot::Word(dtype, word) = self.peek(operand) {
+            self.release(operand);
+            self.slots[base + place as usize].set_word(dtype, word);
+        } else {
+            self.transfer_tensor(operand, base + place as usize)?;
         }
+        Ok(())
     }
 
-    /// Stores an operand's value. Here and below, tensors are swapped into place: moved by value, one is split at its
-    /// one-byte tag and joined again, which stalls the processor for longer than a scalar kernel takes.
-    #[inline(always)]
-    fn transfer(&mut self, operand: &Operand, place: Place) -> Result<()> {
-        if operand.access != Access::Take || operand.reads_variable || place == NOWHERE {
-            let value = self.load_value(operand)?;
-            self.store(place, value);
-        } else if operand.place != place {
-            let [from, to] = [operand.place, place].map(|place| self.current.base + place as usize);
-            self.slots.swap(from, to);
-            self.slots[from] = None;
-        }
+    #[inline(never)]
+    fn transfer_tensor(&mut self, operand: &Operand, to: usize) -> Result<()> {
+        self.slots[to] = match operand.access {
+            _ if operand.reads_variable => self.load(operand)?.map_or(Slot::Dead, Slot::from),
+            Access::Take => std::mem::take(self.slot(operand.place)),
+            _ => self.peek(operand).clone(),
+        };
         Ok(())
     }
 
     #[inline(always)]
     fn release(&mut self, operand: &Operand) {
         if operand.access == Access::Take {
-            self.store(operand.place, None);
+            self.slot(operand.place).clear();
         }
     }
 
     #[inline(always)]
-    fn store(&mut self, place: Place, value: Option<Tensor>) {
+    fn clear(&mut self, place: Place) {
         if place != NOWHERE {
-            self.slots[self.current.base + place as usize] = value;
+            self.slot(place).clear();
+        }
+    }
+
+    #[inline(always)]
+    fn store(&mut self, place: Place, value: Tensor) {
+        if place != NOWHERE {
+            *self.slot(place) = value.into();
+        }
+    }
+
+    #[inline(always)]
+    fn mark_live(&mut self, step: &Step) {
+        if step.token != NOWHERE {
+            *self.slot(step.token) = Slot::TOKEN;
         }
     }
 
     /// Says whether the step is to run. If not, its inputs are released and its outputs are dead.
     #[inline(always)]
     fn admit(&mut self, step: &Step) -> bool {
-        let is_live =
-            step.inputs.iter().all(|input| self.is_live(input)) && step.guards.iter().all(|guard| self.is_live(guard));
-        step.guards.iter().for_each(|guard| self.release(guard));
+        let mut is_live = step.inputs.iter().all(|input| self.peek(input).is_live());
+        for guard in &step.guards {
+            is_live &= self.peek(guard).is_live();
+            self.release(guard);
+        }
         if !is_live {
             step.inputs.iter().for_each(|input| self.release(input));
             if !matches!(step.action, Action::Exit) {
-                step.outputs.iter().chain([&step.token]).for_each(|&output| self.store(output, None));
+                step.outputs.iter().for_each(|&output| self.clear(output));
+                self.clear(step.token);
             }
         }
         is_live
@@ -175,18 +201,8 @@ impl<'a> Machine<'a> {
     #[inline(always)]
     fn gather(&mut self, operands: &[Operand]) -> Result<()> {
         for operand in operands {
-            if operand.reads_variable {
-                let value = self.load_value(operand)?;
-                self.inputs.extend(value);
-            } else if operand.access == Access::Constant {
-                self.inputs.push(self.current.program.constants[operand.place as usize].clone());
-            } else if let Some(value) = &mut self.slots[self.current.base + operand.place as usize] {
-                if operand.access == Access::Copy {
-                    self.inputs.push(value.clone());
-                } else {
-                    std::mem::swap(self.inputs.push_mut(Tensor::default()), value);
-                    self.release(operand);
-                }
+            if let Some(value) = self.load(operand)? {
+                self.inputs.push(value);
             }
         }
         Ok(())
@@ -195,50 +211,93 @@ impl<'a> Machine<'a> {
     /// Moves what a step has computed into its slots.
     #[inline(always)]
     fn finish(&mut self, step: &Step) {
-        for (&place, output) in step.outputs.iter().zip(&mut self.outputs).filter(|(place, _)| **place != NOWHERE) {
-            std::mem::swap(self.slots[self.current.base + place as usize].get_or_insert_default(), output);
+        for &place in step.outputs.iter().rev() {
+            if let Some(output) = self.outputs.pop() {
+                self.store(place, output);
+            }
         }
-        self.outputs.clear();
-        if step.token != NOWHERE {
-            self.store(step.token, Some(Tensor::default()));
+        self.mark_live(step);
+    }
+
+    /// Runs a step without its kernel if it is live and its inputs are words, and says whether it did.
+    #[inline(always)]
+    fn step_on_words(&mut self, step: &Step, form: &ScalarForm) -> bool {
+        let ([first @ second] | [first, second], &[place]) = (&step.inputs[..], &step.outputs[..]) else {
+            return false;
+        };
+        let (&Slot::Word(dtype, a), &Slot::Word(_, b)) = (self.peek(first), self.peek(second)) else { return false };
+        if self.observer.is_some() || !step.guards.iter().all(|guard| self.peek(guard).is_live()) {
+            return false;
         }
+        let Some((dtype, word)) = form.apply(dtype, a, b) else { return false };
+        self.release(first);
+        self.release(second);
+        step.guards.iter().for_each(|guard| self.release(guard));
+        if place != NOWHERE {
+            self.slot(place).set_word(dtype, word);
+        }
+        self.mark_live(step);
+        true
+    }
+
+    /// Every loop passes here, so no run goes on unchecked for long.
+    #[inline(always)]
+    fn jump(&mut self, target: u32) -> Result<()> {
+        self.control.check()?;
+        self.current.next = target as usize;
+        Ok(())
     }
 
     #[inline(always)]
     fn step(&mut self, step: &'a Step) -> Result<()> {
         match &step.action {
+            Action::Kernel(_, Some(form)) if self.step_on_words(step, form) => {}
             Action::Merge => self.merge(step)?,
-            Action::Clear => step.outputs.iter().for_each(|&place| self.store(place, None)),
-            Action::Jump(target) => self.current.next = *target as usize,
+            Action::Clear => step.outputs.iter().for_each(|&place| self.clear(place)),
+            Action::Jump(target) => self.jump(*target)?,
             Action::JumpUnless(target) => {
-                if !self.peek(&step.inputs[0]).map_or(Ok(false), is_true)? {
+                if !self.holds(&step.inputs[0])? {
                     self.current.next = *target as usize;
                 }
-                self.release(&step.inputs[0]);
             }
             Action::Repeat(target) => {
-                if step.inputs.iter().any(|input| self.is_live(input)) {
-                    self.current.next = *target as usize;
+                if step.inputs.iter().any(|input| self.peek(input).is_live()) {
+                    self.jump(*target)?;
                 }
             }
             Action::Fork(count) => self.fork(*count as usize)?,
             _ if !self.admit(step) => {}
-            Action::Kernel(kernel) => {
-                self.gather(&step.inputs)?;
-                self.compute(&**kernel, step)?;
-                self.inputs.clear();
-                self.finish(step);
-            }
+            Action::Kernel(kernel, _) => self.run_kernel(&**kernel, step)?,
             Action::Move | Action::Exit => {
                 // An output may reuse the slot of a later input, but only `Carried` outputs come in numbers.
                 for (input, &place) in step.inputs.iter().zip(&step.outputs) {
-                    self.transfer(input, place)?;
+                    self.transfer(input, self.current.base, place)?;
                 }
-                self.store(step.token, Some(Tensor::default()));
+                self.mark_live(step);
             }
             Action::Switch => self.switch(step)?,
             Action::Call(choice, programs) => self.call(step, *choice, programs)?,
         }
+        Ok(())
+    }
+
+    /// Reads a condition. A dead one is false.
+    #[inline(always)]
+    fn holds(&mut self, condition: &Operand) -> Result<bool> {
+        if let &Slot::Word(DType::Bool, word) = self.peek(condition) {
+            self.release(condition);
+            return Ok(word.to_ne_bytes()[0] != 0);
+        }
+        self.load(condition)?.as_ref().map_or(Ok(false), is_true)
+    }
+
+    #[inline(never)]
+    fn run_kernel(&mut self, kernel: &dyn Kernel, step: &Step) -> Result<()> {
+        self.control.check()?;
+        self.gather(&step.inputs)?;
+        self.compute(kernel, step)?;
+        self.inputs.clear();
+        self.finish(step);
         Ok(())
     }
 
@@ -257,53 +316,53 @@ impl<'a> Machine<'a> {
         check_output_count(outputs, step)
     }
 
+    #[inline(always)]
     fn switch(&mut self, step: &Step) -> Result<()> {
         let (data, selector) = (&step.inputs[0], &step.inputs[1]);
-        let choose = |selector: &Tensor| {
-            require!(
-                selector.rank() == 0,
-                "The second input must be a scalar, but it has shape {:?}",
-                selector.shape()
-            );
-            match selector.dtype() {
-                DType::Bool => selector.item::<bool>().map(usize::from),
-                _ => branch(selector, step.outputs.len()),
-            }
-        };
         let taken = step.outputs[match self.peek(selector) {
-            Some(reference) if selector.reads_variable => choose(&reference.object::<Variable>()?.read()?)?,
-            Some(value) => choose(value)?,
-            None => return Err(error!(Internal, "a Switch ran without its selector")),
+            &Slot::Word(DType::Bool, word) => usize::from(word.to_ne_bytes()[0]),
+            _ => self.selected_port(selector, step.outputs.len())?,
         }];
-        self.transfer(data, taken)?;
+        self.transfer(data, self.current.base, taken)?;
         // An output may have been given the slot of an input.
         if selector.place != taken {
             self.release(selector);
         }
-        step.outputs.iter().filter(|&&place| place != taken).for_each(|&place| self.store(place, None));
-        self.store(step.token, Some(Tensor::default()));
+        step.outputs.iter().filter(|&&place| place != taken).for_each(|&place| self.clear(place));
+        self.mark_live(step);
         Ok(())
     }
 
+    #[inline(never)]
+    fn selected_port(&mut self, selector: &Operand, count: usize) -> Result<usize> {
+        let access = if selector.access == Access::Take { Access::Copy } else { selector.access };
+        let value = self.load(&Operand { access, ..*selector })?.unwrap_or_default();
+        require!(value.rank() == 0, "The second input must be a scalar, but it has shape {:?}", value.shape());
+        if value.dtype() == DType::Bool { value.item::<bool>().map(usize::from) } else { branch(&value, count) }
+    }
+
+    #[inline(always)]
     fn merge(&mut self, step: &Step) -> Result<()> {
-        let first = step.inputs.iter().position(|input| self.is_live(input));
+        let (inputs, [output, index_output]) = (&step.inputs[..], [step.outputs[0], step.outputs[1]]);
+        let first = inputs.iter().position(|input| self.peek(input).is_live());
         match first {
-            Some(index) => self.transfer(&step.inputs[index], step.outputs[0])?,
-            None => self.store(step.outputs[0], None),
+            Some(index) => self.transfer(&inputs[index], self.current.base, output)?,
+            None => self.clear(output),
         }
-        step.inputs.iter().filter(|input| input.place != step.outputs[0]).for_each(|input| self.release(input));
-        if step.outputs[1] != NOWHERE {
-            self.store(step.outputs[1], first.map(|index| Tensor::scalar(index as i32)));
+        inputs.iter().filter(|input| input.place != output).for_each(|input| self.release(input));
+        match first {
+            Some(index) if index_output != NOWHERE => self.store(index_output, Tensor::scalar(index as i32)),
+            _ => self.clear(index_output),
         }
         Ok(())
     }
 
     fn call(&mut self, step: &Step, choice: Choice, programs: &[u32]) -> Result<()> {
-        let (selector, args) = step.inputs.split_at(usize::from(choice != Choice::Only));
-        let chosen = match selector.first().map_or(Ok(None), |selector| self.load_value(selector))? {
-            Some(condition) if choice == Choice::If => usize::from(!is_true(&condition)?),
-            Some(index) => branch(&index, programs.len())?,
-            None => 0,
+        self.control.check()?;
+        let chosen = match choice {
+            Choice::Only => 0,
+            Choice::If => usize::from(!self.holds(&step.inputs[0])?),
+            Choice::Case => branch(&self.load(&step.inputs[0])?.unwrap_or_default(), programs.len())?,
         };
         let program = &self.programs[programs[chosen] as usize];
         if self.callers.len() >= MAX_CALL_DEPTH {
@@ -315,35 +374,33 @@ impl<'a> Machine<'a> {
         }
         let base = self.current.base + self.current.code.slot_count;
         if self.slots.len() < base + program.code.slot_count {
-            self.slots.resize(base + program.code.slot_count, None);
+            self.slots.resize(base + program.code.slot_count, Slot::Dead);
         }
-        for (arg, &place) in args.iter().zip(&program.code.args) {
-            match place {
-                NOWHERE => self.release(arg),
-                _ => self.slots[base + place as usize] = self.load_value(arg)?,
-            }
+        for (arg, &place) in step.inputs[usize::from(choice != Choice::Only)..].iter().zip(&program.code.args) {
+            self.transfer(arg, base, place)?;
         }
         self.callers
             .push(std::mem::replace(&mut self.current, Activation { program, code: &program.code, next: 0, base }));
         Ok(())
     }
 
-    fn collect_results(&mut self) -> Result<()> {
+    /// Calls `deliver` with each result of the program that has just ended, and then empties its slots.
+    #[inline(always)]
+    fn end(&mut self, mut deliver: impl FnMut(&mut Self, usize, &Operand) -> Result<()>) -> Result<()> {
         let Activation { program, code, base, .. } = self.current;
         self.current.next = 0;
-        for (result, name) in code.results.iter().zip(&program.result_names) {
-            let value = self.load_value(result)?;
-            self.outputs.push(
-                value
-                    .ok_or_else(|| invalid_argument!("{name:?} has no value: it is in a branch that was not taken"))?,
-            );
+        for (index, result) in code.results.iter().enumerate() {
+            let is_live = self.peek(result).is_live();
+            require!(is_live, "{:?} has no value: it is in a branch that was not taken", program.result_names[index]);
+            deliver(self, index, result)?;
         }
         // Whatever was never taken would otherwise keep its memory, and keep others from writing in place.
-        self.slots[base..][..code.slot_count].iter_mut().filter(|slot| slot.is_some()).for_each(|slot| *slot = None);
+        self.slots[base..][..code.slot_count].iter_mut().for_each(Slot::clear);
         Ok(())
     }
 
     fn fork(&mut self, count: usize) -> Result<()> {
+        self.control.check()?;
         let steps = &self.current.code.steps[self.current.next..][..count];
         let mut jobs = Vec::with_capacity(count);
         for step in steps {
@@ -352,7 +409,7 @@ impl<'a> Machine<'a> {
         }
         let context = self.context;
         context.parallel.for_each(count, &|index| {
-            if let Action::Kernel(kernel) = &steps[index].action {
+            if let Action::Kernel(kernel, _) = &steps[index].action {
                 let (inputs, outputs, result) = &mut *jobs[index].lock().unwrap_or_else(PoisonError::into_inner);
                 *result =
                     kernel.compute(&context, inputs, outputs).and_then(|()| check_output_count(outputs, &steps[index]));

@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -84,6 +84,8 @@ pub struct NodeTiming {
     pub inputs: Vec<Shape>,
     /// The shapes of its outputs.
     pub outputs: Vec<Shape>,
+    /// The multiply-adds of a product or convolution by its definition, however few it took; zero for other ops.
+    pub multiply_adds: u64,
 }
 
 /// A graph compiled for one set of feeds, fetches and targets. Many threads may run it at once.
@@ -159,12 +161,13 @@ impl Executor {
             let is_crowded = self.running.load(Relaxed) + 1 >= self.threads();
             let parallel: &dyn Parallel = if is_crowded { &Serial } else { &self.pool };
             let code = plan.rescheduled.get().unwrap_or(&plan.programs[0].code);
-            return self.interpret(plan, code, args, control, parallel, None);
+            return self.interpret(plan, code, args, control, Context::new(&self.environment, parallel), None);
         };
         let code = &plan.programs[0].code;
         let counting = CountingForks { pool: &self.pool, forks: AtomicUsize::new(0) };
         let mut probe = SlowKernels { forks: &counting.forks, is_slow: vec![false; code.steps.len()] };
-        let results = self.interpret(plan, code, args, control, &counting, Some(&mut probe))?;
+        let context = Context::new(&self.environment, &counting);
+        let results = self.interpret(plan, code, args, control, context, Some(&mut probe))?;
         if let Some(code) = reorderable.reschedule(&probe.is_slow, self.threads()) {
             plan.rescheduled.get_or_init(|| code);
         }
@@ -179,7 +182,9 @@ impl Executor {
         control: &RunControl,
         report: &mut dyn FnMut(NodeTiming),
     ) -> Result<Vec<Tensor>> {
-        self.interpret(plan, &plan.programs[0].code, args, control, &self.pool, Some(&mut Stopwatch(report)))
+        let multiply_adds = &AtomicU64::new(0);
+        let (context, mut stopwatch) = (self.context().counting(multiply_adds), Stopwatch { report, multiply_adds });
+        self.interpret(plan, &plan.programs[0].code, args, control, context, Some(&mut stopwatch))
     }
 
     fn interpret<'a>(
@@ -188,7 +193,7 @@ impl Executor {
         code: &'a Code,
         args: Vec<Tensor>,
         control: &'a RunControl,
-        parallel: &'a dyn Parallel,
+        context: Context<'a>,
         observer: Option<&'a mut dyn Observer>,
     ) -> Result<Vec<Tensor>> {
         let fits = args.iter().map(Tensor::dtype).eq(plan.arg_types.iter().copied());
@@ -199,8 +204,7 @@ impl Executor {
             args.iter().map(Tensor::dtype).collect::<Vec<_>>()
         );
         let _flush = FlushDenormals::new();
-        let mut machine =
-            Machine::new(&plan.programs, code, Context::new(&self.environment, parallel), control, observer);
+        let mut machine = Machine::new(&plan.programs, code, context, control, observer);
         self.running.fetch_add(1, Relaxed);
         let results = catch_unwind(AssertUnwindSafe(|| machine.run(args))).map_err(panicked).flatten();
         self.running.fetch_sub(1, Relaxed);
@@ -254,7 +258,10 @@ impl Observer for SlowKernels<'_> {
     }
 }
 
-struct Stopwatch<'a>(&'a mut dyn FnMut(NodeTiming));
+struct Stopwatch<'a> {
+    report: &'a mut dyn FnMut(NodeTiming),
+    multiply_adds: &'a AtomicU64,
+}
 
 impl Observer for Stopwatch<'_> {
     fn kernel(
@@ -270,13 +277,14 @@ impl Observer for Stopwatch<'_> {
         let (label, input_shapes, start) = (&program.nodes[step.node as usize], shapes(inputs), Instant::now());
         run(inputs, outputs)?;
         let duration = start.elapsed();
-        self.0(NodeTiming {
+        (self.report)(NodeTiming {
             name: label.name.clone(),
             op: label.op,
             start,
             duration,
             inputs: input_shapes,
             outputs: shapes(outputs),
+            multiply_adds: self.multiply_adds.swap(0, Relaxed),
         });
         Ok(())
     }

@@ -30,7 +30,7 @@ struct Vertex {
 impl Reorderable {
     /// `steps_of` lists every node, with its step if it has one. Code with control flow or no branches gives none.
     pub(crate) fn new(graph: &Graph, draft: &Draft, steps_of: &[(NodeId, Option<usize>)]) -> Option<Self> {
-        if !draft.steps.iter().all(|step| matches!(step.action, Action::Kernel(_) | Action::Move | Action::Call(..))) {
+        if !draft.steps.iter().all(|step| matches!(step.action, Action::Kernel(..) | Action::Move | Action::Call(..))) {
             return None;
         }
         let mut position = vec![0; graph.id_bound()];
@@ -63,7 +63,8 @@ impl Reorderable {
             let next = if held.len() < 2 * threads { ready.pop() } else { None };
             let batch = match next {
                 Some(Reverse(index)) => {
-                    let is_slow_kernel = |step: usize| is_slow[step] && matches!(steps[step].action, Action::Kernel(_));
+                    let is_slow_kernel =
+                        |step: usize| is_slow[step] && matches!(steps[step].action, Action::Kernel(..));
                     if vertices[index].is_pure && vertices[index].step.is_some_and(is_slow_kernel) {
                         held.push(index);
                         continue;

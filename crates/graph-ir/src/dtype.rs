@@ -6,7 +6,8 @@ macro_rules! dtypes {
     ($($variant:ident = $number:literal, $name:literal, $tf_name:literal, $size:literal;)*) => {
         /// The type of a tensor's elements, with TensorFlow's numbers.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[repr(u8)]
+        // A whole word: with a one-byte field, moving a tensor takes loads that straddle its stores, which stalls.
+        #[repr(u64)]
         #[allow(missing_docs)]
         #[non_exhaustive]
         pub enum DType { $($variant = $number),* }

@@ -1,11 +1,12 @@
 //! What a kernel is, and what it is given when it is made and when it runs.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use tfgraph_compute::Parallel;
 use tfgraph_graph_ir::{DType, FromAttr, Node, PortType, Result, Tensor};
 
-use crate::Environment;
+use crate::{Environment, ScalarForm};
 
 /// The computation of one node.
 pub trait Kernel: Send + Sync {
@@ -15,6 +16,12 @@ pub trait Kernel: Send + Sync {
     /// write over it. A reference to a variable, in or out, is a resource tensor that holds a
     /// [`Variable`](crate::Variable); the executor reads it on behalf of an op that takes a value.
     fn compute(&self, context: &Context<'_>, inputs: &mut [Tensor], outputs: &mut Vec<Tensor>) -> Result<()>;
+
+    /// A faster way to the same result for scalar inputs.
+    #[doc(hidden)]
+    fn scalar_form(&self) -> Option<ScalarForm> {
+        None
+    }
 }
 
 /// What a factory returns.
@@ -51,12 +58,27 @@ pub struct Context<'a> {
     pub environment: &'a Environment,
     /// The threads that may share the work.
     pub parallel: &'a dyn Parallel,
+    multiply_adds: Option<&'a AtomicU64>,
 }
 
 impl<'a> Context<'a> {
     /// A context for kernels that run in this environment.
     pub fn new(environment: &'a Environment, parallel: &'a dyn Parallel) -> Self {
-        Self { environment, parallel }
+        Self { environment, parallel, multiply_adds: None }
+    }
+
+    /// A context in which products and convolutions add the multiply-adds of their definition to `counter`.
+    #[must_use]
+    pub fn counting(self, counter: &'a AtomicU64) -> Self {
+        Self { multiply_adds: Some(counter), ..self }
+    }
+
+    /// Reports `outputs` sums of `depth` products each.
+    #[inline]
+    pub(crate) fn count(&self, outputs: usize, depth: usize) {
+        if let Some(counter) = self.multiply_adds {
+            counter.fetch_add((outputs as u64).saturating_mul(depth as u64), Ordering::Relaxed);
+        }
     }
 
     /// A tensor from recycled memory, which the kernel must overwrite entirely. Fails beyond the memory limit.

@@ -11,6 +11,7 @@ mod evaluator;
 mod kernel;
 mod ops;
 mod registry;
+mod scalar;
 mod support;
 mod variable;
 mod wide;
@@ -21,4 +22,6 @@ pub use self::environment::{Environment, FileAccess};
 pub use self::evaluator::KernelEvaluator;
 pub use self::kernel::{Context, Kernel, Site};
 pub use self::registry::{has_kernel, make_kernel};
+#[doc(hidden)]
+pub use self::scalar::ScalarForm;
 pub use self::variable::Variable;

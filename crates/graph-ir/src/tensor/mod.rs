@@ -77,6 +77,23 @@ impl Tensor {
         Self { dtype: T::DTYPE, len: 1, shape: Shape::new(), data: T::store_one(value) }
     }
 
+    /// The scalar whose bytes are the first of a word. The dtype is plain and has at most eight.
+    #[doc(hidden)]
+    #[inline]
+    pub fn from_word(dtype: DType, word: u64) -> Self {
+        Self { dtype, len: 1, shape: Shape::new(), data: Data::Inline([word, 0]) }
+    }
+
+    /// The inverse of [`from_word`](Self::from_word), for the tensors that it can make.
+    #[doc(hidden)]
+    #[inline]
+    pub fn word(&self) -> Option<u64> {
+        match self.data {
+            Data::Inline([word, _]) if self.shape.is_empty() && self.dtype != DType::C128 => Some(word),
+            _ => None,
+        }
+    }
+
     /// A tensor of rank 1.
     pub fn vector<T: Element>(values: Vec<T>) -> Self {
         Self { dtype: T::DTYPE, len: values.len(), shape: Shape::from_slice(&[values.len()]), data: T::store(values) }

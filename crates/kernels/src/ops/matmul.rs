@@ -49,6 +49,7 @@ impl Products {
         if out.is_empty() || left.is_empty() {
             return out.bytes_mut().map(|bytes| bytes.fill(0));
         }
+        context.count(out.len(), self.operands[0].shape[1]);
         match out.dtype() {
             DType::F32 => {
                 let (values, count) = ([left.as_slice()?, right.as_slice()?], self.batch.iter().product());
@@ -130,6 +131,7 @@ fn with_packed_weights(site: &Site<'_>, weights: &Tensor, batches: Batches, flip
         let (_, shape) = plan([inputs[0].shape(), &shape], batches, [false, flip])?;
         let left = Matrix::new(inputs[0].as_slice()?, shape[..shape.len() - 1].iter().product(), packed.depth());
         let mut out = context.allocate(DType::F32, &shape)?;
+        context.count(out.len(), packed.depth());
         matmul_packed(left, &packed, Epilogue::default(), out.as_mut_slice()?, context.parallel);
         Ok(out)
     })

@@ -123,7 +123,8 @@ fn can_vanish(node: NodeRef<'_>, shape: &PartialShape) -> bool {
 }
 
 fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
-    Skip::unless(can_join(root))?;
+    // The executor computes scalars without making tensors of them.
+    Skip::unless(can_join(root) && root.output(0).shape().rank() != Some(0))?;
     // A chain is gathered once, from its end.
     let next = root.output(0).sole_consumer().ok().filter(|next| next.op() != "_Elementwise" && can_join(*next));
     Skip::unless(next.is_none_or(|next| !can_vanish(root, next.output(0).shape())))?;

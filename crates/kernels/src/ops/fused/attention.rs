@@ -119,6 +119,7 @@ pub(super) fn attend(site: &Site<'_>) -> Made {
         };
         let mut out = context.allocate(DType::F32, &output.iter().copied().map(size).collect::<Shape>())?;
         let (count, interleaved) = (product(&operands.batch), product(&operands.batch[outer..]));
+        context.count(count * size(QUERY) * size(KEY), size(DEPTH) + size(WIDTH));
         attention(&operands, count, interleaved, out.as_mut_slice()?, context.parallel);
         Ok(out)
     })

@@ -134,6 +134,7 @@ fn depthwise(site: &Site<'_>, tail: Tail, sliding: Sliding, scale: Option<Tensor
         let (geometry, channels) = Geometry::depthwise(&sliding, inputs[0].shape(), filter.shape())?;
         let x = repeat_channels::<f32>(context, take(&mut inputs[0]), channels)?;
         tail.run(context, inputs, (geometry.output_shape(channels), channels), |epilogue, out| {
+            context.count(out.len(), geometry.taps());
             depthwise_conv2d(
                 x.as_slice()?,
                 &geometry.window(),
@@ -204,6 +205,7 @@ pub(super) fn dense(site: &Site<'_>) -> Made {
         let mut shape = Shape::from_slice(rows);
         shape.extend_from_slice(outputs);
         tail.run(context, inputs, (shape, outputs.iter().product()), |epilogue, out| {
+            context.count(out.len(), depth.iter().product());
             match (&constant, &scale) {
                 (Some((_, packed)), _) => matmul_packed(left, packed, epilogue, out, context.parallel),
                 (None, None) => matmul(left, contraction.matrix(&inputs[1])?, epilogue, out, context.parallel),

@@ -79,6 +79,8 @@ impl Block {
                 let epilogue = if project.is_some() { self.depthwise.epilogue() } else { last };
                 let depthwise =
                     Depthwise { window: &geometry.window(), channels, filter: filter.as_slice()?, epilogue };
+                context.count(channels, expand.map_or(0, |_| x.len()) + project.map_or(0, |_| out.len()));
+                context.count(filter.len(), depthwise.window.output_pixels());
                 separable_conv2d(x.as_slice()?, expand, depthwise, project, out, context.parallel);
                 Ok(())
             },

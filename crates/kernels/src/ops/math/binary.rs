@@ -6,6 +6,7 @@ use tfgraph_compute::Binary;
 use super::broadcast::{Zip, ZipFn, zip_bytes};
 use super::{series, special};
 use crate::ops::state::list;
+use crate::scalar::{Function, ScalarForm, WordFn, zip_words};
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -37,11 +38,14 @@ impl Zip {
         let stored = if dtype == DType::Bool { DType::U8 } else { dtype.storage() };
         macro_rules! zip {
             ($t:ident in $($group:ident)|+, |$a:ident, $b:ident| $body:expr) => {
-                typed!(stored, $t in $($group)|+ => (|a, b, out| zip_bytes(a, b, out, |$a: $t, $b: $t| $body)) as ZipFn)
+                typed!(stored, $t in $($group)|+ => (
+                    (|a, b, out| zip_bytes(a, b, out, |$a: $t, $b: $t| $body)) as ZipFn,
+                    (|a, b| zip_words(a, b, |$a: $t, $b: $t| $body)) as WordFn,
+                ))
             };
         }
         let (is_float, is_complex) = (dtype.is_float(), dtype.is_complex());
-        let (function, work) = match op {
+        let ((function, on_words), work) = match op {
             "Add" | "AddV2" => (zip!(T in NUMBER, |a, b| a.plus(b)), CHEAP),
             "Sub" => (zip!(T in NUMBER, |a, b| a.minus(b)), CHEAP),
             "Mul" => (zip!(T in NUMBER, |a, b| a.times(b)), CHEAP),
@@ -76,7 +80,7 @@ impl Zip {
                 (zip!(T in FLOAT, |a, b| if a == 0.0 { a } else { a * b.ln_1p() }), TRANSCENDENTAL)
             }
             "Xlog1py" => (zip!(T in COMPLEX, |a, b| if a.is_zero() { a } else { a * (b + 1.0).ln() }), TRANSCENDENTAL),
-            "Atan2" if dtype == DType::F32 => ((|a, b, out| zip_bytes(a, b, out, series::atan2)) as ZipFn, DIVISION),
+            "Atan2" if dtype == DType::F32 => (zip!(T in FLOAT, |a, b| series::atan2(a as f32, b as f32)), DIVISION),
             "Atan2" => (zip!(T in FLOAT, |a, b| a.atan2(b)), TRANSCENDENTAL),
             "NextAfter" => (
                 zip!(T in FLOAT, |a, b| if a < b { a.next_up() } else if a > b { a.next_down() } else if a == b { b } else { a + b }),
@@ -112,7 +116,7 @@ impl Zip {
             "Complex" => DType::C128,
             _ => dtype,
         };
-        Ok(Self { function, output, vector: vector_form(op).filter(|_| dtype == DType::F32), work })
+        Ok(Self { function, on_words, output, vector: vector_form(op).filter(|_| dtype == DType::F32), work })
     }
 }
 
@@ -184,26 +188,32 @@ fn binary(site: &Site<'_>) -> Made {
 fn on_numbers(site: &Site<'_>, op: &str, dtype: DType) -> Made {
     let zip = Zip::named(op, dtype)?;
     require!(zip.output == computed_as(site.outputs[0].dtype), "{op} of {dtype} cannot give {}", site.outputs[0].dtype);
-    let check: fn(&Tensor) -> Result<()> = match op {
-        "Div" | "RealDiv" | "FloorDiv" | "TruncateDiv" | "FloorMod" | "Mod" | "TruncateMod" if dtype.is_integer() => {
-            require_divisors
-        }
-        "Pow" if dtype.is_integer() && !dtype.is_unsigned() => |exponents| {
-            require!(
-                exponents.to_i64s()?.iter().all(|&exponent| exponent >= 0),
-                "Integers to negative integer powers are not allowed"
-            );
-            Ok(())
-        },
-        "FloorDiv" | "TruncateDiv" if is_half(site.inputs[0].dtype) => return rounded_half_quotient(op),
-        _ => return halves_as_f32(site, kernel(move |context, inputs| apply_to_pair(&zip, context, inputs))),
+    let checked = |check: fn(&Tensor) -> Result<()>| {
+        kernel(move |context, inputs| {
+            if !inputs[0].is_empty() {
+                check(&inputs[1])?;
+            }
+            apply_to_pair(&zip, context, inputs)
+        })
     };
-    kernel(move |context, inputs| {
-        if !inputs[0].is_empty() {
-            check(&inputs[1])?;
+    let (function, made) = match op {
+        "Div" | "RealDiv" | "FloorDiv" | "TruncateDiv" | "FloorMod" | "Mod" | "TruncateMod" if dtype.is_integer() => {
+            (Function::Division(zip.on_words, dtype.size() as u8), checked(require_divisors))
         }
-        apply_to_pair(&zip, context, inputs)
-    })
+        "Pow" if dtype.is_integer() && !dtype.is_unsigned() => return checked(require_exponents),
+        "FloorDiv" | "TruncateDiv" if is_half(site.inputs[0].dtype) => return rounded_half_quotient(op),
+        _ => {
+            let made = kernel(move |context, inputs| apply_to_pair(&zip, context, inputs));
+            (Function::Binary(zip.on_words), halves_as_f32(site, made))
+        }
+    };
+    ScalarForm { function, output: zip.output }.added_to(site, made)
+}
+
+fn require_exponents(exponents: &Tensor) -> Result<()> {
+    let are_whole = exponents.to_i64s()?.iter().all(|&exponent| exponent >= 0);
+    require!(are_whole, "Integers to negative integer powers are not allowed");
+    Ok(())
 }
 
 /// The quotient is rounded to the half type before it is made whole, which can change it by one.

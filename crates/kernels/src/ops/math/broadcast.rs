@@ -3,6 +3,7 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use tfgraph_compute::{Binary, Operand};
 
+use crate::scalar::WordFn;
 use crate::support::*;
 
 /// Fills the output from two operands, each as long as the output or a single element.
@@ -23,6 +24,8 @@ pub(super) fn zip_bytes<T: Pod, U: Pod>(a: &[u8], b: &[u8], out: &mut [u8], func
 #[derive(Clone, Copy)]
 pub(crate) struct Zip {
     pub(super) function: ZipFn,
+    /// The same function of one pair.
+    pub(super) on_words: WordFn,
     pub(super) output: DType,
     /// The same function in SIMD, which can also write over an operand.
     pub(super) vector: Option<Binary>,

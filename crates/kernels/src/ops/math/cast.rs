@@ -127,10 +127,15 @@ fn cast_kernel(site: &Site<'_>) -> Made {
     if let Some(function) = truncation(from, to).filter(|_| site.attr("Truncate") == Ok(true)) {
         steps.insert(0, Map::new(function, from));
     }
-    kernel(move |context, inputs| {
+    let form = if let [step] = steps[..] { Some(step.scalar_form()) } else { None };
+    let made = kernel(move |context, inputs| {
         let out = convert(context, &steps, &inputs[0])?;
         if out.dtype() == to { Ok(out) } else { out.bitcast(to, inputs[0].shape()) }
-    })
+    });
+    match form {
+        Some(form) => form.added_to(site, made),
+        None => made,
+    }
 }
 
 fn bitcast(site: &Site<'_>) -> Made {

@@ -1,11 +1,12 @@
 //! Functions of one element.
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use num_traits::{One, Zero};
 use spec_math::cephes64 as cephes;
 use tfgraph_compute::Unary;
 
 use super::{series, special};
+use crate::scalar::{self, ScalarForm};
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -202,15 +203,30 @@ impl Map {
         }
     }
 
+    /// As [`apply`](Self::apply), for a scalar of this dtype in the first bytes of a word.
+    pub(crate) fn apply_to_word(&self, dtype: DType, x: u64) -> u64 {
+        let mut out = 0u64;
+        self.run(&bytes_of(&x)[..dtype.size()], &mut bytes_of_mut(&mut out)[..self.output.size()]);
+        out
+    }
+
+    pub(super) fn scalar_form(self) -> ScalarForm {
+        ScalarForm { function: scalar::Function::Unary(self), output: self.output }
+    }
+
+    #[inline]
+    fn run(&self, x: &[u8], out: &mut [u8]) {
+        match self.function {
+            Function::Portable(function) => function(x, out),
+            Function::Vector(op) => tfgraph_compute::unary(op, cast_slice(x), cast_slice_mut(out)),
+        }
+    }
+
     pub(crate) fn apply_to_copy(&self, context: &Context<'_>, x: &Tensor) -> Result<Tensor> {
         let mut out = context.allocate(self.output, x.shape())?;
         let (size, out_size) = (x.dtype().size(), self.output.size());
         for_each_part(context, out.bytes_mut()?, BLOCK * out_size, BLOCK * self.work, &|first, part| {
-            let x = &x.bytes()[first * BLOCK * size..][..(part.len() >> out_size.ilog2()) * size];
-            match self.function {
-                Function::Portable(function) => function(x, part),
-                Function::Vector(op) => tfgraph_compute::unary(op, cast_slice(x), cast_slice_mut(part)),
-            }
+            self.run(&x.bytes()[first * BLOCK * size..][..(part.len() >> out_size.ilog2()) * size], part);
         });
         Ok(out)
     }
@@ -245,5 +261,6 @@ fn unary(site: &Site<'_>) -> Made {
     let (op, dtype, declared) = (site.node.op(), site.inputs[0].dtype, site.outputs[0].dtype);
     let map = Map::named(op, computed_as(dtype))?;
     require!(map.output == computed_as(declared), "{op} of {dtype} cannot give {declared}");
-    halves_as_f32(site, kernel(move |context, inputs| map.apply(context, take(&mut inputs[0]))))
+    let made = kernel(move |context, inputs| map.apply(context, take(&mut inputs[0])));
+    map.scalar_form().added_to(site, halves_as_f32(site, made))
 }

@@ -177,6 +177,7 @@ impl Convolution {
         let values = self.constant.as_ref().map_or(filter, |constant| &constant.values).as_slice()?;
         let filter =
             Filter { values, inputs, outputs, groups, scale, cache: self.constant.as_ref().map(|it| &it.cache) };
+        context.count(out.len(), geometry.taps() * inputs);
         conv2d(x.as_slice()?, &geometry.window(), filter, epilogue, out, context.parallel);
         Ok(())
     }
@@ -197,6 +198,7 @@ fn forward<T: Wide>(site: &Site<'_>, axes: usize) -> Made {
         let x = channels_last(context, &sliding, &mut inputs[0])?;
         let sizes = Sizes::new(&sliding, x.shape(), inputs[1].shape())?;
         let mut out = context.allocate(T::DTYPE, &sizes.geometry.output_shape(sizes.outputs))?;
+        context.count(out.len(), sizes.depth());
         sizes.convolve::<T>(x.as_slice()?, inputs[1].as_slice()?, out.as_mut_slice()?, context);
         in_data_format(context, &sliding, out)
     })
@@ -212,6 +214,7 @@ fn input_gradient<T: Wide>(site: &Site<'_>, axes: usize) -> Made {
         }
         let sizes = Sizes::new(&sliding, &shape, filter.shape())?;
         sizes.geometry.check_gradient(&gradient, sizes.outputs)?;
+        context.count(gradient.len(), sizes.depth());
         let mut out = context.allocate(T::DTYPE, &shape)?;
         match sizes.geometry.reversed_window() {
             _ if gradient.is_empty() => out.bytes_mut()?.fill(0),
@@ -270,6 +273,7 @@ fn filter_gradient<T: Wide>(site: &Site<'_>, axes: usize) -> Made {
         let shape = inputs[1].to_shape()?;
         let sizes = Sizes::new(&sliding, x.shape(), &shape)?;
         sizes.geometry.check_gradient(&gradient, sizes.outputs)?;
+        context.count(gradient.len(), sizes.depth());
         let (x, gradient) = (x.as_slice::<T>()?, gradient.as_slice::<T>()?);
         sum_over_pixels(context, &shape, sizes.geometry.batch * sizes.geometry.outputs(), |pixels, sums, context| {
             let mut patches = Vec::new();

@@ -53,6 +53,7 @@ fn forward<T: Wide>(site: &Site<'_>) -> Made {
         let (geometry, channels) = Geometry::depthwise(&sliding, x.shape(), inputs[1].shape())?;
         let (x, filter) = (repeat_channels::<T>(context, x, channels)?, &inputs[1]);
         let mut out = context.allocate(T::DTYPE, &geometry.output_shape(channels))?;
+        context.count(out.len(), geometry.taps());
         if T::DTYPE == DType::F32 {
             let (window, out) = (geometry.window(), out.as_mut_slice()?);
             depthwise_conv2d(
