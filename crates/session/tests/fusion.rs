@@ -52,8 +52,12 @@ fn check(target: Target, text: &str, ops: &str) {
     expected.sort_unstable();
     assert_eq!(left, expected);
 
-    let names: Vec<&str> = fetches.iter().map(|&id| &**graph[id].name()).collect();
-    for (got, want) in run(&item.graph, &names).iter().zip(run(&graph, &names)) {
+    assert_same_results([&item.graph, &graph], &fetches.iter().map(|&id| &**graph[id].name()).collect::<Vec<_>>());
+}
+
+#[track_caller]
+fn assert_same_results([optimized, original]: [&Graph; 2], fetches: &[&str]) {
+    for (got, want) in run(optimized, fetches).iter().zip(run(original, fetches)) {
         assert_eq!(got.shape(), want.shape());
         for (got, want) in got.to_f64s().unwrap().into_iter().zip(want.to_f64s().unwrap()) {
             assert!(got == want || (got - want).abs() <= 1e-4 * (1.0 + want.abs()), "{got} is not {want}");
@@ -232,4 +236,54 @@ fn attention_takes_either_mask_and_either_product() {
         fetch y = BatchMatMulV2(odds, v)
     ";
     check(Target::Session, batched, "_Attention");
+}
+
+#[test]
+fn short_periods_broadcast_across_chunks() {
+    let text = "input x: f32[70,31,3]; a = Mul(x, <3>); b = Sub(<1,3>, a); fetch y = AddV2(b, <31,1>)";
+    check(Target::Session, text, "_Elementwise");
+}
+
+const RECURRENT: &str = "
+    function More(i: i32, h: f32, frames: variant) -> (go: bool) { more = Less(i, 4); return go = more }
+    function Cell(i: i32, h: f32, frames: variant) -> (next: i32, state: f32, same: variant) {
+        frame = TensorListGetItem(frames, i, [-1, 5]) element_dtype=f32
+        seen = MatMul(frame, <5,8>)
+        biased = AddV2(seen, <8>)
+        recalled = MatMul(h, <8,8>)
+        sum = AddV2(biased, recalled)
+        squashed = Tanh(sum)
+        later = AddV2(i, 1)
+        return next = later, state = squashed, same = frames
+    }
+    input x: f32[6,3,5]
+    input start: f32[3,8]
+    list = TensorListFromTensor(x, [-1, 5])
+    loop = While(0, start, list) cond=@More body=@Cell
+    fetch y = Neg(loop:1)
+";
+
+/// Whether a product left the loop. The results must be the same either way.
+fn hoists(text: &str) -> bool {
+    let Listing { graph, fetches, .. } = with_constants(text).parse().unwrap();
+    let (mut item, mut options) = (Item::new(graph.clone()), Options::default());
+    fetches.iter().for_each(|&id| item.fetch(id.into()));
+    (options.target, options.explain) = (Target::Session, true);
+    let report = optimize(&mut item, &options, &KernelEvaluator).unwrap();
+    assert_same_results([&item.graph, &graph], &fetches.iter().map(|&id| &**graph[id].name()).collect::<Vec<_>>());
+    report.events.iter().any(|event| event.stage == "hoist-sequence-products")
+}
+
+#[test]
+fn a_cells_product_with_its_input_leaves_the_loop() {
+    assert!(hoists(RECURRENT));
+    assert!(hoists(&RECURRENT.replace("MatMul(frame, <5,8>)", "MatMul(frame, <8,5>) transpose_b=true")));
+    assert!(hoists(&RECURRENT.replace("AddV2(seen, <8>)", "Relu(seen)")));
+    assert!(hoists(&RECURRENT.replace("AddV2(seen, <8>)", "Mul(seen, h)")));
+}
+
+#[test]
+fn a_sequence_that_is_needed_as_it_is_stays() {
+    assert!(!hoists(&RECURRENT.replace("MatMul(h, <8,8>)", "MatMul(frame, <5,8>)")));
+    assert!(!hoists(&format!("{RECURRENT}fetch frames = TensorListStack(loop:2, [3, 5]) element_dtype=f32")));
 }

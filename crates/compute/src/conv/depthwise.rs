@@ -42,7 +42,8 @@ pub fn depthwise_conv2d(
         let positions = runs.start * RUN..window.columns.output.min(runs.end * RUN);
         for line in share(lines, down, task / across) {
             let image = &x[line / window.rows.output * window.rows.input * window.columns.input * channels..];
-            let source = Source { window, channels, filter, image: image.as_ptr(), ring: window.rows.input };
+            let (image, ring) = (image.as_ptr(), window.rows.input);
+            let source = Source { window, channels, filter, filter_stride: channels, image, ring };
             let to = to.at(line * window.columns.output, 0);
             // SAFETY: the sizes agree, and each task has its own pixels.
             unsafe { source.convolve_row(line % window.rows.output, positions.clone(), &to) };
@@ -56,6 +57,8 @@ pub(super) struct Source<'a> {
     pub(super) window: &'a Window,
     pub(super) channels: usize,
     pub(super) filter: &'a [f32],
+    /// From one tap's weights to the next's.
+    pub(super) filter_stride: usize,
     pub(super) image: *const f32,
     /// Input row `y` is stored as row `y % ring`.
     pub(super) ring: usize,
@@ -82,8 +85,8 @@ impl Source<'_> {
             many = taps.clone().map(line).collect();
             &many
         };
-        let filter = self.filter[taps.start * columns.size * self.channels..].as_ptr();
-        let row = Row { lines, filter, columns, channels: self.channels };
+        let filter = self.filter.as_ptr().wrapping_add(taps.start * columns.size * self.filter_stride);
+        let row = Row { lines, filter, filter_stride: self.filter_stride, columns, channels: self.channels };
         let convolve = match (columns.size, columns.stride, columns.dilation) {
             (3, 1, 1) => in_runs::<3, 1>,
             (3, 2, 1) => in_runs::<3, 2>,
@@ -102,6 +105,7 @@ impl Source<'_> {
 struct Row<'a> {
     lines: &'a [*const f32],
     filter: *const f32,
+    filter_stride: usize,
     columns: Axis,
     channels: usize,
 }
@@ -161,7 +165,7 @@ unsafe fn run<V: Vector, const TAPS: usize, const STRIDE: usize>(
             let mut weights = [V::zero(); TAPS];
             for weight in &mut weights {
                 *weight = V::load_up_to(filter, count);
-                filter = filter.wrapping_add(row.channels);
+                filter = filter.wrapping_add(row.filter_stride);
             }
             let mut from = line.wrapping_add(first.wrapping_mul(row.channels).wrapping_add(channel));
             // Written out, as the compiler would not unroll a loop this long, and the sums would leave the registers.
@@ -190,7 +194,7 @@ multiversion! {
     /// # Safety
     /// As [`Source::convolve_row`].
     unsafe fn by_pixel<V>(row: &Row<'_>, positions: Range<usize>, to: &Destination) {
-        let (Row { lines, filter, columns, channels }, to) = (*row, *to);
+        let (Row { lines, filter, filter_stride, columns, channels }, to) = (*row, *to);
         // SAFETY: only taps that read the input are taken.
         unsafe {
             for x in positions.clone() {
@@ -201,7 +205,7 @@ multiversion! {
                         for (index, line) in lines.iter().enumerate() {
                             for tap in taps.clone() {
                                 let from = line.add((x * columns.stride + tap * columns.dilation - columns.padding) * channels);
-                                let weights = filter.add((index * columns.size + tap) * channels);
+                                let weights = filter.add((index * columns.size + tap) * filter_stride);
                                 for (vector, sum) in sums.iter_mut().enumerate() {
                                     let at = channel + vector * V::LANES;
                                     *sum = V::load_up_to(from.add(at), $count).mul_add(V::load_up_to(weights.add(at), $count), *sum);
@@ -209,7 +213,7 @@ multiversion! {
                             }
                         }
                         for sum in sums {
-                            to.store(sum.add(to.bias(channel, $count)), x * channels + channel, $count);
+                            to.store(sum.add(to.bias(channel, $count)), x * to.stride + channel, $count);
                             channel += V::LANES;
                         }
                     };

@@ -3,6 +3,7 @@
 mod depthwise;
 mod direct;
 mod separable;
+mod sliced;
 mod winograd;
 
 use std::sync::OnceLock;

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use super::depthwise::{Source, TAP_WORK, depthwise_conv2d};
+use super::sliced::in_slices;
 use crate::epilogue::Destination;
+use crate::gemm::block::panel_width;
 use crate::parallel::{for_each_rows_in, task_count};
 use crate::{Epilogue, Matrix, PackedMatrix, Parallel, Scratch, Serial, Window, matmul_packed};
 
@@ -33,6 +35,8 @@ pub struct Depthwise<'a> {
 const BAND_VALUES: usize = 16 << 10;
 /// A band's products have at least this many rows, as each loads all the weights.
 const BAND_PIXELS: usize = 48;
+/// Up to this many pixels, the weights outweigh the tensors, and it is better to divide the channels than the rows.
+const SMALL_IMAGE: usize = 256;
 
 /// `out = project(depthwise(expand(x)))`, where either pointwise stage may be absent.
 ///
@@ -60,7 +64,12 @@ pub fn separable_conv2d(
     // Neighbouring tasks both expand the rows between them, and each task loads all the weights.
     let overlap = if expand.is_some() { span(window).saturating_sub(window.rows.stride) } else { 0 };
     let (own_rows, own_pixels) = (lines * window.rows.stride / threads, lines / threads * window.columns.output);
-    if (threads == 1 || own_rows >= 6 * overlap) && own_pixels >= 2 * BAND_PIXELS && window.rows.size > 0 {
+    let has_bands = (threads == 1 || own_rows >= 6 * overlap) && own_pixels >= 2 * BAND_PIXELS && window.rows.size > 0;
+    let prefers_slices = window.input_pixels() <= if has_bands { SMALL_IMAGE } else { 4 * SMALL_IMAGE };
+    if let Some(expand) = expand.filter(|_| prefers_slices && channels >= 2 * threads * panel_width()) {
+        return in_slices(x, expand, depthwise, project, out, threads, parallel);
+    }
+    if has_bands {
         let tasks = if threads > 1 && own_rows >= 48 * overlap.max(1) { 2 * threads } else { threads };
         let block = Block { x, inputs, expand, depthwise, project };
         return for_each_rows_in(parallel, out, window.columns.output * outputs, tasks, |lines, out| {
@@ -131,7 +140,7 @@ impl Block<'_> {
                 }
             }
             let image = if self.expand.is_some() { expanded.as_ptr() } else { image.as_ptr() };
-            let source = Source { window, channels, filter, image, ring };
+            let source = Source { window, channels, filter, filter_stride: channels, image, ring };
             let (pixels, part) = (height * columns.output, line * out_line..(line + height) * out_line);
             let out = &mut out[(line - lines.start) * out_line..][..part.len()];
             let to = match self.project {
@@ -159,12 +168,14 @@ mod tests {
     #[test]
     fn matches_the_stages_one_by_one() {
         let slides = [[3, 1, 1, 1], [3, 2, 1, 0], [5, 1, 2, 4], [1, 3, 1, 2]];
-        let cases =
-            slides.into_iter().flat_map(|slide| [[2, 61, 50], [1, 7, 7]].map(|shape| Window::square(shape, slide)));
+        let cases = slides
+            .into_iter()
+            .flat_map(|slide| [[2, 61, 50], [1, 7, 7], [2, 19, 23]].map(|shape| Window::square(shape, slide)));
         for window in cases {
-            let (channels, pixels) = (72, window.output_pixels());
+            let (channels, pixels) = (if window.input_pixels() < 1000 { 210 } else { 72 }, window.output_pixels());
             let (x, filter) = (noise(window.input_pixels() * channels, 1.0), noise(window.size() * channels, 1.0));
-            let (values, bias, residual) = (noise(72 * 72, 0.2), noise(channels, 1.0), noise(pixels * channels, 1.0));
+            let (values, bias, residual) =
+                (noise(channels * channels, 0.1), noise(channels, 1.0), noise(pixels * channels, 1.0));
             let inner = Epilogue { bias: Some(&bias), residual: None, activation: Some(Unary::Swish) };
             let last = Epilogue { residual: Some(&residual), ..inner };
             at_each_level(|| {

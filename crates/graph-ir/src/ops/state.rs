@@ -66,8 +66,8 @@ pub(super) fn register(ops: &mut Registry) {
         c.set(1, held_shape(c))
     });
     ops.shape("TensorListGetItem", |c| c.set(0, held_shape(c)));
-    ops.shape("TensorListGather", |c| c.set(0, prefixed(&[c.shape(1).element_count()], &held_shape(c))));
-    ops.shape("TensorListStack", |c| c.set(0, prefixed(&[Dim::Known(c.attr("num_elements")?)], &held_shape(c))));
+    ops.shape("TensorListGather", |c| stacked(c, c.shape(1).element_count(), 2));
+    ops.shape("TensorListStack", |c| stacked(c, Dim::Known(c.attr("num_elements")?), 1));
     ops.shape("OptionalFromValue", |c| {
         let held: Option<Vec<_>> =
             (0..c.input_count()).map(|input| Some((c.input_dtype(input)?, c.shape(input).clone()))).collect();
@@ -121,6 +121,11 @@ fn held(c: &Inference<'_>, dtype_attr: &str) -> Result<PartialShape> {
 
 fn new_list(c: &mut Inference<'_>, element_shape: PartialShape) -> Result<()> {
     c.set(0, Fact::handle([(c.attr("element_dtype")?, element_shape)]))
+}
+
+/// Stacking checks the elements against the shape in the input `hint`.
+fn stacked(c: &mut Inference<'_>, count: Dim, hint: usize) -> Result<()> {
+    c.set(0, prefixed(&[count], &held_shape(c).merge(&c.input(hint).as_shape())?))
 }
 
 fn same_list(c: &mut Inference<'_>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Regrouping trees of one associative op, so that small operands meet before they are broadcast.
 
 use tfgraph_graph_ir::{Dim, PartialShape};
-use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Value};
+use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Target, Value};
 
 use crate::is_common;
 
@@ -10,6 +10,8 @@ const BINARY_SUMS: &[&str] = &["Add", "AddV2"];
 
 /// Keeps the work on a long chain linear.
 const MAX_TREE_NODES: usize = 64;
+/// A longer sum would hold all its terms in memory at once, and could not be fused with them.
+const MAX_SESSION_TERMS: usize = 16;
 
 pub(crate) const RULES: &[Rule] = &[
     Rule::rounding("add-trees", "(a + b) + c => AddN(a, b, c), one for each symbolic shape", SUMS, add_tree),
@@ -88,6 +90,7 @@ fn join_smallest_first(
 
 fn add_tree(root: NodeRef<'_>) -> Result<Patch, Skip> {
     let tree = Tree::under(root, SUMS)?;
+    Skip::require(root.target() != Target::Session || tree.leaves.len() <= MAX_SESSION_TERMS, "the sum is too long")?;
     let mut groups: Vec<Vec<Value<'_>>> = Vec::new();
     for &leaf in &tree.leaves {
         match groups.iter_mut().find(|group| group[0].shape().same_as(leaf.shape())) {

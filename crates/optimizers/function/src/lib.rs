@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod inline;
+mod sequences;
 mod specialize;
 
 use std::sync::Arc;
@@ -30,6 +31,7 @@ impl Pass for Functions {
             specialize::OPTIMIZE_BODIES,
             specialize::CONSTANT_ARGUMENTS,
             specialize::TRIM,
+            sequences::HOIST_PRODUCTS,
             UNUSED_FUNCTIONS,
         ]
     }

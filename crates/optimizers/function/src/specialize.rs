@@ -10,6 +10,7 @@ use tfgraph_graph_ir::{AttrValue, DType, FuncRef, Name, Node, NodeId, Output, Pa
 use tfgraph_optimizer_core::{Context, Guards, Item, Stage, Target};
 
 use crate::inline::{asks_for_xla, inline_calls, recursive_functions};
+use crate::sequences::{HOIST_PRODUCTS, SequenceProduct};
 
 pub(crate) const OPTIMIZE_BODIES: Stage = Stage::exact(
     "optimize-bodies",
@@ -156,6 +157,9 @@ impl Specializer<'_, '_, '_> {
         for body in &mut bodies {
             with_item(body, |item| (self.optimize)(item, self.context))?;
         }
+        if let (Kind::While, [condition, body]) = (kind, &mut bodies[..]) {
+            self.hoist_products(id, condition, body, &is_used)?;
+        }
         let is_read = |index: usize| {
             !may_trim || bodies.iter().any(|body| body.graph[body.args[index]].successors().next().is_some())
         };
@@ -171,6 +175,25 @@ impl Specializer<'_, '_, '_> {
             copies.push(self.define(func, body)?);
         }
         self.rewire(id, kind, copies, &bodies[bodies.len() - 1], [&is_passed, &is_used])
+    }
+
+    /// The body has a result for each variable that `is_used`.
+    fn hoist_products(&mut self, id: NodeId, condition: &Body, body: &mut Body, is_used: &[bool]) -> Result<()> {
+        let is_open = !self.item.is_preserved(id) && self.item.has_roots();
+        if self.context.target != Target::Session || !is_open || !self.context.is_enabled(&HOIST_PRODUCTS) {
+            return Ok(());
+        }
+        let (outer, variables) = ((&self.item.graph, &self.shapes, id), (0..is_used.len()).filter(|&at| is_used[at]));
+        let found: Vec<_> = variables
+            .zip(&body.results)
+            .filter_map(|(variable, &result)| SequenceProduct::find(outer, [condition, body], variable, result))
+            .collect();
+        if found.is_empty() {
+            return Ok(());
+        }
+        self.context.fired(&HOIST_PRODUCTS, self.item.graph[id].name());
+        found.into_iter().for_each(|product| product.hoist(self.item, id, &mut body.graph));
+        with_item(body, |item| (self.optimize)(item, self.context))
     }
 
     fn known(&self, input: Output) -> Known {

@@ -11,6 +11,7 @@ use crate::support::for_each_part;
 
 /// The elements of a chunk.
 const CHUNK: usize = 1024;
+const SHORT_PERIOD: usize = 16;
 
 /// The function with this name: a TensorFlow op's, `Swish` or `Gelu`.
 pub(super) fn unary_named(name: &str, alpha: f32) -> Result<Unary> {
@@ -91,6 +92,8 @@ enum Access<'a> {
     Periodic(&'a [f32]),
     /// Copied into a register by sizes and strides, innermost first.
     Gathered(&'a [f32], SmallVec<[[usize; 2]; 4]>, usize),
+    /// Repeats with a period too short for vectors, so a register is filled with it once for all chunks.
+    Tiled(&'a [f32], usize),
     /// Lies in the output, which only the last step writes.
     Output,
 }
@@ -147,13 +150,18 @@ impl Program {
                 values if values.len() == len || len == 0 => Access::Whole(values),
                 values => {
                     let axes = strided_axes(input.shape(), &shape);
-                    let repeats = matches!(axes[..], [[_, 1], [_, 0]]) && (8..=2 * CHUNK).contains(&values.len());
-                    if repeats && (period == 1 || period == values.len()) {
-                        period = values.len();
+                    let repeats = matches!(axes[..], [[_, 1], [_, 0]])
+                        && values.len() <= 2 * CHUNK
+                        && (period == 1 || period == values.len());
+                    period = if repeats { values.len() } else { period };
+                    if repeats && period >= SHORT_PERIOD {
                         Access::Periodic(values)
                     } else {
                         registers += 1;
-                        Access::Gathered(values, axes, registers - 1)
+                        match repeats {
+                            true => Access::Tiled(values, registers - 1),
+                            false => Access::Gathered(values, axes, registers - 1),
+                        }
                     }
                 }
             });
@@ -164,6 +172,11 @@ impl Program {
             let stride = chunk.next_multiple_of(16);
             let mut scratch = Scratch::new(registers * stride);
             let mut registers: SmallVec<[&mut [f32]; 8]> = scratch.chunks_exact_mut(stride).collect();
+            for access in &accesses {
+                if let Access::Tiled(values, register) = access {
+                    registers[*register].iter_mut().zip(values.iter().cycle()).for_each(|(to, &value)| *to = value);
+                }
+            }
             for (index, out) in out.chunks_mut(chunk).enumerate() {
                 self.run_chunk(&accesses, first * unit + index * chunk, &mut registers, out);
             }
@@ -206,7 +219,9 @@ impl Chunk<'_> {
                 Access::Scalar(value) => Operand::Scalar(*value),
                 Access::Whole(values) => Operand::Slice(&values[self.first..][..self.len]),
                 Access::Periodic(values) => Operand::Slice(values),
-                Access::Gathered(_, _, register) => Operand::Slice(&registers[*register][..self.len]),
+                Access::Gathered(_, _, register) | Access::Tiled(_, register) => {
+                    Operand::Slice(&registers[*register][..self.len])
+                }
                 Access::Output => output.map_or(Operand::Output, Operand::Slice),
             },
         };
@@ -274,7 +289,7 @@ fn gather(values: &[f32], axes: &[[usize; 2]], first: usize, mut to: &mut [f32])
         (run, to) = to.split_at_mut(to.len().min(width - column));
         match run.len() {
             _ if step == 0 => run.fill(values[start]),
-            3 => run[..3].copy_from_slice(&values[start + column..][..3]),
+
             len => run.copy_from_slice(&values[start + column..][..len]),
         }
         column = 0;

@@ -205,6 +205,9 @@ impl TensorList {
         if items.is_empty() {
             return context.zeros(self.dtype, &joined(&[&[0], &self.shape_of_unset(hint, [])?]));
         }
+        if let Some(item) = items.iter().flatten().next() {
+            partial_shape(hint)?.merge(&item.shape().into())?;
+        }
         let has_unset = items.iter().any(Option::is_none);
         let zeros =
             if has_unset { context.zeros(self.dtype, &self.shape_of_unset(hint, items)?)? } else { Tensor::default() };
