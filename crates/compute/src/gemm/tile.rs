@@ -9,6 +9,8 @@ use crate::simd::{Vector, multiversion, prefetch};
 pub(crate) const TILE_ROWS: usize = 6;
 /// Steps of depth per turn of the loop, and per prefetch.
 pub(super) const UNROLL: usize = 4;
+/// From this depth on, a tile takes long enough to fetch its outputs meanwhile.
+const PREFETCH_DEPTH: usize = 48;
 
 /// The left operand: each row is `segments` runs of `depth` values, `step` apart.
 #[derive(Clone, Copy)]
@@ -122,11 +124,15 @@ multiversion! {
         ahead: &mut Ahead,
     ) {
         let (mut left, mut to, mut next) = (*left, *to, *ahead);
+        let is_deep = left.depth * left.segments >= PREFETCH_DEPTH;
         for _ in 0..count {
             let (mut column, mut panel) = (0, right.start);
             while column < columns {
                 // SAFETY: the caller's promise; no access passes `columns`.
                 unsafe {
+                    if is_deep {
+                        prefetch_tile::<ROWS>(&to, column, VECTORS * V::LANES);
+                    }
                     let mut bias = [V::zero(); VECTORS];
                     for (vector, bias) in bias.iter_mut().enumerate() {
                         let first = column + vector * V::LANES;
@@ -145,6 +151,20 @@ multiversion! {
             (left, to) = (left.skip(ROWS), to.at(ROWS, 0));
         }
         *ahead = next;
+    }
+}
+
+/// A tile's rows lie too far apart for the hardware to foresee them.
+#[inline(always)]
+fn prefetch_tile<const ROWS: usize>(to: &Destination, column: usize, width: usize) {
+    for start in [to.out.cast_const(), to.residual] {
+        if !start.is_null() {
+            for row in 0..ROWS {
+                for line in (0..width).step_by(16) {
+                    prefetch(start.wrapping_add(row * to.stride + column + line));
+                }
+            }
+        }
     }
 }
 

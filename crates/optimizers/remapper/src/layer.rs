@@ -18,7 +18,7 @@ pub(crate) const AFFINE: Rule = Rule::rounding(
 pub(crate) const ADDEND: Rule = Rule::rounding(
     "fuse-addend",
     "layer(x) + y => layer(x, y), for a bias or a residual",
-    &["Add", "AddV2", "BiasAdd"],
+    &["Add", "AddV2", "AddN", "BiasAdd"],
     fuse_addend,
 );
 pub(crate) const ACTIVATION: Rule = Rule::exact(
@@ -192,6 +192,9 @@ fn fuse_addend(root: NodeRef<'_>) -> Result<Patch, Skip> {
         layer.addends.push(addend);
         Ok(layer.into_patch(None))
     };
+    if root.op() == "AddN" {
+        Skip::unless(root.inputs().len() == 2 && root.input(0).shape().same_as(root.input(1).shape()))?;
+    }
     if root.op() != "BiasAdd" {
         return root.either_order(fuse);
     }
