@@ -47,6 +47,8 @@ pub enum Unary {
     Softsign,
     /// `x sigmoid(x)`
     Swish,
+    /// `x min(max(x + 3, 0), 6) / 6`
+    HardSwish,
     /// `x erfc(-x / √2) / 2`
     Gelu,
 }
@@ -156,6 +158,7 @@ multiversion! {
             Unary::Softplus => |x: W| math::softplus(x),
             Unary::Softsign => |x: W| x.div(x.abs().add(W::splat(1.0))),
             Unary::Swish => |x: W| math::times_sigmoid(x, x),
+            Unary::HardSwish => |x: W| x.mul(x.add(W::splat(3.0)).at_least(W::zero()).at_most(W::splat(6.0)).mul(W::splat(1.0 / 6.0))),
             Unary::Gelu => |x: W| math::gelu(x),
         }
     }
@@ -246,7 +249,7 @@ mod tests {
         use Unary::*;
         let mut x: Vec<f32> = [1e-20, 1e-3, 0.7, 3.0, 12.0, 87.0, 1e20].iter().flat_map(|s| noise(1501, *s)).collect();
         x.extend([0.0, -0.0, 1.0, 88.7, 89.0, -110.0, 1e-40, f32::MAX, f32::INFINITY, f32::NEG_INFINITY, f32::NAN]);
-        let plain = [Abs, Neg, Square, Sqrt, Rsqrt, Reciprocal, Relu, Relu6, LeakyRelu(0.2), Softsign];
+        let plain = [Abs, Neg, Square, Sqrt, Rsqrt, Reciprocal, Relu, Relu6, LeakyRelu(0.2), Softsign, HardSwish];
         at_each_level(|| {
             for op in plain.into_iter().chain([Exp, Log, Tanh, Sigmoid, Erf, Erfc, Elu, Selu, Softplus, Swish, Gelu]) {
                 let mut y = vec![0.0; x.len()];

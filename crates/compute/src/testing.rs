@@ -92,6 +92,7 @@ pub(crate) fn reference_unary(op: Unary, x: f32) -> f32 {
         Unary::Softplus => if_negative(0.0) + (-x.abs()).exp().ln_1p(),
         Unary::Softsign => x / (1.0 + x.abs()),
         Unary::Swish => x * sigmoid,
+        Unary::HardSwish => x * (x + 3.0).clamp(0.0, 6.0) / 6.0,
         Unary::Gelu => 0.5 * x * libm::erfc(-x / 2f64.sqrt()),
     }) as f32
 }

@@ -1,12 +1,11 @@
 //! Turning a restored model into one GraphDef.
 
-use std::sync::Arc;
-
 use tfgraph_functions::Body;
-use tfgraph_graph_ir::{Attrs, Graph, Node, Result, error, split_tensor_name};
+use tfgraph_graph_ir::{Graph, Node, Result, error, split_tensor_name};
 use tfgraph_kernels::KernelEvaluator;
 use tfgraph_optimizer::{Item, Options, optimize};
 
+use crate::inlining::allow_inlining;
 use crate::saved_model::TABLE_INITIALIZER;
 use crate::variables::{freeze_read_only, is_variable};
 use crate::{Request, SavedModel};
@@ -39,6 +38,7 @@ impl SavedModel {
         let feeds = request.feeds.iter().map(|feed| feed.node);
         graph.retain_needed(request.roots().chain(feeds).chain(targets.iter().copied()));
 
+        // A call that stayed would need its variables' handles.
         allow_inlining(&mut graph);
         let mut body = Body::new(graph);
         freeze_read_only(&mut body, self.session().environment())?;
@@ -49,19 +49,6 @@ impl SavedModel {
         optimize(&mut item, &Options::default(), &KernelEvaluator)?;
         check_stateless(&item.graph)?;
         Ok(item.graph.sorted())
-    }
-}
-
-/// A call that stayed would need its variables' handles, so requests to keep calls whole are dropped.
-fn allow_inlining(graph: &mut Graph) {
-    let strip =
-        |attrs: &mut Attrs| attrs.retain(|name, _| !matches!(name, "_noinline" | "_XlaMustCompile" | "_XlaCompile"));
-    graph.ids().into_iter().for_each(|id| strip(graph.attrs_mut(id)));
-    for function in graph.library.clone().functions() {
-        let mut function = (**function).clone();
-        strip(&mut function.attrs);
-        function.body.iter_mut().for_each(|item| strip(&mut item.node.attrs));
-        Arc::make_mut(&mut graph.library).replace(function);
     }
 }
 

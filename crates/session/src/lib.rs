@@ -18,6 +18,7 @@
 
 mod checkpoint;
 mod freeze;
+mod inlining;
 mod meta;
 mod model;
 mod options;

@@ -12,6 +12,7 @@ use tfgraph_kernels::KernelEvaluator;
 use tfgraph_optimizer::{Item, Options, Target, optimize};
 
 use crate::Request;
+use crate::inlining::{allow_inlining, asks_for_xla};
 use crate::request::wrong_dtype;
 use crate::variables::{Frozen, freeze_read_only};
 
@@ -89,6 +90,9 @@ impl Compiler<'_> {
         let mut frozen = Vec::new();
         if let Some(options) = self.optimizer {
             body.graph.verify()?;
+            if asks_for_xla(&body.graph) {
+                allow_inlining(&mut body.graph);
+            }
             if freezes {
                 frozen = freeze_read_only(&mut body, self.executor.environment())?;
             }

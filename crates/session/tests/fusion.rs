@@ -162,6 +162,22 @@ fn an_inverted_residual_becomes_one_block() {
 }
 
 #[test]
+fn hard_swish_and_a_sum_of_layers_join_their_layer() {
+    let text = "
+        input x: f32[1,6,5,4]
+        left = Conv2D(x, <3,3,4,9>) SAME
+        right = Conv2D(x, <1,1,4,9>) SAME
+        sum = AddN(left, right)
+        shifted = AddV2(sum, 3.0)
+        gate = Relu6(shifted)
+        gated = Mul(sum, gate)
+        fetch y = RealDiv(gated, 6.0)
+    ";
+    check(Target::Session, text, "_ConvLayer Conv2D");
+    check(Target::Session, &text.replace("3.0", "2.0"), "_ConvLayer Conv2D _Elementwise");
+}
+
+#[test]
 fn a_pool_keeps_its_zero_padding() {
     let text = r#"
         input x: f32[1,5,5,9]

@@ -19,28 +19,32 @@ pub(super) unsafe fn convolve(
     let (pixels, channels) = (window.output_pixels(), inputs * groups.len());
     // Taps that lie next to each other in memory make one segment.
     let joined = if groups.len() == 1 && window.columns.dilation == 1 { window.columns.size.max(1) } else { 1 };
-    for (group, weights) in groups.iter().enumerate() {
-        let patches = Patches { x: x.get(group * inputs..).unwrap_or(&[]), window, channels, inputs, joined };
-        for_each_block(parallel, [pixels, weights.columns(), weights.depth()], |rows, columns| {
-            let mut edges = Scratch::new(rows.len() * weights.depth() + joined * inputs);
-            let starts = patches.table(rows.clone(), &mut edges);
+    let (patches, width, depth) = (Patches { x, window, channels, joined }, groups[0].columns(), groups[0].depth());
+    // A block takes its pixels through all groups, which share its table and find its input in the cache.
+    let block = |rows: Range<usize>, columns: Range<usize>| {
+        let mut edges = Scratch::new(rows.len() * depth + joined * channels);
+        let mut starts = patches.table(rows.clone(), &mut edges);
+        for (group, weights) in groups.iter().enumerate() {
+            if group > 0 {
+                starts.iter_mut().for_each(|start| *start = start.wrapping_add(inputs));
+            }
             let (left, right) =
                 (Rows::Table { starts: &starts, depth: joined * inputs }, weights.panels_from(columns.start));
-            let order = Order::choose(pixels, columns.len(), weights.depth(), &right);
-            let to = to.at(rows.start, group * weights.columns() + columns.start);
+            let order = Order::choose(pixels, columns.len(), depth, &right);
+            let to = to.at(rows.start, group * width + columns.start);
             // SAFETY: every segment lies in `x` or `edges`, and blocks are disjoint.
             unsafe { multiply_block(rows.len(), columns.len(), left, &right, &to, order) };
-        });
-    }
+        }
+    };
+    for_each_block(parallel, [pixels, width, depth * groups.len()], block);
 }
 
-/// The input of one group.
+/// The input, seen through the window.
 struct Patches<'a> {
     x: &'a [f32],
     window: &'a Window,
     /// From one pixel to the next.
     channels: usize,
-    inputs: usize,
     /// The taps of one segment.
     joined: usize,
 }
@@ -49,7 +53,7 @@ impl Patches<'_> {
     /// The start of each segment of these output pixels. Segments that touch the padding are copied to `edges`.
     fn table(&self, pixels: Range<usize>, edges: &mut [f32]) -> Vec<*const f32> {
         let Window { rows, columns, .. } = *self.window;
-        let (depth, per_row) = (self.joined * self.inputs, columns.size / self.joined);
+        let (depth, per_row) = (self.joined * self.channels, columns.size / self.joined);
         let (zeros, mut edges) = edges.split_at_mut(depth);
         zeros.fill(0.0);
         let mut table = vec![zeros.as_ptr(); rows.size * per_row * pixels.len()];
@@ -73,7 +77,7 @@ impl Patches<'_> {
                             if !taps.is_empty() {
                                 let copy;
                                 (copy, edges) = edges.split_at_mut(depth);
-                                let inside = taps.start * self.inputs..taps.end * self.inputs;
+                                let inside = taps.start * self.channels..taps.end * self.channels;
                                 let from = &source[at.wrapping_add(taps.start) * self.channels..][..inside.len()];
                                 copy[..inside.start].fill(0.0);
                                 copy[inside.end..].fill(0.0);

@@ -12,12 +12,12 @@ pub use depthwise::depthwise_conv2d;
 pub use separable::{Depthwise, Pointwise, separable_conv2d};
 
 use crate::epilogue::Destination;
-use crate::{Epilogue, Matrix, PackedMatrix, Parallel, Window, matmul_packed};
+use crate::{Binary, Epilogue, Matrix, Operand, PackedMatrix, Parallel, Scratch, Window, binary, matmul_packed};
 
 /// The weights of a convolution, as `[rows, columns, inputs, outputs]`. The window gives the first two.
 #[derive(Clone, Copy)]
 pub struct Filter<'a> {
-    /// The weights. They may be left empty once the cache is [`packed`](FilterCache::packed).
+    /// The weights.
     pub values: &'a [f32],
     /// The input channels of one group.
     pub inputs: usize,
@@ -49,7 +49,7 @@ fn filled<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
 
 impl FilterCache {
     /// The filter as one packed matrix for each group.
-    pub fn packed(&self, filter: Filter<'_>, parallel: &dyn Parallel) -> &[PackedMatrix] {
+    fn packed(&self, filter: Filter<'_>, parallel: &dyn Parallel) -> &[PackedMatrix] {
         filled::<Vec<_>>(&self.groups, || {
             let shape = [filter.values.len() / filter.outputs.max(1), filter.outputs / filter.groups];
             let pack = |group: usize| {
@@ -77,14 +77,17 @@ pub fn conv2d(
     let Filter { inputs, outputs, groups, .. } = filter;
     window.check([x.len(), out.len()], [inputs.saturating_mul(groups), outputs]);
     assert!(outputs.is_multiple_of(groups), "the groups do not divide the outputs");
-    let has_values = filter.values.len() == window.size() * inputs * outputs;
+    assert!(filter.values.len() == window.size() * inputs * outputs, "the filter does not fit the window");
     assert!(filter.scale.is_none_or(|scale| scale.len() == outputs), "the scale does not fit the filter");
     if out.is_empty() {
         return;
     }
+    if inputs == 1 && outputs == groups && groups > 1 {
+        return by_channel(x, window, filter, epilogue, out, parallel);
+    }
     let temporary = FilterCache::default();
     let cache = filter.cache.unwrap_or(&temporary);
-    if let Some(form) = winograd::Form::best(window, &filter).filter(|_| has_values) {
+    if let Some(form) = winograd::Form::best(window, &filter) {
         let weights = filled(&cache.winograd[form.slot], || winograd::transform_filter(form, filter, parallel));
         // SAFETY: the sizes agree, and the output is borrowed uniquely.
         let finite = unsafe {
@@ -103,6 +106,23 @@ pub fn conv2d(
     }
     // SAFETY: the sizes agree, and the output is borrowed uniquely.
     unsafe { direct::convolve(x, window, inputs, packed, &Destination::new(out, outputs, outputs, epilogue), parallel) }
+}
+
+/// A group for each channel makes the convolution depthwise.
+fn by_channel(
+    x: &[f32],
+    window: &Window,
+    filter: Filter<'_>,
+    epilogue: Epilogue<'_>,
+    out: &mut [f32],
+    parallel: &dyn Parallel,
+) {
+    let mut scaled = Scratch::new(filter.scale.map_or(0, |_| filter.values.len()));
+    if let Some(scale) = filter.scale {
+        binary(Binary::Mul, Operand::Slice(filter.values), Operand::Slice(scale), &mut scaled);
+    }
+    let values = if filter.scale.is_some() { &scaled } else { filter.values };
+    depthwise_conv2d(x, window, filter.outputs, values, epilogue, out, parallel);
 }
 
 #[cfg(test)]
@@ -148,7 +168,7 @@ mod tests {
     fn direct_matches_naive() {
         let slides = [[1, 1, 1, 0], [1, 2, 1, 0], [1, 1, 1, 2], [3, 1, 1, 1], [7, 2, 1, 3], [3, 1, 2, 2], [2, 3, 1, 4]];
         for slide in slides {
-            for channels in [[3, 40, 1], [5, 9, 3], [20, 7, 1], [0, 4, 1]] {
+            for channels in [[3, 40, 1], [5, 9, 3], [20, 7, 1], [0, 4, 1], [1, 19, 19], [4, 32, 8]] {
                 assert_eq!(check(Window::square([2, 13, 17], slide), channels, false), None);
                 check(Window::square([1, 2, 1], slide), channels, false);
             }

@@ -9,6 +9,8 @@ use crate::chain::Program;
 use crate::product::{Product, scalar};
 
 pub(crate) const SWISH: Rule = Rule::rounding("fuse-swish", "x * Sigmoid(x) => Swish(x)", &["Mul"], swish);
+pub(crate) const HARD_SWISH: Rule =
+    Rule::rounding("fuse-hard-swish", "x * Relu6(x + 3) / 6 => HardSwish(x)", &["Mul", "RealDiv"], hard_swish);
 pub(crate) const GELU: Rule = Rule::rounding("fuse-gelu", "x / 2 * Erfc(-x / √2) => Gelu(x)", &["Mul"], gelu);
 
 fn swish(root: NodeRef<'_>) -> Result<Patch, Skip> {
@@ -16,6 +18,17 @@ fn swish(root: NodeRef<'_>) -> Result<Patch, Skip> {
         let sigmoid = gate.solely_produced_by(&["Sigmoid"])?;
         Skip::unless(x.dtype() == DType::F32 && Product::of(sigmoid.input(0), Some(x)).is(1.0, &[x]))?;
         Ok(Program::unary("Swish", x).into_patch())
+    })
+}
+
+fn hard_swish(root: NodeRef<'_>) -> Result<Patch, Skip> {
+    let whole = root.output(0);
+    Skip::unless(whole.dtype() == DType::F32)?;
+    let gate = Product::of(whole, None).factors.into_iter().find(|factor| factor.op() == "Relu6");
+    let gate = gate.ok_or(Skip::NoMatch)?;
+    gate.solely_produced_by(&["Relu6"])?.input(0).solely_produced_by(&["Add", "AddV2"])?.either_order(|x, three| {
+        Skip::unless(scalar(three) == Some(3.0) && Product::of(whole, Some(x)).is(1.0 / 6.0, &[x, gate]))?;
+        Ok(Program::unary("HardSwish", x).into_patch())
     })
 }
 

@@ -208,7 +208,7 @@ fn fuse_addend(root: NodeRef<'_>) -> Result<Patch, Skip> {
 
 fn fuse_activation(root: NodeRef<'_>) -> Result<Patch, Skip> {
     let name = match root.attr::<Vec<&str>>("ops").as_deref() {
-        Ok(&[name @ ("Swish" | "Gelu")]) => name,
+        Ok(&[name @ ("Swish" | "HardSwish" | "Gelu")]) => name,
         Ok(_) => return Err(Skip::NoMatch),
         Err(_) => root.node().op(),
     };

@@ -48,6 +48,7 @@ const FUSIONS: [&[Rule]; 3] = [
         attention::RULE,
         layer_norm::RULE,
         activation::SWISH,
+        activation::HARD_SWISH,
         activation::GELU,
         layer::EINSUM,
         layer::AFFINE,

@@ -13,7 +13,7 @@ use crate::support::for_each_part;
 const CHUNK: usize = 1024;
 const SHORT_PERIOD: usize = 16;
 
-/// The function with this name: a TensorFlow op's, `Swish` or `Gelu`.
+/// The function with this name: a TensorFlow op's, `Swish`, `HardSwish` or `Gelu`.
 pub(super) fn unary_named(name: &str, alpha: f32) -> Result<Unary> {
     Ok(match name {
         "Abs" => Unary::Abs,
@@ -36,6 +36,7 @@ pub(super) fn unary_named(name: &str, alpha: f32) -> Result<Unary> {
         "Softplus" => Unary::Softplus,
         "Softsign" => Unary::Softsign,
         "Swish" => Unary::Swish,
+        "HardSwish" => Unary::HardSwish,
         "Gelu" => Unary::Gelu,
         _ => return Err(invalid_argument!("{name:?} is not an elementwise function")),
     })

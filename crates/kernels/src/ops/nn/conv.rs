@@ -133,8 +133,6 @@ pub(crate) struct Convolution {
 }
 
 struct ConstantFilter {
-    shape: Shape,
-    /// Empty once the only form that is needed has been packed.
     values: Tensor,
     cache: FilterCache,
 }
@@ -145,17 +143,17 @@ impl Convolution {
         let mut constant = None;
         if let Some(values) = site.constant(1).filter(|filter| filter.dtype() == DType::F32) {
             site.release(1);
-            constant = Some(ConstantFilter {
-                shape: values.shape().into(),
-                values: values.clone(),
-                cache: FilterCache::default(),
-            });
+            constant = Some(ConstantFilter { values: values.clone(), cache: FilterCache::default() });
         }
         Ok(Self { sliding, scale, constant })
     }
 
     fn sizes(&self, x: &Tensor, filter: &Tensor) -> Result<Sizes> {
-        Sizes::new(&self.sliding, x.shape(), self.constant.as_ref().map_or(filter.shape(), |constant| &constant.shape))
+        Sizes::new(
+            &self.sliding,
+            x.shape(),
+            self.constant.as_ref().map_or(filter.shape(), |constant| constant.values.shape()),
+        )
     }
 
     pub(crate) fn output_shape(&self, x: &Tensor, filter: &Tensor) -> Result<Shape> {
