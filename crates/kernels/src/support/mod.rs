@@ -5,6 +5,7 @@ mod cells;
 mod number;
 mod rows;
 mod strided;
+mod text;
 mod threads;
 
 pub(crate) use std::mem::take;
@@ -20,6 +21,7 @@ pub(crate) use self::cells::*;
 pub(crate) use self::number::*;
 pub(crate) use self::rows::*;
 pub(crate) use self::strided::*;
+pub(crate) use self::text::*;
 pub(crate) use self::threads::*;
 pub(crate) use crate::kernel::{Context, Made, Site, kernel, kernel_with_outputs};
 pub(crate) use crate::registry::Registry;

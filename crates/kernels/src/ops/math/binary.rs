@@ -242,7 +242,9 @@ fn on_strings(op: &str) -> Made {
             a.as_slice::<Bytes>()?.iter().cycle().zip(b.as_slice::<Bytes>()?.iter().cycle()).take(product(&shape));
         match wanted {
             Some(equal) => Tensor::from_vec(&shape, pairs.map(|(a, b)| (a == b) == equal).collect()),
-            None => Tensor::from_vec(&shape, pairs.map(|(a, b)| Bytes::from([&a[..], b].concat())).collect()),
+            None => {
+                Tensor::from_vec(&shape, pairs.map(|(a, b)| join_texts(context, &[a, b], b"")).collect::<Result<_>>()?)
+            }
         }
     })
 }

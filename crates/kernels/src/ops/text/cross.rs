@@ -56,7 +56,7 @@ fn combine<F, T: tfgraph_graph_ir::Element>(
     context: &Context<'_>,
     columns: &[Column<'_>],
     features: impl Fn(&Column<'_>) -> Result<Vec<F>>,
-    cross: impl Fn(&mut dyn Iterator<Item = &F>) -> T,
+    cross: impl Fn(&mut dyn Iterator<Item = &F>) -> Result<T>,
 ) -> Result<(Tensor, Vec<usize>)> {
     let rows = columns.first().map_or(0, |column| column.splits.len() - 1);
     require!(columns.iter().all(|column| column.splits.len() == rows + 1), "every column must have {rows} rows");
@@ -72,7 +72,7 @@ fn combine<F, T: tfgraph_graph_ir::Element>(
         while more {
             values.push(cross(
                 &mut (0..columns.len()).map(|column| &features[column][columns[column].splits[row] + choice[column]]),
-            ));
+            )?);
             more = advance(&mut choice, &lengths);
         }
         splits.push(values.len());
@@ -100,10 +100,12 @@ impl Crossing {
 
     fn apply(self, context: &Context<'_>, columns: &[Column<'_>], separator: &[u8]) -> Result<(Tensor, Vec<usize>)> {
         let Some((key, buckets)) = self.0 else {
-            return combine(context, columns, |column| column.texts(), |texts| join(texts, separator));
+            return combine(context, columns, |column| column.texts(), |texts| join(context, texts, separator));
         };
         let hashes = |column: &Column<'_>| column.hashes(hash::fingerprint, |value| value as u64);
-        combine(context, columns, hashes, |hashes| bucket(hashes.copied().fold(key, hash::fingerprint_pair), buckets))
+        combine(context, columns, hashes, |hashes| {
+            Ok(bucket(hashes.copied().fold(key, hash::fingerprint_pair), buckets))
+        })
     }
 }
 
@@ -152,7 +154,7 @@ fn sparse_cross(site: &Site<'_>) -> Made {
                     })
                 };
                 combine(context, &columns, hashes, |hashes| {
-                    bucket(hashes.copied().reduce(hash::fingerprint_pair).unwrap_or_default(), buckets)
+                    Ok(bucket(hashes.copied().reduce(hash::fingerprint_pair).unwrap_or_default(), buckets))
                 })?
             }
             _ => crossing.apply(context, &columns, SEPARATOR)?,

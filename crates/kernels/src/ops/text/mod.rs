@@ -46,8 +46,8 @@ fn each_string<T: Element>(function: impl Fn(&Bytes) -> Result<T> + Send + Sync 
     kernel(move |_, inputs| map_strings(&inputs[0], &function))
 }
 
-fn join<'a>(parts: impl IntoIterator<Item = &'a Bytes>, separator: &[u8]) -> Bytes {
-    parts.into_iter().map(|part| &part[..]).collect::<SmallVec<[_; 8]>>().join(separator).into()
+fn join<'a>(context: &Context<'_>, parts: impl IntoIterator<Item = &'a Bytes>, separator: &[u8]) -> Result<Bytes> {
+    join_texts(context, &parts.into_iter().map(|part| &part[..]).collect::<SmallVec<[_; 8]>>(), separator)
 }
 
 /// White space as C's `isspace` has it, which includes the vertical tab.

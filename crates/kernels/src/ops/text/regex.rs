@@ -19,7 +19,7 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("RegexReplace StaticRegexReplace", |site| {
         let (pattern, everywhere, fixed) =
             (Pattern::of(site, false)?, site.attr("replace_global")?, site.attr::<Bytes>("rewrite").ok());
-        kernel(move |_, inputs| {
+        kernel(move |context, inputs| {
             let (regex, rewrite) =
                 (pattern.compiled(inputs)?, fixed.clone().map_or_else(|| scalar(&inputs[2], "rewrite"), Ok)?);
             let pieces = rewrite_pieces(&rewrite);
@@ -27,7 +27,7 @@ pub(super) fn register(kernels: &mut Registry) {
             if pieces.iter().any(|piece| matches!(piece, Piece::Group(group) if *group >= regex.captures_len())) {
                 return Ok(take(&mut inputs[0]));
             }
-            map_strings(&inputs[0], |text| Ok(replace(&regex, text, &pieces, everywhere)))
+            map_strings(&inputs[0], |text| replace(context, &regex, text, &pieces, everywhere))
         })
     });
 }
@@ -215,13 +215,20 @@ fn rewrite_pieces(mut rest: &[u8]) -> Vec<Piece> {
     }
 }
 
-fn replace(regex: &Regex, text: &Bytes, pieces: &[Piece], everywhere: bool) -> Bytes {
+fn replace(context: &Context<'_>, regex: &Regex, text: &Bytes, pieces: &[Piece], everywhere: bool) -> Result<Bytes> {
     let uses_groups = pieces.iter().any(|piece| matches!(piece, Piece::Group(1..)));
     let splits_character = |at: usize| at > 0 && text.get(at).is_some_and(|byte| byte & 0xc0 == 0x80);
     let matches = regex.find_iter(text).filter(|found| !(found.is_empty() && splits_character(found.start())));
     let (mut out, mut copied) = (Vec::new(), None);
     for found in matches.take(if everywhere { usize::MAX } else { 1 }) {
-        out.extend_from_slice(&text[copied.unwrap_or(0)..found.start()]);
+        let gap = &text[copied.unwrap_or(0)..found.start()];
+        let most = pieces.iter().map(|piece| if let Piece::Byte(_) = piece { 1 } else { found.len() }).sum::<usize>();
+        if gap.len() + most > out.capacity() - out.len() {
+            let mut larger = room_for(context, 2 * out.len() + gap.len() + most)?;
+            larger.append(&mut out);
+            out = larger;
+        }
+        out.extend_from_slice(gap);
         let groups = uses_groups.then(|| regex.captures_at(text, found.start())).flatten();
         for piece in pieces {
             match *piece {
@@ -234,7 +241,6 @@ fn replace(regex: &Regex, text: &Bytes, pieces: &[Piece], everywhere: bool) -> B
         }
         copied = Some(found.end());
     }
-    let Some(copied) = copied else { return text.clone() };
-    out.extend_from_slice(&text[copied..]);
-    out.into()
+    let Some(copied) = copied else { return Ok(text.clone()) };
+    join_texts(context, &[&out, &text[copied..]], b"")
 }

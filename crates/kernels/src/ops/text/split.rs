@@ -92,10 +92,13 @@ fn ngrams(site: &Site<'_>) -> Made {
             for &width in &widths {
                 let padded = padded(pad_width.min(width - 1));
                 room_for::<u8>(context, padded.len().saturating_sub(width).saturating_mul(width))?;
-                grams.extend(padded.windows(width).map(|gram| join(gram.iter().copied(), &separator)));
+                context.environment.buffers().admit((grams.len() + padded.len()) * size_of::<Bytes>())?;
+                for gram in padded.windows(width) {
+                    grams.push(join(context, gram.iter().copied(), &separator)?);
+                }
             }
             if keeps_short && grams.len() == first && !row.is_empty() {
-                grams.push(join(padded(pad_width), &separator));
+                grams.push(join(context, padded(pad_width), &separator)?);
             }
             *end = grams.len();
         }

@@ -65,16 +65,16 @@ fn substring(site: &Site<'_>) -> Made {
 
 fn join_elementwise(site: &Site<'_>) -> Made {
     let separator: Bytes = site.attr("separator")?;
-    kernel(move |_, inputs| {
+    kernel(move |context, inputs| {
         let shape = inputs.iter().map(Tensor::shape).find(|shape| !shape.is_empty()).unwrap_or_default();
         inputs
             .iter()
             .filter(|input| input.rank() > 0)
             .try_for_each(|input| require_shape(input, shape, "an input that is not a scalar"))?;
         let columns = inputs.iter().map(Tensor::as_slice).collect::<Result<Vec<&[Bytes]>>>()?;
-        let joined =
-            (0..product(shape)).map(|at| join(columns.iter().map(|column| &column[at % column.len()]), &separator));
-        Tensor::from_vec(shape, joined.collect())
+        let joined = (0..product(shape))
+            .map(|at| join(context, columns.iter().map(|column| &column[at % column.len()]), &separator));
+        Tensor::from_vec(shape, joined.collect::<Result<_>>()?)
     })
 }
 
@@ -89,7 +89,9 @@ fn join_axes(site: &Site<'_>) -> Made {
             transposed(context, x, &(0..x.rank()).filter(|&axis| !reduced[axis]).chain(listed).collect::<Shape>())?;
         let mut out = context.allocate(DType::String, &reduced_shape(x.shape(), &reduced, keep_dims))?;
         let groups = ordered.as_slice()?.chunks((x.len() / out.len().max(1)).max(1));
-        out.as_mut_slice()?.iter_mut().zip(groups).for_each(|(out, group)| *out = join(group, &separator));
+        for (out, group) in out.as_mut_slice()?.iter_mut().zip(groups) {
+            *out = join(context, group, &separator)?;
+        }
         Ok(out)
     })
 }
@@ -105,7 +107,10 @@ fn join_segments(site: &Site<'_>) -> Made {
         {
             groups[id * width..].iter_mut().zip(texts).for_each(|(group, text)| group.push(text));
         }
-        Tensor::from_vec(&shape, groups.into_iter().map(|group| join(group, &separator)).collect())
+        Tensor::from_vec(
+            &shape,
+            groups.into_iter().map(|group| join(context, group, &separator)).collect::<Result<_>>()?,
+        )
     })
 }
 
