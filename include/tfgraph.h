@@ -701,6 +701,20 @@ struct TF_Buffer *TF_GetRegisteredKernelsForOp(const char *name, struct TF_Statu
 // Sets how many threads work on a run, the caller's included; 0 means one for each core.
 void TFG_SetThreads(struct TF_SessionOptions *options, size_t threads);
 
+// Limits the bytes of tensors that a session's kernels hold at one time; 0 means no limit. A run that needs more fails
+// with `TF_RESOURCE_EXHAUSTED`.
+void TFG_SetMemoryLimit(struct TF_SessionOptions *options, size_t bytes);
+
+// Lets a graph read only under its SavedModel's folder and the `readable` and `writable` folders, and write only under
+// the `writable` ones. Any other file fails the run with `TF_PERMISSION_DENIED`. A later call replaces the lists; one
+// that fails leaves them empty.
+void TFG_RestrictFiles(struct TF_SessionOptions *options,
+                       const char *const *readable,
+                       int num_readable,
+                       const char *const *writable,
+                       int num_writable,
+                       struct TF_Status *status);
+
 // The tensor to feed for an input of a signature, in a session that was loaded from a SavedModel.
 struct TF_Output TFG_SignatureInput(struct TF_Session *session,
                                     const char *signature,

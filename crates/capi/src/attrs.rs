@@ -41,18 +41,11 @@ pub(crate) fn attr_type(kind: &str) -> Result<TF_AttrType> {
         .ok_or_else(|| invalid_argument!("the attribute is of an unknown kind"))
 }
 
-fn kind_and_size(value: &AttrValue) -> (&'static str, i64) {
+fn size_of_value(value: &AttrValue) -> i64 {
     match value {
-        AttrValue::String(bytes) => ("string", bytes.len() as i64),
-        AttrValue::Shape(shape) => ("shape", shape.rank().map_or(-1, |rank| rank as i64)),
-        AttrValue::Int(_) => ("int", -1),
-        AttrValue::Float(_) => ("float", -1),
-        AttrValue::Bool(_) => ("bool", -1),
-        AttrValue::Type(_) => ("type", -1),
-        AttrValue::Tensor(_) => ("tensor", -1),
-        AttrValue::Placeholder(_) => ("placeholder", -1),
-        AttrValue::Func(_) => ("func", -1),
-        _ => ("", -1),
+        AttrValue::String(bytes) => bytes.len() as i64,
+        AttrValue::Shape(shape) => shape.rank().map_or(-1, |rank| rank as i64),
+        _ => -1,
     }
 }
 
@@ -63,7 +56,9 @@ unsafe fn find(oper: *const TF_Operation, name: *const c_char, absent: Code) -> 
         with_node(oper, |state, id| {
             let missing =
                 || Error::new(absent, format!("Operation '{}' has no attr named '{name}'.", state.graph[id].name()));
-            attrs_with_defaults(&state.graph, id).get(name).cloned().ok_or_else(missing)
+            let node = &state.graph[id];
+            let default = || state.graph.signature(node).ok()?.attr(name)?.default.as_ref();
+            node.attrs.get(name).or_else(default).cloned().ok_or_else(missing)
         })
     }
 }
@@ -127,17 +122,17 @@ pub unsafe extern "C" fn TF_OperationGetAttrMetadata(
         guarded(status, TF_AttrMetadata::default(), || {
             let value = find(oper, attr_name, Code::InvalidArgument)?;
             let AttrValue::List(items) = &value else {
-                let (kind, total_size) = kind_and_size(&value);
+                let (kind, total_size) = (value.kind(), size_of_value(&value));
                 return Ok(TF_AttrMetadata { is_list: 0, list_size: -1, r#type: attr_type(kind)?, total_size });
             };
             let r#type = match items.first() {
-                Some(item) => attr_type(kind_and_size(item).0)?,
+                Some(item) => attr_type(item.kind())?,
                 None => with_node(oper, |state, id| {
                     let declared = state.graph.signature(&state.graph[id])?.attr(text(attr_name)?);
                     attr_type(declared.and_then(|attr| attr.item_kind()).unwrap_or("string"))
                 })?,
             };
-            let total_size = items.iter().map(|item| kind_and_size(item).1.max(0)).sum();
+            let total_size = items.iter().map(|item| size_of_value(item).max(0)).sum();
             Ok(TF_AttrMetadata { is_list: 1, list_size: items.len() as i64, r#type, total_size })
         })
     }

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Once;
 
-use tfgraph_graph_ir::{Result, error, invalid_argument};
+use tfgraph_graph_ir::{Error, Result, error, invalid_argument};
 
 use crate::status::TF_Status;
 
@@ -28,7 +28,22 @@ pub(crate) fn quietly<T>(on_error: T, body: impl FnOnce() -> Result<T>) -> T {
     unsafe { guarded(std::ptr::null_mut(), on_error, body) }
 }
 
-fn is_null<T>() -> tfgraph_graph_ir::Error {
+/// A handle whose setters have no status, so the call that uses it reports their first mistake.
+pub(crate) trait Builder: Sized {
+    fn mistake(&mut self) -> &mut Option<Error>;
+
+    unsafe fn change(this: *mut Self, change: impl FnOnce(&mut Self) -> Result<()>) {
+        quietly((), || {
+            let this = unsafe { borrow_mut(this) }?;
+            if let Err(mistake) = change(this) {
+                this.mistake().get_or_insert(mistake);
+            }
+            Ok(())
+        });
+    }
+}
+
+fn is_null<T>() -> Error {
     invalid_argument!("a pointer to {} is NULL", std::any::type_name::<T>().rsplit("::").next().unwrap_or_default())
 }
 

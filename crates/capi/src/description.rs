@@ -10,7 +10,7 @@ use tfgraph_graph_ir::{
 };
 
 use crate::attr_values as values;
-use crate::boundary::{array, borrow, borrow_mut, from_handle, guarded, into_handle, quietly, text};
+use crate::boundary::{Builder, array, borrow, from_handle, guarded, into_handle, quietly, text};
 use crate::graph::{TF_Graph, TF_Operation, TF_Output};
 use crate::status::TF_Status;
 use crate::tensor::{TF_DataType, TF_Tensor};
@@ -30,17 +30,13 @@ struct Argument {
     is_list: bool,
 }
 
-impl TF_OperationDescription {
-    unsafe fn change(this: *mut Self, change: impl FnOnce(&mut Self) -> Result<()>) {
-        quietly((), || {
-            let this = unsafe { borrow_mut(this) }?;
-            if let Err(mistake) = change(this) {
-                this.mistake.get_or_insert(mistake);
-            }
-            Ok(())
-        });
+impl Builder for TF_OperationDescription {
+    fn mistake(&mut self) -> &mut Option<Error> {
+        &mut self.mistake
     }
+}
 
+impl TF_OperationDescription {
     unsafe fn add_argument(this: *mut Self, tensors: *const TF_Output, count: c_int, is_list: bool) {
         unsafe {
             Self::change(this, |this| {

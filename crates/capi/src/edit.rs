@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::ptr::null_mut;
 
-use tfgraph_graph_ir::{Graph, NodeDef, NodeId, Result, Use, error, invalid_argument, require};
+use tfgraph_graph_ir::{Graph, NodeDef, NodeId, Result, Use, invalid_argument, require};
 use tfgraph_proto::wire;
 
 use crate::attr_values;
@@ -39,7 +39,7 @@ pub unsafe extern "C" fn TF_UpdateEdge(
         guarded(status, (), || {
             let graph = borrow(graph)?;
             let (new, node, mut state) = (graph.output(new_src)?, graph.node(dst.oper)?, graph.edit());
-            state.graph.check_output(new).map_err(|error| error!(OutOfRange, "{}", error.message()))?;
+            state.graph.check_output_in_range(new)?;
             let old = item(state.graph[node].inputs(), dst.index)
                 .map_err(|error| error.about(format_args!("the inputs of {}", state.graph[node])))?;
             state.infer_new_shapes();

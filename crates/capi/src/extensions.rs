@@ -1,12 +1,14 @@
 //! Additions to TensorFlow's API.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{OsStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::ptr::null_mut;
 
 use tfgraph_graph_ir::{Bytes, Result, error};
-use tfgraph_session::{Model, SavedModel, SignatureDef, TensorInfo};
+use tfgraph_session::{FileAccess, Model, SavedModel, SignatureDef, TensorInfo};
 
-use crate::boundary::{array, borrow, guarded, text, texts};
+use crate::boundary::{array, borrow, borrow_mut, c_bytes, guarded, text, texts};
 use crate::graph::{TF_Graph, TF_Output};
 use crate::session::{TF_Session, TF_SessionOptions, start_model};
 use crate::status::TF_Status;
@@ -48,6 +50,40 @@ unsafe fn find_tensor(
 pub unsafe extern "C" fn TFG_SetThreads(options: *mut TF_SessionOptions, threads: usize) {
     unsafe {
         options.as_mut().into_iter().for_each(|options| options.options.threads = (threads > 0).then_some(threads))
+    }
+}
+
+/// Limits the bytes of tensors that a session's kernels hold at one time; 0 means no limit. A run that needs more fails
+/// with `TF_RESOURCE_EXHAUSTED`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFG_SetMemoryLimit(options: *mut TF_SessionOptions, bytes: usize) {
+    if let Some(options) = unsafe { options.as_mut() } {
+        options.options.memory_limit = (bytes > 0).then_some(bytes);
+    }
+}
+
+/// Lets a graph read only under its SavedModel's folder and the `readable` and `writable` folders, and write only under
+/// the `writable` ones. Any other file fails the run with `TF_PERMISSION_DENIED`. A later call replaces the lists; one
+/// that fails leaves them empty.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFG_RestrictFiles(
+    options: *mut TF_SessionOptions,
+    readable: *const *const c_char,
+    num_readable: c_int,
+    writable: *const *const c_char,
+    num_writable: c_int,
+    status: *mut TF_Status,
+) {
+    unsafe {
+        guarded(status, (), || {
+            let folders = |folders: *const *const c_char, count: c_int| -> Result<Vec<PathBuf>> {
+                array(folders, count)?.iter().map(|&folder| Ok(OsStr::from_bytes(c_bytes(folder)?).into())).collect()
+            };
+            let files = &mut borrow_mut(options)?.options.files;
+            *files = FileAccess::default();
+            (files.readable, files.writable) = (folders(readable, num_readable)?, folders(writable, num_writable)?);
+            Ok(())
+        });
     }
 }
 

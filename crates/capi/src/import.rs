@@ -6,7 +6,9 @@ use std::ptr::null_mut;
 use tfgraph_graph_ir::proto::GraphDef;
 use tfgraph_graph_ir::{Error, ImportOptions, NodeId, Output, Result, invalid_argument, require};
 
-use crate::boundary::{borrow, borrow_mut, c_string, fill, from_handle, guarded, into_handle, put, quietly, text};
+use crate::boundary::{
+    Builder, borrow, borrow_mut, c_string, fill, from_handle, guarded, into_handle, put, quietly, text,
+};
 use crate::buffer::TF_Buffer;
 use crate::graph::{TF_Graph, TF_Operation, TF_Output};
 use crate::status::TF_Status;
@@ -29,17 +31,13 @@ pub struct TF_ImportGraphDefResults {
     _names: Vec<CString>,
 }
 
-impl TF_ImportGraphDefOptions {
-    unsafe fn change(this: *mut Self, change: impl FnOnce(&mut Self) -> Result<()>) {
-        quietly((), || {
-            let this = unsafe { borrow_mut(this) }?;
-            if let Err(mistake) = change(this) {
-                this.mistake.get_or_insert(mistake);
-            }
-            Ok(())
-        });
+impl Builder for TF_ImportGraphDefOptions {
+    fn mistake(&mut self) -> &mut Option<Error> {
+        &mut self.mistake
     }
+}
 
+impl TF_ImportGraphDefOptions {
     unsafe fn node(&mut self, operation: *const TF_Operation) -> Result<NodeId> {
         let operation = unsafe { borrow(operation) }?;
         self.graphs.push(operation.graph);

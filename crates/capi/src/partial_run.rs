@@ -9,11 +9,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tfgraph_graph_ir::{Result, Tensor, invalid_argument};
 use tfgraph_session::{PartialRun, Request};
 
-use crate::boundary::{array, borrow, c_string, guarded, put, text};
+use crate::boundary::{borrow, c_string, guarded, put, text};
 use crate::graph::{TF_Operation, TF_Output};
 use crate::session::{TF_Session, run_with_tensors};
 use crate::status::TF_Status;
-use crate::tensor::TF_Tensor;
+use crate::tensor::{TF_Tensor, owned};
 
 /// A session's unfinished partial runs, by handle.
 #[derive(Default)]
@@ -38,16 +38,11 @@ impl TF_Session {
         Ok(())
     }
 
-    pub(crate) fn resume_partial_run(
-        &self,
-        handle: &str,
-        stage: &Request,
-        mut values: Vec<Tensor>,
-    ) -> Result<Vec<Tensor>> {
+    pub(crate) fn resume_partial_run(&self, handle: &str, stage: &Request, values: Vec<Tensor>) -> Result<Vec<Tensor>> {
         let run = lock(&self.partial_runs.0).get(handle).cloned();
         let run = run.ok_or_else(|| invalid_argument!("Must run 'setup' before performing partial runs!"))?;
-        // The values outlast this call, so they may not borrow the client's memory.
-        values.iter_mut().filter(|value| value.dtype().size() > 0).try_for_each(|value| value.bytes_mut().map(drop))?;
+        // The values outlast this call.
+        let values = values.into_iter().map(owned).collect::<Result<_>>()?;
         let mut run = lock(&run);
         let results = run.resume(self.current(), stage, values);
         if run.is_finished() {
@@ -74,7 +69,7 @@ pub unsafe extern "C" fn TF_SessionPRunSetup(
         guarded(status, (), || {
             let session = borrow(session)?;
             session.begin_partial_run(handle, || {
-                session.request(array(inputs, ninputs)?, array(outputs, noutputs)?, array(target_opers, ntargets)?)
+                session.request((inputs, ninputs), (outputs, noutputs), (target_opers, ntargets))
             })
         });
     }
@@ -99,11 +94,7 @@ pub unsafe extern "C" fn TF_SessionPRun(
         guarded(status, (), || {
             run_with_tensors((input_values, ninputs), (output_values, noutputs), |values| {
                 let session = borrow(session)?;
-                let stage = session.request(
-                    array(inputs, ninputs)?,
-                    array(outputs, noutputs)?,
-                    array(target_opers, ntargets)?,
-                )?;
+                let stage = session.request((inputs, ninputs), (outputs, noutputs), (target_opers, ntargets))?;
                 session.resume_partial_run(text(handle)?, &stage, values)
             })
         });

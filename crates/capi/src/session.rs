@@ -73,13 +73,14 @@ impl TF_Session {
 
     pub(crate) unsafe fn request(
         &self,
-        feeds: &[TF_Output],
-        fetches: &[TF_Output],
-        targets: &[*const TF_Operation],
+        feeds: (*const TF_Output, c_int),
+        fetches: (*const TF_Output, c_int),
+        (targets, ntargets): (*const *const TF_Operation, c_int),
     ) -> Result<Request> {
-        let outputs = |outputs: &[TF_Output]| {
-            outputs.iter().map(|&output| unsafe { self.graph.output(output) }).collect::<Result<Vec<_>>>()
+        let outputs = |(outputs, count): (*const TF_Output, c_int)| unsafe {
+            array(outputs, count)?.iter().map(|&output| self.graph.output(output)).collect::<Result<Vec<_>>>()
         };
+        let targets = unsafe { array(targets, ntargets) }?;
         let targets = targets.iter().map(|&target| unsafe { self.graph.node(target) }).collect::<Result<Vec<_>>>()?;
         Ok(Request::new(outputs(feeds)?, outputs(fetches)?, targets))
     }
@@ -244,11 +245,7 @@ pub unsafe extern "C" fn TF_SessionRun(
         guarded(status, (), || {
             run_with_tensors((input_values, ninputs), (output_values, noutputs), |values| {
                 let session = borrow(session)?;
-                let request = session.request(
-                    array(inputs, ninputs)?,
-                    array(outputs, noutputs)?,
-                    array(target_opers, ntargets)?,
-                )?;
+                let request = session.request((inputs, ninputs), (outputs, noutputs), (target_opers, ntargets))?;
                 session.current().run_request(&request, values, &run_options_of(run_options, run_metadata)?)
             })
         });

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use tfgraph_graph_ir::proto::{shape_from_proto, shape_to_proto};
-use tfgraph_graph_ir::{Fact, NodeId, Output, PartialShape, Result, error, invalid_argument, require};
+use tfgraph_graph_ir::{Fact, NodeId, Output, PartialShape, Result, invalid_argument, require};
 use tfgraph_proto::{Message, TensorShapeProto};
 use tfgraph_session::{KernelEvaluator, Request, Session, SessionOptions};
 
@@ -88,7 +88,7 @@ unsafe fn with_tensor<T>(
 ) -> Result<T> {
     let graph = unsafe { borrow(graph) }?;
     let (output, mut state) = (unsafe { graph.output(output) }?, graph.lock());
-    state.graph.check_output(output).map_err(|error| error!(OutOfRange, "{}", error.message()))?;
+    state.graph.check_output_in_range(output)?;
     state.infer_new_shapes();
     look(&mut state, output)
 }

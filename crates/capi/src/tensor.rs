@@ -149,12 +149,14 @@ impl TF_Tensor {
 
     /// The value for keeping, which later writes by the client do not change.
     pub(crate) fn snapshot(&self) -> Result<Tensor> {
-        let mut tensor = self.lend()?;
-        if self.dtype.size() > 0 {
-            tensor.bytes_mut()?;
-        }
-        Ok(tensor)
+        owned(self.lend()?)
     }
+}
+
+/// A tensor that borrows none of the client's memory.
+pub(crate) fn owned(mut tensor: Tensor) -> Result<Tensor> {
+    tensor.bytes_mut()?;
+    Ok(tensor)
 }
 
 /// Bytes per element; 0 for types whose elements have no fixed size.

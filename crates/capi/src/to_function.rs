@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use tfgraph_functions::output_reference;
 use tfgraph_graph_ir::{
     Arg, AttrValue, Code, DType, Error, Function, Graph, Name, NodeDef, NodeId, Output, Result, Signature,
     invalid_argument, require,
@@ -81,12 +82,8 @@ struct Places<'a> {
 
 impl Places<'_> {
     fn tensor(&self, tensor: Output) -> Option<String> {
-        self.arguments.get(&tensor).map(Name::to_string).or_else(|| {
-            let (name, node) = (self.nodes.get(&tensor.node)?, &self.graph[tensor.node]);
-            let signature = self.graph.signature(node).ok()?;
-            let (arg, index) = signature.locate(&signature.outputs, &node.attrs, tensor.port as usize).ok()?;
-            Some(format!("{name}:{}:{index}", arg.name))
-        })
+        let argument = self.arguments.get(&tensor).map(Name::to_string);
+        argument.or_else(|| output_reference(self.graph, tensor, self.nodes.get(&tensor.node)?).ok())
     }
 }
 

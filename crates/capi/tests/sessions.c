@@ -1,4 +1,7 @@
 /* Sessions, partial runs, eager ops, strings, bad handles, and what a thousand sessions leave behind. */
+#define _POSIX_C_SOURCE 200809L
+#include <stdlib.h>
+
 #include "support.h"
 #include "tensorflow/c/eager/c_api.h"
 
@@ -64,6 +67,48 @@ static void bad_handles(void) {
   TF_DeleteGraph(graph);
 }
 
+static TF_Code code_of_run(TF_SessionOptions* options, TF_Output target) {
+  TF_Session* session = TF_NewSession(graph, options, status);
+  TF_SessionRun(session, NULL, NULL, NULL, 0, NULL, NULL, 0, (const TF_Operation*[]){target.oper}, 1, NULL, status);
+  TF_Code code = TF_GetCode(status);
+  TF_DeleteSession(session, status);
+  return code;
+}
+
+static TF_Output text_constant(const char* name, const char* text) {
+  TF_Tensor* tensor = TF_AllocateTensor(TF_STRING, NULL, 0, sizeof(TF_TString));
+  TF_TString_Init(TF_TensorData(tensor)), TF_TString_Copy(TF_TensorData(tensor), text, strlen(text));
+  TF_OperationDescription* node = TF_NewOperation(graph, "Const", name);
+  TF_SetAttrTensor(node, "value", tensor, status), TF_SetAttrType(node, "dtype", TF_STRING);
+  TF_DeleteTensor(tensor);
+  return finish(node);
+}
+
+static void restrictions(void) {
+  char folder[] = "/tmp/tfgraph-XXXXXX", path[64];
+  CHECK(mkdtemp(folder));
+  snprintf(path, sizeof path, "%s/note", folder);
+  graph = TF_NewGraph();
+  TF_Output name = text_constant("name", path);
+  TF_Output writing = apply("WriteFile", "write", OF(name, name)), reading = apply("ReadFile", "read", OF(name));
+  TF_SessionOptions* options = TF_NewSessionOptions();
+  CHECK(code_of_run(options, writing) == TF_OK && code_of_run(options, reading) == TF_OK);
+  TFG_RestrictFiles(options, NULL, 0, NULL, 0, status);
+  CHECK(code_of_run(options, writing) == TF_PERMISSION_DENIED && code_of_run(options, reading) == TF_PERMISSION_DENIED);
+  TFG_RestrictFiles(options, (const char*[]){folder}, 1, NULL, 0, status);
+  CHECK(code_of_run(options, writing) == TF_PERMISSION_DENIED && code_of_run(options, reading) == TF_OK);
+  TFG_RestrictFiles(options, NULL, 0, (const char*[]){folder}, 1, status);
+  CHECK(code_of_run(options, writing) == TF_OK);
+  TFG_RestrictFiles(options, NULL, 1, NULL, 0, status);
+  CHECK(TF_GetCode(status) == TF_INVALID_ARGUMENT && code_of_run(options, reading) == TF_PERMISSION_DENIED);
+  CHECK(!remove(path) && !remove(folder));
+
+  TF_Output size = constant_of("size", (int32_t[]){4096, 2048}, 2), large = apply("Fill", "fill", OF(size, constant("one", 1)));
+  TFG_SetMemoryLimit(options, 1 << 20);
+  CHECK(code_of_run(options, large) == TF_RESOURCE_EXHAUSTED);
+  TF_DeleteSessionOptions(options), TF_DeleteGraph(graph);
+}
+
 static void run_and_delete(TF_Session* session) {
   CHECK_OK();
   TF_Output x = TFG_SignatureInput(session, "serving_default", "x", status);
@@ -114,5 +159,6 @@ int main(int argc, char** argv) {
   CHECK(argc == 2 && !strncmp(TF_Version(), "2.22.0", 6));
   TF_SessionOptions* options = TF_NewSessionOptions();
   TFG_SetThreads(options, 2);
-  partial_run(), eager_op(), strings(), bad_handles(), from_memory(argv[1], options), many_sessions(argv[1], options);
+  partial_run(), eager_op(), strings(), bad_handles(), restrictions();
+  from_memory(argv[1], options), many_sessions(argv[1], options);
 }

@@ -26,6 +26,7 @@ mod strings;
 mod table;
 mod writer;
 
+#[doc(hidden)]
 pub use self::files::write_whole;
 pub use self::reader::Checkpoint;
 pub use self::slice::Slice;

@@ -1,6 +1,6 @@
 //! Reading a checkpoint.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{Cursor, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -35,9 +35,24 @@ fn unreadable(path: &Path, error: std::io::Error) -> Error {
 impl Checkpoint {
     /// Opens the checkpoint whose files start with `prefix`, such as `model/variables/variables`.
     pub fn open(prefix: impl Into<PathBuf>) -> Result<Self> {
+        Self::open_checked(prefix, &|_| Ok(()))
+    }
+
+    /// As [`open`](Self::open), if `check` accepts the path of each file that will be read.
+    pub fn open_checked(prefix: impl Into<PathBuf>, check: &dyn Fn(&Path) -> Result<()>) -> Result<Self> {
+        // Reading a pipe or a device might never end.
+        let check = |path: &Path| match check(path).map(|()| path.metadata())? {
+            Ok(found) if !found.is_file() => {
+                Err(error!(FailedPrecondition, "{} is not a regular file", path.display()))
+            }
+            _ => Ok(()),
+        };
         let prefix = prefix.into();
         let path = index_path(&prefix);
+        check(&path)?;
         let index = Index::decode(&path, &std::fs::read(&path).map_err(|error| unreadable(&path, error))?)?;
+        let shards: BTreeSet<_> = index.entries.values().map(|entry| entry.shard_id).collect();
+        shards.into_iter().try_for_each(|shard| check(&shard_path(&prefix, shard, index.shard_count)))?;
         Ok(Self { prefix, index, in_memory: BTreeMap::new() })
     }
 
@@ -113,12 +128,20 @@ impl Checkpoint {
         {
             return self.load(entry);
         }
-        let mut tensor = Tensor::zeros(dtype, &shape)?;
-        stored.iter().try_for_each(|(slice, entry)| slice.copy_overlap(&self.load(entry)?, wanted, &mut tensor))?;
+        stored.iter().try_for_each(|(_, entry)| self.locate(entry).map(drop))?;
+        let (mut tensor, mut is_filled) = (Tensor::zeros(dtype, &shape)?, Tensor::zeros(DType::U8, &shape)?);
+        for (slice, entry) in &stored {
+            slice.copy_overlap(&self.load(entry)?, wanted, &mut tensor)?;
+            let mut ones = Tensor::zeros(DType::U8, &slice.shape())?;
+            ones.bytes_mut()?.fill(1);
+            slice.copy_overlap(&ones, wanted, &mut is_filled)?;
+        }
+        require!(!is_filled.bytes().contains(&0), "its saved slices overlap");
         Ok(tensor)
     }
 
-    fn load(&self, entry: &BundleEntryProto) -> Result<Tensor> {
+    /// The shard, at the start of an entry's bytes, if it has enough of them.
+    fn locate(&self, entry: &BundleEntryProto) -> Result<Box<dyn Source + '_>> {
         let (dtype, shape) = header(entry)?;
         let (path, count) =
             (shard_path(&self.prefix, entry.shard_id, self.index.shard_count), shape.iter().product::<usize>());
@@ -126,7 +149,9 @@ impl Checkpoint {
         if dtype.is_handle() {
             return Err(error!(Unimplemented, "a {dtype} tensor cannot be restored"));
         }
-        if dtype != DType::String && count.saturating_mul(dtype.size()) as u64 != size {
+        // A string takes at least the byte that gives its length.
+        let least = count.saturating_mul(dtype.size().max(1)) as u64;
+        if size < least || size > least && dtype != DType::String {
             return Err(error!(DataLoss, "{size} bytes do not make a {dtype} tensor of shape {shape:?}"));
         }
 
@@ -143,9 +168,15 @@ impl Checkpoint {
                 path.display()
             ));
         }
-        let mut stored = Tensor::zeros(DType::U8, &[size as usize])?;
-        let buffer = stored.bytes_mut()?;
-        file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(buffer)).map_err(io)?;
+        file.seek(SeekFrom::Start(offset)).map_err(io)?;
+        Ok(file)
+    }
+
+    fn load(&self, entry: &BundleEntryProto) -> Result<Tensor> {
+        let (mut file, (dtype, shape)) = (self.locate(entry)?, header(entry)?);
+        let (path, count) = (shard_path(&self.prefix, entry.shard_id, self.index.shard_count), shape.iter().product());
+        let mut stored = Tensor::zeros(DType::U8, &[entry.size as usize])?;
+        file.read_exact(stored.bytes_mut()?).map_err(|error| unreadable(&path, error))?;
 
         let corrupt = || error!(DataLoss, "{} is corrupt: the tensor does not match its checksum", path.display());
         let (tensor, crc) = if dtype == DType::String {

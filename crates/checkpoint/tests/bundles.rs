@@ -93,3 +93,15 @@ fn unfinished_writer_leaves_nothing() -> Result<()> {
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
     Ok(())
 }
+
+#[test]
+fn overlapping_slices_do_not_pass_for_a_whole_tensor() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let mut writer = Writer::create(folder.path().join("model"))?;
+    for slice in ["4 0,2", "4 1,2"] {
+        writer.add_slice("w", &slice.parse()?, &Tensor::from([1, 2]))?;
+    }
+    writer.finish()?;
+    assert!(Checkpoint::open(folder.path().join("model"))?.read("w").unwrap_err().message().contains("overlap"));
+    Ok(())
+}

@@ -120,7 +120,7 @@ impl Body {
 }
 
 /// How a function body spells a tensor whose producer it calls `name`: `name:output:index`.
-pub(crate) fn output_reference(graph: &Graph, output: Output, name: &str) -> Result<String> {
+pub fn output_reference(graph: &Graph, output: Output, name: &str) -> Result<String> {
     let node = &graph[output.node];
     let signature = graph.signature(node)?;
     let (arg, index) = signature.locate(&signature.outputs, &node.attrs, output.port as usize)?;

@@ -10,6 +10,7 @@ use crate::{Purity, Runtime};
 
 /// How free [`deduplicate`] is with a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Protection {
     /// It may go, or take the name of an older twin.
     None,

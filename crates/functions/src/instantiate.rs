@@ -55,6 +55,10 @@ impl Builder<'_> {
             require!(!matches!(item.node.op(), "_Arg" | "_Retval"), "{} cannot be part of a function body", item.node);
             let mut node = item.node.clone();
             node.attrs = substitute(&node.attrs, self.attrs).map_err(|error| error.about(&item.node))?;
+            if node.op() == "VarHandleOp" {
+                // From within a function, nothing shows whether a caller assigns the variable another shape.
+                node.attrs.set("shape", tfgraph_graph_ir::PartialShape::unknown());
+            }
             let earlier = nodes.insert(&**item.node.name(), self.body.graph.add_unique(node, &[]));
             require!(earlier.is_none(), "two nodes are named {:?}", item.node.name());
         }

@@ -5,6 +5,7 @@ use tfgraph_graph_ir::{Library, Name, Node, Op, Properties};
 
 /// How far running a node goes beyond computing its outputs from its inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Purity {
     /// Not at all.
     Pure,

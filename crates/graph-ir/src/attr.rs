@@ -139,6 +139,23 @@ impl AttrValue {
         T::from_attr(self)
     }
 
+    /// TensorFlow's word for its kind, such as `int` or `shape`.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::String(_) => "string",
+            Self::Int(_) => "int",
+            Self::Float(_) => "float",
+            Self::Bool(_) => "bool",
+            Self::Type(_) => "type",
+            Self::Shape(_) => "shape",
+            Self::Tensor(_) => "tensor",
+            Self::Func(_) => "func",
+            Self::List(_) => "list",
+            Self::Placeholder(_) => "placeholder",
+            Self::Opaque(_) => "unknown",
+        }
+    }
+
     /// The functions that this value names.
     pub fn funcs(&self) -> impl Iterator<Item = &FuncRef> {
         let items = if let Self::List(items) = self { items } else { std::slice::from_ref(self) };

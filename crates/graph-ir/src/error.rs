@@ -101,18 +101,21 @@ impl fmt::Debug for Error {
 impl std::error::Error for Error {}
 
 /// Formats an [`Error`] with the named [`Code`]: `error!(NotFound, "no table {name:?}")`.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! error {
     ($code:ident, $($message:tt)*) => { $crate::Error::new($crate::Code::$code, format!($($message)*)) };
 }
 
 /// Formats an `INVALID_ARGUMENT` [`Error`].
+#[doc(hidden)]
 #[macro_export]
 macro_rules! invalid_argument {
     ($($message:tt)*) => { $crate::error!(InvalidArgument, $($message)*) };
 }
 
 /// Returns an `INVALID_ARGUMENT` [`Error`] unless the condition holds.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! require {
     ($condition:expr, $($message:tt)*) => {

@@ -43,19 +43,26 @@ pub use self::attr::{AttrValue, Attrs, FloatBits, FromAttr, FuncRef};
 pub use self::compact::Listing;
 pub use self::constant::Constant;
 pub use self::dtype::DType;
-pub use self::equation::Equation;
-pub use self::error::{Code, Error, Result, suggestion};
+pub use self::error::{Code, Error, Result};
 pub use self::graph::{
     Flow, FrameId, Frames, GRAPH_DEF_VERSION, Graph, ImportOptions, Imported, Node, NodeId, Output, Use,
     is_valid_node_name, split_tensor_name,
 };
-pub use self::infer::{Evaluator, Fact, Shapes};
+pub use self::infer::{Evaluator, Fact, NoEvaluator, Shapes};
 pub use self::library::{Function, Library, NodeDef};
 pub use self::op::{Arg, ArgType, AttrDef, Op, PortType, Properties, Signature};
-pub use self::shape::{Dim, MAX_RANK, PartialShape, Shape, element_count, resolve_axis};
-pub use self::slicing::{Selection, SliceMasks};
-pub use self::sliding::Sliding;
-pub use self::tensor::{BufferPool, Element, Object, Tensor};
+pub use self::shape::{Dim, MAX_RANK, PartialShape, Shape, element_count};
+pub use self::tensor::{Element, Object, Tensor};
+// What tfgraph's other crates share with this one. It may change in any release.
+#[doc(hidden)]
+pub use self::{
+    equation::Equation,
+    error::suggestion,
+    shape::resolve_axis,
+    slicing::{Selection, SliceMasks},
+    sliding::Sliding,
+    tensor::BufferPool,
+};
 
 /// The name of a node, op, function or attribute. Cloning it is cheap.
 pub type Name = std::sync::Arc<str>;

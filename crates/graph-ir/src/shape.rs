@@ -152,7 +152,7 @@ impl PartialShape {
     }
 
     /// The dimensions, to change them.
-    pub fn dims_mut(&mut self) -> Option<&mut [Dim]> {
+    pub(crate) fn dims_mut(&mut self) -> Option<&mut [Dim]> {
         self.0.as_deref_mut()
     }
 

@@ -28,18 +28,23 @@ impl FileAccess {
         Self { anywhere: true, ..Self::default() }
     }
 
-    /// Fails unless a graph may read this file, or the files with this prefix.
-    pub fn check_read(&self, path: &Path) -> Result<()> {
-        self.check(path, self.readable.iter().chain(&self.writable), "read")
+    /// Fails unless a graph may read this file. Of a link, the target counts.
+    pub(crate) fn check_read(&self, path: &Path) -> Result<()> {
+        let check = |path: &Path| self.check(path, self.readable.iter().chain(&self.writable), "read");
+        match path.canonicalize() {
+            Ok(target) if path.is_symlink() => {
+                check(&target).map_err(|error| error.at(format!("by the link {path:?}")))
+            }
+            _ => check(path),
+        }
     }
 
-    /// Fails unless a graph may write this file, or the files with this prefix.
-    pub fn check_write(&self, path: &Path) -> Result<()> {
+    /// Fails unless a graph may write this file, or the files with this prefix. Writing replaces a link.
+    pub(crate) fn check_write(&self, path: &Path) -> Result<()> {
         self.check(path, self.writable.iter(), "write")
     }
 
-    /// Links among the folders of the path are resolved. A link that is the file itself is not, since download
-    /// caches lay models out as links to blobs.
+    /// Links among the folders of the path are resolved.
     fn check<'a>(&self, path: &Path, mut folders: impl Iterator<Item = &'a PathBuf>, verb: &str) -> Result<()> {
         if self.anywhere {
             return Ok(());

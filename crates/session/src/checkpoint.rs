@@ -5,7 +5,7 @@ use std::path::Path;
 use tfgraph_graph_ir::{Bytes, DType, Graph, Node, Output, Result, Tensor};
 
 use crate::saved_model::path_tensor;
-use crate::variables::{is_variable, variable_of};
+use crate::variables::variable_of;
 use crate::{Request, SavedModel};
 
 impl SavedModel {
@@ -54,7 +54,7 @@ impl SavedModel {
     }
 
     fn variable_nodes(&self) -> impl Iterator<Item = &Node> {
-        self.model().graph.nodes().map(|(_, node)| node).filter(|node| is_variable(node))
+        self.model().graph.nodes().map(|(_, node)| node).filter(|node| node.is_variable())
     }
 
     /// A graph with the inputs that `SaveV2` and `RestoreV2` share, and the variables' dtypes.

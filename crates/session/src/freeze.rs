@@ -7,7 +7,7 @@ use tfgraph_optimizer::{Item, Options, optimize};
 
 use crate::inlining::allow_inlining;
 use crate::saved_model::TABLE_INITIALIZER;
-use crate::variables::{freeze_read_only, is_variable};
+use crate::variables::freeze_read_only;
 use crate::{Request, SavedModel};
 
 impl SavedModel {
@@ -55,7 +55,7 @@ impl SavedModel {
 fn check_stateless(graph: &Graph) -> Result<()> {
     let in_functions = graph.library.functions().flat_map(|function| &function.body).map(|item| &item.node);
     for node in graph.nodes().map(|(_, node)| node).chain(in_functions) {
-        if is_variable(node) {
+        if node.is_variable() {
             return Err(error!(FailedPrecondition, "cannot freeze {node}: the graph writes it, or it has no value"));
         }
         if node.const_value().is_some_and(|value| value.header().is_ok_and(|(dtype, _)| dtype.is_handle())) {

@@ -41,6 +41,8 @@ pub struct Model {
     pub checkpoint: Option<PathBuf>,
     format: Format,
     pub(crate) folder: Option<PathBuf>,
+    /// The folder that its file really lies in. Download caches lay a model out as links to one folder of blobs.
+    pub(crate) real_folder: Option<PathBuf>,
     /// The other files of a SavedModel that was read from memory, by their paths within its folder.
     pub(crate) files: BTreeMap<PathBuf, Bytes>,
     pub(crate) meta: Meta,
@@ -57,6 +59,7 @@ impl From<Graph> for Model {
             checkpoint: None,
             format: Format::GraphDef,
             folder: None,
+            real_folder: None,
             files,
             meta,
             tag_sets,
@@ -85,6 +88,7 @@ impl Model {
             })?;
         }
         let mut model = Self::from_bytes(&read_limited(&path)?, tags).map_err(|error| error.about(path.display()))?;
+        model.real_folder = path.canonicalize().ok().and_then(|file| Some(file.parent()?.into()));
         model.folder =
             path.parent().map(|folder| if folder.as_os_str().is_empty() { ".".into() } else { folder.into() });
         Ok(model)
@@ -288,7 +292,8 @@ fn read_limited(path: &Path) -> Result<Vec<u8>> {
         return Err(too_large());
     }
     // A pipe or device reports no size.
-    let mut bytes = Vec::with_capacity(size as usize);
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(size as usize).map_err(|error| failed(error.into()))?;
     file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(failed)?;
     if bytes.len() as u64 > MAX_FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
 }

@@ -92,11 +92,7 @@ impl PartialRun {
                     graph.output_name(missing)
                 ));
             }
-            if self.done.contains(&id)
-                && !node.is_pure()
-                && node.flow().is_none()
-                && !crate::variables::is_variable(node)
-            {
+            if self.done.contains(&id) && !node.is_pure() && node.flow().is_none() && !node.is_variable() {
                 return Err(error!(Unimplemented, "{node} would run twice: fetch all that depends on it in one stage"));
             }
             if self.keepable[id.index()] {

@@ -14,7 +14,7 @@ use tfgraph_optimizer::{Item, Options, Target, optimize};
 use crate::Request;
 use crate::inlining::{allow_inlining, asks_for_xla};
 use crate::request::wrong_dtype;
-use crate::variables::{Frozen, freeze_read_only};
+use crate::variables::{Declared, Frozen, check_declared_shapes, freeze_read_only};
 
 /// How many runs without an assignment it takes to freeze variables again. It grows each time that was in vain.
 const FIRST_PATIENCE: usize = 8;
@@ -30,6 +30,8 @@ struct State {
     /// Valid whatever the variables hold.
     general: Option<Arc<Plan>>,
     watched: Vec<Frozen>,
+    /// What both plans assume of the other variables.
+    declared: Vec<Declared>,
     still_runs: usize,
     patience: usize,
 }
@@ -57,6 +59,9 @@ impl Plans {
                 (state.frozen, state.general) = (None, None);
             }
         }
+        if !state.declared.iter().all(Declared::holds) {
+            (state.frozen, state.general, state.declared) = (None, None, Vec::new());
+        }
         if !state.watched.iter().all(Frozen::is_current) {
             if state.frozen.take().is_some() {
                 state.patience = (4 * state.patience).max(FIRST_PATIENCE);
@@ -72,7 +77,8 @@ impl Plans {
         if let Some(plan) = state.general.as_ref().filter(|_| !freezes) {
             return Ok(plan.clone());
         }
-        let (plan, watched) = compiler.compile(&state.feeds, freezes)?;
+        let (plan, watched, declared) = compiler.compile(&state.feeds, freezes)?;
+        state.declared.extend(declared);
         let place = if watched.is_empty() { &mut state.general } else { &mut state.frozen };
         let plan = place.insert(Arc::new(plan)).clone();
         if freezes {
@@ -83,11 +89,11 @@ impl Plans {
 }
 
 impl Compiler<'_> {
-    fn compile(self, feeds: &[(DType, PartialShape)], freezes: bool) -> Result<(Plan, Vec<Frozen>)> {
+    fn compile(self, feeds: &[(DType, PartialShape)], freezes: bool) -> Result<(Plan, Vec<Frozen>, Vec<Declared>)> {
         let _span = tracing::debug_span!("plan").entered();
         let dtypes: Vec<_> = feeds.iter().map(|(dtype, _)| *dtype).collect();
         let mut body = self.request.extract(self.graph, &dtypes)?;
-        let mut frozen = Vec::new();
+        let (mut frozen, mut declared) = (Vec::new(), Vec::new());
         if let Some(options) = self.optimizer {
             body.graph.verify()?;
             if asks_for_xla(&body.graph) {
@@ -96,6 +102,7 @@ impl Compiler<'_> {
             if freezes {
                 frozen = freeze_read_only(&mut body, self.executor.environment())?;
             }
+            declared = check_declared_shapes(&mut body.graph, self.executor.environment())?;
             body.args
                 .iter()
                 .zip(feeds)
@@ -109,6 +116,6 @@ impl Compiler<'_> {
         }
         tracing::trace!("compiling\n{:.4}", body.graph);
         let _span = tracing::debug_span!("compile", nodes = body.graph.len()).entered();
-        Ok((self.executor.compile(body)?, frozen))
+        Ok((self.executor.compile(body)?, frozen, declared))
     }
 }

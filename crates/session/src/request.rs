@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 use tfgraph_functions::Body;
-use tfgraph_graph_ir::{DType, Graph, NodeId, Output, Result, error, invalid_argument, require, split_tensor_name};
+use tfgraph_graph_ir::{DType, Graph, NodeId, Output, Result, invalid_argument, require, split_tensor_name};
 
 /// What a run feeds, fetches and runs. A session compiles one plan for each request that it sees.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -59,9 +59,7 @@ impl Request {
         let mut nodes = tensors().map(|output| &output.node).chain(&self.targets);
         require!(nodes.all(|&id| graph.get(id).is_some()), "the run names a node that is not in the session's graph");
         require!(self.fetches.len() + self.targets.len() > 0, "Must specify at least one target to fetch or execute.");
-        tensors()
-            .try_for_each(|&output| graph.check_output(output))
-            .map_err(|error| error!(OutOfRange, "{}", error.message()))
+        tensors().try_for_each(|&output| graph.check_output_in_range(output))
     }
 
     /// The nodes that the run needs, as a body whose arguments are the feeds, of these dtypes, and whose control

@@ -6,7 +6,6 @@ use std::path::Path;
 use tfgraph_graph_ir::{Bytes, Result, Tensor, error, invalid_argument};
 
 use crate::meta::no_such;
-use crate::variables::is_variable;
 use crate::{Format, Model, Request, RunOptions, Session, SessionOptions, SignatureDef};
 
 /// By TensorFlow's convention, the name of the node that fills a GraphDef's tables.
@@ -41,7 +40,7 @@ impl SavedModel {
     pub fn start(model: Model, mut options: SessionOptions) -> Result<Self> {
         let checkpoint_folder =
             model.checkpoint.as_ref().and_then(|prefix| Some(Path::new(".").join(prefix.parent()?)));
-        options.files.readable.extend(model.folder.iter().cloned().chain(checkpoint_folder));
+        options.files.readable.extend(model.folder.iter().chain(&model.real_folder).cloned().chain(checkpoint_folder));
         options.files.in_memory.extend(model.files.clone());
         let this = Self { session: Session::new(model.graph.clone(), options), model };
         let place = this.model.folder.as_deref().unwrap_or(Path::new("the model"));
@@ -57,7 +56,7 @@ impl SavedModel {
         } else if self.model.format() == Format::SavedModel && meta.proto.saver_def.is_some() {
             if files.contains_key(&index) || (folder.is_some() && index.exists()) {
                 self.restore_checkpoint(index.with_extension(""))?;
-            } else if graph.nodes().any(|(_, node)| is_variable(node)) {
+            } else if graph.nodes().any(|(_, node)| node.is_variable()) {
                 return Err(error!(
                     NotFound,
                     "the graph has variables, but the checkpoint {} is missing",

@@ -50,6 +50,7 @@ impl Session {
     }
 
     /// Goes on with any other graph, and the same variables and tables. No run may be in progress.
+    #[doc(hidden)]
     pub fn replace(&self, graph: Arc<Graph>) {
         self.extend(graph);
         self.plans.write().unwrap_or_else(PoisonError::into_inner).clear();

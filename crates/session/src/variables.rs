@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 use tfgraph_functions::{Body, Runtime, callee};
-use tfgraph_graph_ir::{DType, FuncRef, Graph, Node, NodeId, Object, Output, Result, Tensor};
+use tfgraph_graph_ir::{DType, FuncRef, Graph, Node, NodeId, Object, Output, PartialShape, Result, Tensor};
 use tfgraph_kernels::{Context, Environment, Serial, Site, Variable, make_kernel};
 
 /// A variable whose value a plan holds, and its version at that time.
@@ -24,8 +24,32 @@ impl Frozen {
     }
 }
 
-pub(crate) fn is_variable(node: &Node) -> bool {
-    matches!(node.op(), "VarHandleOp" | "VariableV2" | "Variable")
+/// A variable whose declared shape a plan relies on. Another plan's assignment may give it any other.
+pub(crate) struct Declared {
+    variable: Arc<Variable>,
+    shape: PartialShape,
+}
+
+impl Declared {
+    pub(crate) fn holds(&self) -> bool {
+        self.variable.get().is_none_or(|value| self.shape.admits(value.shape()))
+    }
+}
+
+/// Drops the declared shapes that the variables' values contradict, and lists the others.
+pub(crate) fn check_declared_shapes(graph: &mut Graph, environment: &Environment) -> Result<Vec<Declared>> {
+    let nodes: Vec<NodeId> = graph.nodes().filter(|(_, node)| node.is_variable()).map(|(id, _)| id).collect();
+    let mut holding = Vec::new();
+    for id in nodes {
+        let Some(variable) = variable_of(&graph[id], environment)? else { continue };
+        let declared = Declared { variable, shape: graph[id].attr("shape")? };
+        if declared.holds() {
+            holding.push(declared);
+        } else {
+            graph.attrs_mut(id).set("shape", PartialShape::unknown());
+        }
+    }
+    Ok(holding)
 }
 
 /// The session's variable that a node stands for.
@@ -39,11 +63,11 @@ pub(crate) fn variable_of(node: &Node, environment: &Environment) -> Result<Opti
 /// otherwise a handle to a copy that nobody else can reach. Constant folding then reads through that handle.
 pub(crate) fn freeze_read_only(body: &mut Body, environment: &Environment) -> Result<Vec<Frozen>> {
     let graph = &mut body.graph;
-    let nodes: Vec<NodeId> = graph.nodes().filter(|(_, node)| is_variable(node)).map(|(id, _)| id).collect();
+    let nodes: Vec<NodeId> = graph.nodes().filter(|(_, node)| node.is_variable()).map(|(id, _)| id).collect();
     // A handle from elsewhere could be any variable's.
     let has_other_handles = || {
         let functions = graph.library.reachable_from(graph.nodes().map(|(_, node)| node));
-        functions.iter().flat_map(|function| &function.body).any(|item| is_variable(&item.node))
+        functions.iter().flat_map(|function| &function.body).any(|item| item.node.is_variable())
             || body.args.iter().any(|&id| graph.dtype(id.into()) == Some(DType::Resource))
     };
     if nodes.is_empty() || has_other_handles() {

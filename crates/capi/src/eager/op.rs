@@ -11,7 +11,7 @@ use super::handle::{TFE_TensorHandle, check_device};
 use crate::attr_values as values;
 use crate::attrs::{TF_AttrType, attr_type};
 use crate::boundary::{
-    array, borrow, borrow_mut, c_string, fill, from_handle, guarded, into_handle, put, quietly, text,
+    Builder, array, borrow, borrow_mut, c_string, fill, from_handle, guarded, into_handle, put, text,
 };
 use crate::operation::argument;
 use crate::status::TF_Status;
@@ -75,15 +75,14 @@ impl TFE_Op {
     }
 }
 
+impl Builder for TFE_Op {
+    fn mistake(&mut self) -> &mut Option<Error> {
+        &mut self.mistake
+    }
+}
+
 unsafe fn set(op: *mut TFE_Op, name: *const c_char, value: Result<AttrValue>) {
-    quietly((), || unsafe {
-        let op = borrow_mut(op)?;
-        match text(name).and_then(|name| Ok((name, value?))) {
-            Ok((name, value)) => op.node.attrs.set(name, value),
-            Err(mistake) => op.mistake = op.mistake.take().or(Some(mistake)),
-        }
-        Ok(())
-    });
+    unsafe { TFE_Op::change(op, |op| text(name).and_then(|name| value.map(|value| op.node.attrs.set(name, value)))) }
 }
 
 unsafe fn set_or_report(

@@ -107,7 +107,7 @@ impl Cursor<'_> {
             let node = Node::new(name, "Placeholder").with("dtype", self.dtype()?);
             if self.touches('[') { node.with("shape", self.shape()?) } else { node }
         } else if self.at_literal() {
-            Node::constant(name, self.literal()?)
+            self.const_node(name)?
         } else {
             let (op, mut slots) = (self.name()?, 0..);
             inputs = self.list(["(", ")"], |text| {
@@ -115,8 +115,7 @@ impl Cursor<'_> {
                 if !text.at_literal() {
                     return text.reference();
                 }
-                nodes
-                    .push(NodeDef { node: Node::constant(literal_name(&name, slot), text.literal()?), inputs: vec![] });
+                nodes.push(NodeDef { node: text.const_node(literal_name(&name, slot))?, inputs: vec![] });
                 Ok(literal_name(&name, slot))
             })?;
             Node::new(name, &op)
@@ -134,6 +133,11 @@ impl Cursor<'_> {
         node.attrs = attrs.into_iter().collect();
         nodes.push(NodeDef { node, inputs });
         Ok(nodes)
+    }
+
+    fn const_node(&mut self, name: String) -> Result<Node> {
+        let value = self.constant()?;
+        Ok(Node::new(name, "Const").with("dtype", value.header()?.0).with("value", value))
     }
 
     fn reference(&mut self) -> Result<String> {

@@ -5,9 +5,10 @@ use std::str::FromStr;
 use bytes::Bytes;
 
 use super::lexer::Cursor;
+use crate::proto::repeated_to_proto;
 use crate::{
     Arg, ArgType, AttrDef, AttrValue, Attrs, Complex32, Complex64, Constant, DType, Dim, Element, FuncRef, MAX_RANK,
-    Name, PartialShape, Result, Signature, Tensor, bf16, f16, invalid_argument, require,
+    Name, PartialShape, Result, Signature, Tensor, bf16, element_count, f16, invalid_argument, require,
 };
 
 impl Cursor<'_> {
@@ -43,6 +44,24 @@ impl Cursor<'_> {
             Ok(word) => is_literal_word(word) || ahead.touches('['),
             Err(_) => matches!(self.peek(), Some('[' | '"')),
         }
+    }
+
+    /// A [`literal`](Self::literal). A large one that repeats a value is expanded only when it is read.
+    pub(super) fn constant(&mut self) -> Result<Constant> {
+        const LARGEST_EXPANDED: usize = 1 << 16;
+        let mut ahead = *self;
+        if let Ok(dtype) = ahead.dtype()
+            && let Some(shape) = ahead.shape()?.to_shape()
+            && element_count(&shape)? > LARGEST_EXPANDED
+        {
+            let listed = ahead.elements(dtype, Some(["{", "}"]));
+            *self = ahead;
+            return match listed? {
+                listed if listed.len() == 1 => Ok(Constant::from_proto(repeated_to_proto(&listed, &shape)?)),
+                listed => listed.reshaped(&shape).map(Into::into),
+            };
+        }
+        self.literal().map(Into::into)
     }
 
     /// `f32[2]{1, 2}`, or a bare scalar or vector of `i32`, `f32`, `bool` or strings.
@@ -125,7 +144,7 @@ impl Cursor<'_> {
         let mut ahead = *self;
         let word = ahead.word()?;
         if ahead.touches('[') {
-            return Ok(Constant::from(self.literal()?).into());
+            return Ok(self.constant()?.into());
         }
         let value = (DType::from_name(word).map(AttrValue::from))
             .or(word.parse::<bool>().ok().map(Into::into))

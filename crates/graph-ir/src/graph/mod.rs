@@ -117,6 +117,12 @@ impl Graph {
         Ok(output)
     }
 
+    /// As [`check_output`](Self::check_output), with the status that TensorFlow gives where a caller asks for a tensor.
+    #[doc(hidden)]
+    pub fn check_output_in_range(&self, output: Output) -> Result<()> {
+        self.check_output(output).map_err(|error| error!(OutOfRange, "{}", error.message()))
+    }
+
     /// Fails if the node is known not to have this output.
     pub fn check_output(&self, output: Output) -> Result<()> {
         match self.output_count(output.node) {

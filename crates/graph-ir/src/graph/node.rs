@@ -156,6 +156,11 @@ impl Node {
         self.registered_op().is_some_and(Op::is_pure)
     }
 
+    /// Whether it names a variable that lasts from run to run, as a resource or as a reference.
+    pub fn is_variable(&self) -> bool {
+        matches!(self.op(), "VarHandleOp" | "VariableV2" | "Variable")
+    }
+
     /// An attribute as stated, or else the op's default.
     pub fn attr_value(&self, name: &str) -> Option<&AttrValue> {
         self.attrs.get(name).or_else(|| self.registered_op()?.signature().attr(name)?.default.as_ref())
@@ -232,6 +237,7 @@ impl Node {
 /// The primitives of dataflow control flow; each stands for its `Ref` form too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum Flow {
     Switch,
     Merge,

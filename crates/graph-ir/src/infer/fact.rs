@@ -35,7 +35,7 @@ impl Fact {
     }
 
     /// A small `i32` or `i64` tensor of which some elements are known, such as the result of `Shape`.
-    pub fn partial(shape: PartialShape, elements: impl IntoIterator<Item = Dim>) -> Self {
+    pub(crate) fn partial(shape: PartialShape, elements: impl IntoIterator<Item = Dim>) -> Self {
         let elements: Arc<[Dim]> = elements.into_iter().take(MAX_TRACKED + 1).collect();
         let fits = elements.len() <= MAX_TRACKED && shape.element_count() == Dim::from(elements.len());
         Self { shape, value: if fits { Value::Partial(elements) } else { Value::Unknown } }
@@ -80,7 +80,7 @@ impl Fact {
     }
 
     /// This integer vector read as a shape; a negative element is an unknown size.
-    pub fn as_shape(&self) -> PartialShape {
+    pub(crate) fn as_shape(&self) -> PartialShape {
         let size = |dim: Dim| if dim.known().is_some_and(|size| size < 0) { Dim::Unknown } else { dim };
         match self.elements() {
             Some(elements) if self.shape.rank() == Some(1) => elements.into_iter().map(size).collect(),

@@ -4,8 +4,9 @@
 //! be told from sizes that are merely both unknown; inside a loop, a symbol means one size per iteration.
 
 mod fact;
+mod variables;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 pub use self::fact::Fact;
@@ -16,6 +17,16 @@ use crate::{DType, Dim, Flow, FromAttr, Graph, Node, NodeId, Output, PartialShap
 pub trait Evaluator {
     /// The outputs of a pure node. Fails if it has no kernel, or would allocate more than `max_bytes`.
     fn evaluate(&self, node: &Node, inputs: &[Tensor], max_bytes: usize) -> Result<Vec<Tensor>>;
+}
+
+/// Computes nothing, for optimizing without any kernels.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NoEvaluator;
+
+impl Evaluator for NoEvaluator {
+    fn evaluate(&self, node: &Node, _: &[Tensor], _: usize) -> Result<Vec<Tensor>> {
+        Err(crate::error!(Unimplemented, "there is no kernel for {node}"))
+    }
 }
 
 /// Sets the facts of a node's outputs from those of its inputs. An error means that no run can succeed.
@@ -31,7 +42,6 @@ pub(crate) struct Inference<'a> {
     outputs: Facts,
 }
 
-#[allow(dead_code)]
 impl<'a> Inference<'a> {
     pub(crate) fn input_count(&self) -> usize {
         self.node.inputs().len()
@@ -77,6 +87,8 @@ pub struct Shapes {
     assumed: HashMap<Output, Fact>,
     /// For a Merge with a back edge: what held of its output in every iteration.
     loop_invariants: HashMap<NodeId, Fact>,
+    /// Variables whose declared shape an assignment may not keep.
+    reshaped: HashSet<NodeId>,
     symbols: u32,
 }
 
@@ -117,17 +129,33 @@ impl Shapes {
 
     /// Infers every node afresh. Nothing is known of the outputs of a node that cannot succeed.
     ///
+    /// A variable is taken to have its declared shape, unless this graph may assign it another.
+    pub fn infer_all(&mut self, graph: &Graph, evaluator: Option<&dyn Evaluator>) {
+        const TRUSTING_ROUNDS: usize = 3;
+        let order = graph.best_effort_order();
+        self.reshaped.clear();
+        for _ in 0..TRUSTING_ROUNDS {
+            self.infer_in_order(graph, &order, evaluator);
+            let (known, found) = (self.reshaped.len(), variables::reshaped(graph, &order, self));
+            self.reshaped.extend(found);
+            if self.reshaped.len() == known {
+                return;
+            }
+        }
+        self.reshaped.extend(order.iter().filter(|&&id| variables::declares_shape(&graph[id])));
+        self.infer_in_order(graph, &order, evaluator);
+    }
+
     /// A loop variable is first taken to keep its initial shape. Where the back edge disagrees, that guess is
     /// relaxed and inference repeats; loops that have not settled after a few rounds get no guess.
-    pub fn infer_all(&mut self, graph: &Graph, evaluator: Option<&dyn Evaluator>) {
+    fn infer_in_order(&mut self, graph: &Graph, order: &[NodeId], evaluator: Option<&dyn Evaluator>) {
         const GUESSING_ROUNDS: usize = 6;
-        let order = graph.best_effort_order();
         let loop_merges: Vec<_> = order.iter().copied().filter(|&id| back_edges(graph, id).next().is_some()).collect();
         self.loop_invariants = loop_merges.iter().map(|&id| (id, Fact::default())).collect();
         let mut lost: HashMap<NodeId, Vec<Fact>> = HashMap::new();
         for round in 0..=GUESSING_ROUNDS {
             self.facts.clear();
-            for &id in &order {
+            for &id in order {
                 if let Some(&initial) = graph[id].inputs().iter().find(|input| !graph.is_back_edge(input.node, id))
                     && self.loop_invariants.contains_key(&id)
                 {
@@ -169,6 +197,12 @@ impl Shapes {
             Some(_) if back_edges(graph, id).next().is_some() => {
                 inference.set(0, self.loop_invariants.get(&id).cloned().unwrap_or_default())
             }
+            Some(_) if !self.reshaped.is_empty() && self.reshaped.contains(&id) => match node.attr("dtype") {
+                Ok(dtype) if node.op() == "VarHandleOp" => {
+                    inference.set(0, Fact::handle([(dtype, PartialShape::unknown())]))
+                }
+                _ => Ok(()),
+            },
             Some(shape_fn) => shape_fn(&mut inference),
             None => Ok(()),
         };

@@ -31,7 +31,7 @@ impl Properties {
     /// Switch, Merge, Enter, Exit, NextIteration and their kin, which the executor runs itself.
     pub const CONTROL_FLOW: Self = Self(1 << 3);
     /// Must be treated as stateful although TensorFlow does not declare it so.
-    pub const IMPURE: Self = Self(1 << 4);
+    pub(crate) const IMPURE: Self = Self(1 << 4);
     /// Stateful, but changes nothing: it may go if nothing uses its results.
     pub const ONLY_READS: Self = Self(1 << 5);
 }
@@ -128,7 +128,6 @@ impl Registry {
     }
 
     /// Declares an op of our own, in the syntax of `stock.txt`.
-    #[allow(dead_code)]
     pub(crate) fn declare(&mut self, declaration: &'static str) {
         self.insert(declaration, false);
     }

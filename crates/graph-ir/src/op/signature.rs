@@ -237,7 +237,7 @@ impl AttrDef {
             _ => (std::slice::from_ref(value), &**kind, value.get().ok()),
         };
         for item in items {
-            require!(kind_of(item) == item_kind, "attr '{name}' must be of type '{kind}', but is {value:.8}");
+            require!(item.kind() == item_kind, "attr '{name}' must be of type '{kind}', but is {value:.8}");
             require!(
                 self.allowed.is_empty() || self.allowed.contains(item),
                 "Value for attr '{name}' of {item} is not in the list of allowed values: {}",
@@ -249,19 +249,5 @@ impl AttrDef {
             require!(measure >= minimum, "{what} for attr '{name}' of {measure} must be at least minimum {minimum}");
         }
         Ok(())
-    }
-}
-
-fn kind_of(value: &AttrValue) -> &'static str {
-    match value {
-        AttrValue::String(_) => "string",
-        AttrValue::Int(_) => "int",
-        AttrValue::Float(_) => "float",
-        AttrValue::Bool(_) => "bool",
-        AttrValue::Type(_) => "type",
-        AttrValue::Shape(_) => "shape",
-        AttrValue::Tensor(_) => "tensor",
-        AttrValue::Func(_) => "func",
-        AttrValue::List(_) | AttrValue::Placeholder(_) | AttrValue::Opaque(_) => "",
     }
 }

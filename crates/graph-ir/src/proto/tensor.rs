@@ -96,6 +96,32 @@ pub fn tensor_to_proto(tensor: &Tensor) -> Result<TensorProto> {
     Ok(proto)
 }
 
+/// Encodes a tensor of this shape whose elements all equal the one of `value`.
+pub(crate) fn repeated_to_proto(value: &Tensor, shape: &[usize]) -> Result<TensorProto> {
+    let tensor_shape = Some(shape_to_proto(&shape.into()));
+    let mut proto = TensorProto { dtype: value.dtype().number(), tensor_shape, ..TensorProto::default() };
+    let bytes = value.bytes();
+    match value.dtype().storage() {
+        DType::F32 => proto.float_val.push(value.item()?),
+        DType::F64 => proto.double_val.push(value.item()?),
+        DType::F16 | DType::BF16 => proto.half_val.push(bytemuck::pod_read_unaligned::<u16>(bytes).into()),
+        DType::C64 => proto.scomplex_val = bytemuck::pod_collect_to_vec(bytes),
+        DType::C128 => proto.dcomplex_val = bytemuck::pod_collect_to_vec(bytes),
+        DType::I32 => proto.int_val.push(value.item()?),
+        DType::I16 => proto.int_val.push(value.item::<i16>()?.into()),
+        DType::U16 => proto.int_val.push(value.item::<u16>()?.into()),
+        DType::I8 => proto.int_val.push(value.item::<i8>()?.into()),
+        DType::I64 => proto.int64_val.push(value.item()?),
+        DType::U32 => proto.uint32_val.push(value.item()?),
+        DType::U64 => proto.uint64_val.push(value.item()?),
+        DType::Bool => proto.bool_val.push(value.item()?),
+        DType::String => proto.string_val.push(value.item()?),
+        _ if value.dtype().name().starts_with("f8") => proto.float8_val = Bytes::copy_from_slice(bytes),
+        _ => proto.int_val.push(value.item::<u8>()?.into()),
+    }
+    Ok(proto)
+}
+
 struct Content(Tensor);
 
 impl AsRef<[u8]> for Content {

@@ -136,6 +136,7 @@ impl Tensor {
     }
 
     /// A tensor to be overwritten: its numbers are whatever the recycled memory held.
+    #[doc(hidden)]
     #[inline]
     pub fn for_overwrite(dtype: DType, shape: &[usize], pool: &Arc<BufferPool>) -> Result<Self> {
         Self::allocate(dtype, shape, Some(pool))

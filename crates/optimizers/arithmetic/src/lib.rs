@@ -1,6 +1,23 @@
 //! Algebraic simplification. No rule changes where NaN or infinity appears, except that the ones which regroup a sum
 //! or product may move an intermediate overflow.
+//!
+//! ```
+//! use tfgraph_graph_ir::{Graph, NoEvaluator};
+//! use tfgraph_optimizer_core::{Context, Item, Pass};
+//!
+//! let graph: Graph = "
+//!     input x: f32[3]
+//!     negated = Neg(x)
+//!     y = Abs(negated)
+//! ".parse()?;
+//! let (y, mut item) = (graph.output_named("y")?, Item::new(graph));
+//! item.fetch(y);
+//! tfgraph_arithmetic::Arithmetic.run(&mut item, &mut Context::new(&NoEvaluator))?;
+//! assert_eq!(item.graph[y.node].inputs(), [item.graph.output_named("x")?]);
+//! # Ok::<(), tfgraph_graph_ir::Error>(())
+//! ```
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod algebra;
 mod hoist;

@@ -33,10 +33,7 @@ pub(crate) const RULES: &[Rule] = &[
 
 /// How much larger than its inputs a folded constant may be. A file should not grow; memory may, a little.
 fn allowed_growth(target: Target) -> usize {
-    match target {
-        Target::Portable => 256 << 10,
-        Target::Session => 16 << 20,
-    }
+    if target == Target::Session { 16 << 20 } else { 256 << 10 }
 }
 
 fn constants(values: impl IntoIterator<Item = Tensor>) -> Patch {

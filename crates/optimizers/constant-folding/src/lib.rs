@@ -1,5 +1,21 @@
 //! Computes ahead of time what does not depend on the feeds, and simplifies what constants make trivial.
+//!
+//! ```
+//! use tfgraph_graph_ir::{Graph, NoEvaluator};
+//! use tfgraph_optimizer_core::{Context, Item, Pass};
+//!
+//! let graph: Graph = "
+//!     input x: f32[3]
+//!     y = Size(x)
+//! ".parse()?;
+//! let (y, mut item) = (graph.output_named("y")?, Item::new(graph));
+//! item.fetch(y);
+//! tfgraph_constant_folding::ConstantFolding.run(&mut item, &mut Context::new(&NoEvaluator))?;
+//! assert_eq!(item.graph[y.node].op(), "Const");
+//! # Ok::<(), tfgraph_graph_ir::Error>(())
+//! ```
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod branches;
 mod evaluate;

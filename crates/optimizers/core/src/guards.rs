@@ -50,7 +50,7 @@ impl Guards {
     }
 
     /// Takes in a new node that runs in the same frame as `sibling`.
-    pub fn adopt(&mut self, graph: &Graph, id: NodeId, sibling: NodeId) {
+    pub(crate) fn adopt(&mut self, graph: &Graph, id: NodeId, sibling: NodeId) {
         self.frames.set(id, self.frames.of_outputs(graph, sibling));
         self.update(graph, id);
     }
@@ -76,7 +76,7 @@ impl Guards {
     }
 
     /// Whether the node is inside a loop of dataflow control flow.
-    pub fn is_in_loop(&self, id: NodeId) -> bool {
+    pub(crate) fn is_in_loop(&self, id: NodeId) -> bool {
         self.frames.of(id) != FrameId::ROOT
     }
 

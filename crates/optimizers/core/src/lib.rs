@@ -29,6 +29,7 @@ mod pass;
 mod patch;
 
 pub use self::driver::rewrite;
+#[doc(hidden)]
 pub use self::guards::Guards;
 pub use self::item::Item;
 pub use self::matcher::{NodeRef, Value};

@@ -1,6 +1,7 @@
 //! Passes, their stages, and the record of what they did.
 
-use hashbrown::HashMap;
+use std::collections::HashMap;
+
 use tfgraph_graph_ir::{Evaluator, Name, Result};
 
 use crate::{Item, NodeRef, Patch};
@@ -46,6 +47,7 @@ impl Stage {
 
 /// Why a rule proposes nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Skip {
     /// The pattern is not there.
     NoMatch,
@@ -108,6 +110,7 @@ impl Rule {
 
 /// Who will run the optimized graph.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Target {
     /// Any TensorFlow: only stock ops may appear.
     #[default]

@@ -1,7 +1,24 @@
 //! Removes nodes and control edges that order nothing, without adding edges or device crossings.
 //!
 //! With nothing fetched or kept, any node might be wanted, so none is converted or removed.
+//!
+//! ```
+//! use tfgraph_graph_ir::{Graph, NoEvaluator};
+//! use tfgraph_optimizer_core::{Context, Item, Pass};
+//!
+//! let graph: Graph = "
+//!     input x: f32[3]
+//!     copy = Identity(x)
+//!     y = Abs(copy)
+//! ".parse()?;
+//! let (y, mut item) = (graph.output_named("y")?, Item::new(graph));
+//! item.fetch(y);
+//! tfgraph_dependency::Dependency.run(&mut item, &mut Context::new(&NoEvaluator))?;
+//! assert_eq!(item.graph.find("copy"), None);
+//! # Ok::<(), tfgraph_graph_ir::Error>(())
+//! ```
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod bypass;
 mod edges;

@@ -1,5 +1,22 @@
 //! Inlines calls, and specializes the functions that remain to the nodes that use them.
+//!
+//! ```
+//! use tfgraph_graph_ir::{Graph, NoEvaluator};
+//! use tfgraph_optimizer_core::{Context, Item, Pass};
+//!
+//! let graph: Graph = "
+//!     function Twice(a: f32) -> (b: f32) { sum = AddV2(a, a) T=f32; return b = sum }
+//!     input x: f32[3]
+//!     y = Twice(x)
+//! ".parse()?;
+//! let (y, mut item) = (graph.output_named("y")?, Item::new(graph));
+//! item.fetch(y);
+//! tfgraph_function_optimizer::Functions.run(&mut item, &mut Context::new(&NoEvaluator))?;
+//! assert!(item.graph.nodes().any(|(_, node)| node.op() == "AddV2"));
+//! # Ok::<(), tfgraph_graph_ir::Error>(())
+//! ```
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod inline;
 mod sequences;
@@ -11,12 +28,13 @@ use hashbrown::HashSet;
 use tfgraph_graph_ir::{Name, Result};
 use tfgraph_optimizer_core::{Context, Item, Pass, Stage};
 
+#[doc(hidden)]
 pub use self::specialize::{OptimizeBody, specialize};
 
 const UNUSED_FUNCTIONS: Stage = Stage::exact("remove-unused-functions", "A function that no node can reach goes");
 
-/// The function pass. Running it inlines calls and drops unused functions; [`specialize`] has its other stages,
-/// since they need the other passes.
+/// The function pass. Running it inlines calls and drops unused functions. Its other stages need the other passes, so
+/// `tfgraph-optimizer` runs them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Functions;
 

@@ -2,7 +2,26 @@
 //!
 //! The pass works on structure, so it tolerates missing inputs and attributes. It keeps the order of the nodes, and
 //! removes none just for being unfetched.
+//!
+//! ```
+//! use tfgraph_graph_ir::{Graph, NoEvaluator};
+//! use tfgraph_optimizer_core::{Context, Item, Pass};
+//!
+//! let graph: Graph = "
+//!     input x: f32[3]
+//!     gate = Switch(x, true)
+//!     never = Neg(gate)
+//!     always = Abs(gate:1)
+//!     y = Merge(never, always)
+//! ".parse()?;
+//! let (y, mut item) = (graph.output_named("y")?, Item::new(graph));
+//! item.fetch(y);
+//! tfgraph_loops::Loops.run(&mut item, &mut Context::new(&NoEvaluator))?;
+//! assert_eq!(item.graph.find("never"), None);
+//! # Ok::<(), tfgraph_graph_ir::Error>(())
+//! ```
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod dead_branches;
 mod invariants;

@@ -1,4 +1,21 @@
 //! Runs every family of optimizers, in order and to a fixed point, over a graph and the functions that it calls.
+//!
+//! ```
+//! use tfgraph_graph_ir::{Graph, NoEvaluator};
+//! use tfgraph_optimizer::{Item, Options, optimize};
+//!
+//! let graph: Graph = "
+//!     input x: f32[3]
+//!     negated = Neg(x)
+//!     y = Square(negated)
+//! ".parse()?;
+//! let (y, mut item) = (graph.output_named("y")?, Item::new(graph));
+//! item.fetch(y);
+//! // With `KernelEvaluator` from `tfgraph-kernels`, constants would be folded too.
+//! optimize(&mut item, &Options::default(), &NoEvaluator)?;
+//! assert_eq!(item.graph.len(), 2);
+//! # Ok::<(), tfgraph_graph_ir::Error>(())
+//! ```
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 

@@ -1,5 +1,22 @@
 //! Removes what the fetches do not need, and ops that matter only to training or debugging.
+//!
+//! ```
+//! use tfgraph_graph_ir::{Graph, NoEvaluator};
+//! use tfgraph_optimizer_core::{Context, Item, Pass};
+//!
+//! let graph: Graph = "
+//!     input x: f32[3]
+//!     unused = Neg(x)
+//!     y = Abs(x)
+//! ".parse()?;
+//! let (y, mut item) = (graph.output_named("y")?, Item::new(graph));
+//! item.fetch(y);
+//! tfgraph_pruner::Pruner.run(&mut item, &mut Context::new(&NoEvaluator))?;
+//! assert_eq!(item.graph.find("unused"), None);
+//! # Ok::<(), tfgraph_graph_ir::Error>(())
+//! ```
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 use tfgraph_graph_ir::{Name, Result};
 use tfgraph_optimizer_core::{Context, Item, NodeRef, Pass, Patch, Rule, Skip, Source, Stage, rewrite};

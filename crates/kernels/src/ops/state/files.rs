@@ -1,6 +1,6 @@
 //! Files and checkpoints.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tfgraph_checkpoint::{Checkpoint, Slice, Writer, merge, write_whole};
 use tfgraph_graph_ir::{Code, Error};
@@ -76,14 +76,16 @@ fn save(context: &Context<'_>, inputs: &[Tensor]) -> Result<()> {
     writer.finish()
 }
 
+fn open_checkpoint(context: &Context<'_>, prefix: &Path) -> Result<Checkpoint> {
+    Checkpoint::open_checked(prefix, &|file| context.environment.files().check_read(file))
+}
+
 fn restore(site: &Site<'_>) -> Made {
     let dtypes: Vec<_> = site.outputs.iter().map(|port| port.dtype).collect();
     kernel_with_outputs(move |context, inputs, outputs| {
         let (prefix, files) = (path(&inputs[0].item()?)?, context.environment.files());
         let checkpoint = match Checkpoint::from_memory(&prefix, files.in_memory.clone()) {
-            Err(error) if error.code() == Code::NotFound => {
-                files.check_read(&prefix).and_then(|()| Checkpoint::open(&prefix))?
-            }
+            Err(error) if error.code() == Code::NotFound => open_checkpoint(context, &prefix)?,
             found => found?,
         };
         let (listed, mut bytes) = (listed(inputs, dtypes.len())?, 0usize);
@@ -117,9 +119,12 @@ fn merge_checkpoints(site: &Site<'_>) -> Made {
         let destination = writable(context, &scalar(&inputs[1], "destination_prefix")?)?;
         let mut prefixes =
             inputs[0].as_slice()?.iter().map(|prefix| writable(context, prefix)).collect::<Result<Vec<_>>>()?;
-        prefixes.retain(|prefix| {
-            !allow_missing || !Checkpoint::open(prefix).is_err_and(|error| error.code() == Code::NotFound)
-        });
+        for prefix in take(&mut prefixes) {
+            match open_checkpoint(context, &prefix) {
+                Err(error) if allow_missing && error.code() == Code::NotFound => {}
+                opened => opened.map(|_| prefixes.push(prefix))?,
+            }
+        }
         require!(!prefixes.is_empty(), "none of the checkpoints to merge exists");
         merge(&prefixes, &destination)?;
         for folder in prefixes.iter().filter_map(|prefix| prefix.parent()).filter(|_| delete_folders) {
