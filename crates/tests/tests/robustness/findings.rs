@@ -1,0 +1,1 @@
+//! What fuzzing found, one small graph for each kind.

@@ -1,0 +1,7 @@
+//! Models that are hostile, huge or careless, and sessions under strain.
+
+mod files;
+mod findings;
+mod limits;
+mod stress;
+mod variables;
