@@ -150,7 +150,8 @@ function place(layers) {
     layer.forEach((vertex, index) => {
       const left = layer[index - 1];
       const gap = left?.item && vertex.item ? ITEM_GAP : left?.item || vertex.item ? 2 * EDGE_GAP : EDGE_GAP;
-      vertex.packed = left ? left.packed + (left.w + vertex.w) / 2 + gap : 0;
+      const overhang = left?.item && !left.item.isOpen ? left.item.overhang : 0;
+      vertex.packed = left ? left.packed + (left.w + vertex.w) / 2 + Math.max(gap, overhang) : 0;
       vertex.ties = [...vertex.above, ...vertex.below];
     });
     layer.forEach((vertex) => (vertex.x = vertex.packed - layer.at(-1).packed / 2));

@@ -38,6 +38,9 @@ function measure(item) {
   }
   const widest = Math.max(textWidth(item.lines[0], "600 12px"), textWidth(item.lines[1], "10px"));
   [item.w, item.h] = item.node ? [Math.max(widest + 24, 64), 36] : [widest + 2 * TOGGLE_SIZE + 24, 40];
+  // The type of what it gives stands beside its outgoing edges, and may reach past its right side.
+  item.caption = shortened(item.types.size > 1 ? `${item.types.size} types` : ([...item.types][0] ?? ""));
+  item.overhang = Math.max(0, textWidth(item.caption, "10px") - item.w / 2);
 }
 
 function shape(parent, tag, attributes, text) {
@@ -84,8 +87,7 @@ function paintScope(scope, parent, links) {
     } else {
       shape(group, "text", { class: "middle strong", x: item.w / 2, y: item.h / 2 - 2 }, item.lines[0]);
       shape(group, "text", { class: "middle small", x: item.w / 2, y: item.h / 2 + 11 }, item.lines[1]);
-      const label = item.types.size > 1 ? `${item.types.size} types` : [...item.types][0];
-      if (label) shape(group, "text", { class: "type", x: item.w / 2 + 6, y: item.h + 14 }, shortened(label));
+      shape(group, "text", { class: "type", x: item.w / 2 + 6, y: item.h + 14 }, item.caption);
     }
     if (item.children) {
       const toggle = shape(group, "g", { class: "toggle", transform: "translate(7 7)" });
