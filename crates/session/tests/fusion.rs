@@ -261,16 +261,16 @@ fn short_periods_broadcast_across_chunks() {
 }
 
 const RECURRENT: &str = "
-    function More(i: i32, h: f32, frames: variant) -> (go: bool) { more = Less(i, 4); return go = more }
+    function More(i: i32, h: f32, frames: variant) -> (go: bool) { more = Less(i, 4) T=i32; return go = more }
     function Cell(i: i32, h: f32, frames: variant) -> (next: i32, state: f32, same: variant) {
         frame = TensorListGetItem(frames, i, [-1, 5]) element_dtype=f32
-        seen = MatMul(frame, <5,8>)
-        biased = AddV2(seen, <8>)
-        recalled = MatMul(h, <8,8>)
-        sum = AddV2(biased, recalled)
-        squashed = Tanh(sum)
-        later = AddV2(i, 1)
-        return next = later, state = squashed, same = frames
+        seen = MatMul(frame, <5,8>) T=f32
+        biased = AddV2(seen, <8>) T=f32
+        recalled = MatMul(h, <8,8>) T=f32
+        sum = AddV2(biased, recalled) T=f32
+        squashed = Tanh(sum) T=f32
+        later = AddV2(i, 1) T=i32
+        return next = later; return state = squashed; return same = frames
     }
     input x: f32[6,3,5]
     input start: f32[3,8]

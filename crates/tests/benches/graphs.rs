@@ -25,10 +25,10 @@ const SWITCHED_LOOP: &str = r#"
 "#;
 
 const FUNCTIONAL_LOOP: &str = "
-    function More(i: i32) -> (go: bool) { more = Greater(i, 0); return go = more }
-    function Less(i: i32) -> (next: i32) { less = Sub(i, 1); return next = less }
+    function More(i: i32) -> (go: bool) { more = Greater(i, 0) T=i32; return go = more }
+    function Lower(i: i32) -> (next: i32) { less = Sub(i, 1) T=i32; return next = less }
     input x: i32[]
-    y = While(x) cond=@More body=@Less
+    y = While(x) cond=@More body=@Lower
 ";
 
 /// Layers of four nodes from `x` to `y`, with something for the pruner, the folder and the fuser in each.
