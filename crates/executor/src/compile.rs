@@ -278,17 +278,9 @@ impl<'a, 'u> Compiler<'a, 'u> {
 
         let mut source = node.inputs().first().map(|&input| self.value(input));
         if node.op() == "Const" {
-            // A few bytes of a file can stand for a tensor of any size.
-            if let Some(constant) = node.const_value().filter(|constant| constant.tensor_within(0).is_none()) {
-                let (dtype, shape) = constant.header()?;
-                let each = if dtype == DType::String { size_of::<tfgraph_graph_ir::Bytes>() } else { dtype.size() };
-                self.unit
-                    .executor
-                    .environment()
-                    .buffers()
-                    .admit(shape.iter().fold(each, |n, &m| n.saturating_mul(m)))?;
-            }
-            let operand = self.constant(node.attr("value")?);
+            let (constant, pool): (&tfgraph_graph_ir::Constant, _) =
+                (node.attr("value")?, self.unit.executor.environment().buffers());
+            let operand = self.constant(constant.tensor_admitted(pool)?.clone());
             source = Some(Value {
                 operand,
                 is_ref: false,

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use tfgraph_proto::TensorProto;
 
 use crate::proto::{tensor_from_proto, tensor_header, tensor_to_proto};
-use crate::{DType, Result, Shape, Tensor, element_count};
+use crate::{BufferPool, DType, Result, Shape, Tensor, element_count};
 
 /// Above this many elements, a tensor stored as a few repeated values is expanded only when read.
 const LARGEST_EAGER: usize = 1 << 12;
@@ -51,6 +51,20 @@ impl Constant {
         self.0.tensor.get_or_init(expand).as_ref().map_err(Clone::clone)
     }
 
+    /// The value, if expanding it fits the pool's limit. A few bytes of a file can stand for a tensor of any size.
+    #[doc(hidden)]
+    pub fn tensor_admitted(&self, pool: &BufferPool) -> Result<&Tensor> {
+        self.unexpanded_bytes()?.map_or(Ok(()), |size| pool.admit(size))?;
+        self.tensor()
+    }
+
+    fn unexpanded_bytes(&self) -> Result<Option<usize>> {
+        let Some(proto) = self.encoded().filter(|_| self.0.tensor.get().is_none()) else { return Ok(None) };
+        let (dtype, shape) = tensor_header(proto)?;
+        let each = if dtype.size() == 0 { size_of::<bytes::Bytes>() } else { dtype.size() };
+        Ok(Some(element_count(&shape)?.saturating_mul(each)))
+    }
+
     /// The dtype and shape, without expanding the value.
     pub fn header(&self) -> Result<(DType, Shape)> {
         match self.encoded() {
@@ -61,12 +75,7 @@ impl Constant {
 
     /// The value, unless expanding it would take more than `limit` bytes.
     pub fn tensor_within(&self, limit: usize) -> Option<&Tensor> {
-        if self.encoded().is_some() && self.0.tensor.get().is_none() {
-            let (dtype, shape) = self.header().ok()?;
-            let each = if dtype.size() == 0 { size_of::<bytes::Bytes>() } else { dtype.size() };
-            element_count(&shape).ok()?.checked_mul(each).filter(|&size| size <= limit)?;
-        }
-        self.tensor().ok()
+        self.unexpanded_bytes().ok()?.is_none_or(|size| size <= limit).then(|| self.tensor().ok())?
     }
 }
 

@@ -132,7 +132,9 @@ fn pooled_with(c: &Inference<'_>, axes: usize, sizes: &[i64], strides: &[i64]) -
 
 /// Output 0 is like input 0, and the next `vectors` outputs have a value for each channel.
 fn batch_norm(c: &mut Inference<'_>, scale: usize, vectors: usize) -> Result<()> {
-    let shape = c.shape(0).with_rank(c.attr::<&str>("data_format")?.len())?;
+    // The kernel takes either rank in either format, so an unknown rank stays unknown.
+    c.shape(0).with_rank(c.attr::<&str>("data_format")?.len())?;
+    let shape = c.shape(0).clone();
     let channels = shape.dim(channel_axis(c)).merge(c.shape(scale).with_rank(1)?.dim(0))?;
     (1..=vectors).try_for_each(|port| c.set(port, vector(channels)))?;
     c.set(0, shape)

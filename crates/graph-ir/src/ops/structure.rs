@@ -53,7 +53,8 @@ fn constant(c: &mut Inference<'_>) -> Result<()> {
 fn placeholder_with_default(c: &mut Inference<'_>) -> Result<()> {
     let declared: PartialShape = c.attr("shape")?;
     declared.merge(c.shape(0))?;
-    c.set(0, declared)
+    // No kernel checks the default against the declared shape.
+    c.set(0, declared.relax(c.shape(0)))
 }
 
 /// A session states the shapes that it was fed in `_shape`.

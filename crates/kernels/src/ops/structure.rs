@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use tfgraph_graph_ir::{DType, PartialShape, Tensor, invalid_argument};
+use tfgraph_graph_ir::{Constant, DType, PartialShape, invalid_argument, require};
 
 use crate::kernel::{Made, Site, kernel, kernel_with_outputs};
 use crate::registry::Registry;
@@ -19,7 +19,9 @@ pub(super) fn register(kernels: &mut Registry) {
 }
 
 fn constant(site: &Site<'_>) -> Made {
-    let value: Tensor = site.attr("value")?;
+    let value = site.attr::<&Constant>("value")?.tensor_admitted(site.context.environment.buffers())?.clone();
+    let declared = site.outputs[0].dtype;
+    require!(value.dtype() == declared, "the value is {}, but attr 'dtype' says {declared}", value.dtype());
     kernel(move |_, _| Ok(value.clone()))
 }
 
@@ -32,7 +34,7 @@ fn placeholder(site: &Site<'_>) -> Made {
 
 fn identity(site: &Site<'_>) -> Made {
     let dtypes_match = site.inputs.iter().map(|port| port.dtype).eq(site.outputs.iter().map(|port| port.dtype));
-    tfgraph_graph_ir::require!(dtypes_match, "the inputs and outputs differ in number or type");
+    require!(dtypes_match, "the inputs and outputs differ in number or type");
     kernel_with_outputs(|_, inputs, outputs| {
         outputs.extend(inputs.iter_mut().map(take));
         Ok(())
