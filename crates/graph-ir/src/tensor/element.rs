@@ -88,13 +88,13 @@ macro_rules! boxed_elements {
 
         impl Stored for $type {
             fn view(tensor: &Tensor) -> Option<&[Self]> {
-                if let Data::$variant(values) = &tensor.data { Some(values) } else { None }
+                if let Data::$variant(values) = &tensor.data { Some(values.as_slice()) } else { None }
             }
             fn view_mut(tensor: &mut Tensor) -> Option<&mut [Self]> {
                 if let Data::$variant(values) = &mut tensor.data { Some(Arc::make_mut(values).as_mut_slice()) } else { None }
             }
             fn store(values: Vec<Self>) -> Data {
-                Data::$variant(Arc::new(values))
+                Data::$variant(Arc::new(values.into()))
             }
         }
     )*};

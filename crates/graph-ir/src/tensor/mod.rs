@@ -3,6 +3,7 @@
 mod buffer;
 mod convert;
 mod element;
+mod held;
 
 use std::any::Any;
 use std::fmt;
@@ -14,6 +15,7 @@ use bytes::Bytes;
 use self::buffer::Buffer;
 pub use self::buffer::BufferPool;
 pub use self::element::{Element, Object};
+use self::held::Held;
 use crate::{DType, Error, PartialShape, Result, Shape, element_count, error, invalid_argument, require};
 
 const INLINE_BYTES: usize = 16;
@@ -42,7 +44,7 @@ pub enum Data {
     Inline([u64; INLINE_BYTES / 8]),
     Plain { buffer: Shared, offset: usize },
     Strings(Arc<Vec<Bytes>>),
-    Objects(Arc<Vec<Object>>),
+    Objects(Arc<Held>),
 }
 
 impl Data {
@@ -63,11 +65,11 @@ impl Data {
     }
 }
 
-fn repeated<T: Clone>(value: T, count: usize) -> Result<Arc<Vec<T>>> {
+fn repeated<T: Clone, V: From<Vec<T>>>(value: T, count: usize) -> Result<Arc<V>> {
     let mut values = Vec::new();
     values.try_reserve_exact(count).map_err(|_| error!(ResourceExhausted, "cannot allocate {count} elements"))?;
     values.resize(count, value);
-    Ok(Arc::new(values))
+    Ok(Arc::new(values.into()))
 }
 
 impl Tensor {
@@ -333,7 +335,7 @@ impl Tensor {
         let size = self.dtype.size();
         let data = match &self.data {
             Data::Strings(values) => Data::Strings(Arc::new(values[start..][..len].to_vec())),
-            Data::Objects(values) => Data::Objects(Arc::new(values[start..][..len].to_vec())),
+            Data::Objects(values) => Data::Objects(Arc::new(values[start..][..len].to_vec().into())),
             Data::Plain { buffer, offset } if len * size > INLINE_BYTES => {
                 Data::Plain { buffer: buffer.clone(), offset: offset + start * size }
             }

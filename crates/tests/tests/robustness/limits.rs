@@ -60,6 +60,28 @@ fn recursion() {
 }
 
 #[test]
+fn nested_variants() {
+    let nest = "function Below(i: i32, v: variant) -> (go: bool) { less = Less(i, 50000) T=i32; return go = less }
+        function Wrap(i: i32, v: variant) -> (j: i32, w: variant) {
+          sum = AddV2(i, 1) T=i32; outer = OptionalFromValue(v) Toutput_types=[variant]; return j = sum; return w = outer
+        }
+        none = OptionalNone(); loop = While(0, none) cond=@Below body=@Wrap";
+    let run = |last: &str| tfgraph_tests::session(graph(&format!("{nest}; y = {last}")), true).run(&[], &["y"]);
+    assert_eq!(run("OptionalHasValue(loop:1)").unwrap(), [Tensor::from(true)], "dropping them has no limit");
+    assert_refused(run("ZerosLike(loop:1)"), Code::InvalidArgument, "limit of 100");
+    assert_refused(run("AddN(loop:1, loop:1)"), Code::InvalidArgument, "limit of 100");
+}
+
+#[test]
+fn checkpoint_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let text =
+        format!("save = SaveV2({:?}, [\"{}\"], [\"\"], 1); y = 1 ^save", folder.path().join("a"), "n".repeat(16_385));
+    let set = |options: &mut SessionOptions| options.files.writable.push(folder.path().into());
+    assert_run_refused(&text, set, Code::InvalidArgument, "16384 bytes");
+}
+
+#[test]
 fn run_time() {
     let text = "function Always(a: i32) -> (go: bool) { yes = true; return go = yes }
         function Flip(a: i32) -> (b: i32) { flipped = Neg(a) T=i32; return b = flipped }

@@ -408,14 +408,27 @@ fn optional_value(site: &Site<'_>) -> Made {
     })
 }
 
+/// The depth of what a list or optional holds. The limit bounds the recursion of the two functions below.
+fn deeper(depth: usize) -> Result<usize> {
+    const MAX_DEPTH: usize = 100;
+    require!(depth < MAX_DEPTH, "lists and optionals are nested deeper than the limit of {MAX_DEPTH}");
+    Ok(depth + 1)
+}
+
 /// Zeros in the shape of `x`; for lists and optionals, in the shapes of what they hold.
 pub(crate) fn zeros_like(context: &Context<'_>, x: &Tensor) -> Result<Tensor> {
+    zeros_at(context, x, 0)
+}
+
+fn zeros_at(context: &Context<'_>, x: &Tensor, depth: usize) -> Result<Tensor> {
     if x.dtype() != DType::Variant {
         return context.zeros(x.dtype(), x.shape());
     }
+    let depth = deeper(depth)?;
     let zeroed = |object: &Object| -> Result<Object> {
         if let Some(list) = object.downcast_ref::<TensorList>() {
-            let items = list.items.iter().map(|item| item.as_ref().map(|item| zeros_like(context, item)).transpose());
+            let items =
+                list.items.iter().map(|item| item.as_ref().map(|item| zeros_at(context, item, depth)).transpose());
             return Ok(Arc::new(TensorList {
                 items: items.collect::<Result<_>>()?,
                 element_shape: list.element_shape.clone(),
@@ -424,7 +437,7 @@ pub(crate) fn zeros_like(context: &Context<'_>, x: &Tensor) -> Result<Tensor> {
         }
         match object.downcast_ref() {
             Some(Optional(Some(values))) => Ok(Arc::new(Optional(Some(
-                values.iter().map(|value| zeros_like(context, value)).collect::<Result<_>>()?,
+                values.iter().map(|value| zeros_at(context, value, depth)).collect::<Result<_>>()?,
             )))),
             _ => Ok(object.clone()),
         }
@@ -434,22 +447,26 @@ pub(crate) fn zeros_like(context: &Context<'_>, x: &Tensor) -> Result<Tensor> {
 
 /// The sum of two tensors of one shape and dtype. Lists and optionals add up item by item.
 pub(crate) fn add_alike(context: &Context<'_>, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    add_at(context, a, b, 0)
+}
+
+fn add_at(context: &Context<'_>, a: &Tensor, b: &Tensor, depth: usize) -> Result<Tensor> {
     require!(a.dtype() == b.dtype() && a.shape() == b.shape(), "cannot add {} and {}", a.describe(), b.describe());
     if a.dtype() != DType::Variant {
         return combine(context, "Add", a.clone(), b.clone());
     }
-    let sums = a.as_slice()?.iter().zip(b.as_slice()?).map(|(a, b)| add_objects(context, a, b));
+    let sums = a.as_slice()?.iter().zip(b.as_slice()?).map(|(a, b)| add_objects(context, a, b, deeper(depth)?));
     Tensor::from_vec(a.shape(), sums.collect::<Result<_>>()?)
 }
 
-fn add_objects(context: &Context<'_>, a: &Object, b: &Object) -> Result<Object> {
+fn add_objects(context: &Context<'_>, a: &Object, b: &Object, depth: usize) -> Result<Object> {
     match (a.downcast_ref(), b.downcast_ref()) {
         _ if a.is::<()>() => return Ok(b.clone()),
         _ if b.is::<()>() => return Ok(a.clone()),
         (Some(Optional(None)), Some(Optional(None))) => return Ok(a.clone()),
         (Some(Optional(Some(a))), Some(Optional(Some(b)))) if a.len() == b.len() => {
             return Ok(Arc::new(Optional(Some(
-                a.iter().zip(b).map(|(a, b)| add_alike(context, a, b)).collect::<Result<_>>()?,
+                a.iter().zip(b).map(|(a, b)| add_at(context, a, b, depth)).collect::<Result<_>>()?,
             ))));
         }
         (Some(_), _) => return Err(invalid_argument!("cannot add optionals that hold different numbers of tensors")),
@@ -459,7 +476,7 @@ fn add_objects(context: &Context<'_>, a: &Object, b: &Object) -> Result<Object> 
     a.require_dtype(b.dtype)?;
     require!(a.items.len() == b.items.len(), "cannot add lists of {} and {} elements", a.items.len(), b.items.len());
     let items = a.items.iter().zip(&b.items).map(|pair| match pair {
-        (Some(a), Some(b)) => add_alike(context, a, b).map(Some),
+        (Some(a), Some(b)) => add_at(context, a, b, depth).map(Some),
         (only, None) | (None, only) => Ok(only.clone()),
     });
     Ok(Arc::new(TensorList {
