@@ -3,6 +3,8 @@
 //! Results go to standard output, progress and reports to standard error. The exit status is 0, 1 for a fault in
 //! the input, 2 for a wrong call, and 3 when `diff` finds a difference.
 #![forbid(unsafe_code)]
+// The comments on arguments are help text, in which brackets are not links.
+#![allow(rustdoc::broken_intra_doc_links)]
 
 mod args;
 mod bench;

@@ -12,7 +12,8 @@
 //!     gate = Switch(x, true)
 //!     never = Neg(gate)
 //!     always = Abs(gate:1)
-//!     y = Merge(never, always)
+//!     either = Merge(never, always)
+//!     y = Exp(either)
 //! ".parse()?;
 //! let (y, mut item) = (graph.output_named("y")?, Item::new(graph));
 //! item.fetch(y);
