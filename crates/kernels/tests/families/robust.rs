@@ -46,14 +46,7 @@ fn variations(tensor: &Tensor) -> Vec<Tensor> {
 
 /// The graph with one constant, or one integer attribute that counts no ports, changed.
 fn mutants(original: &Graph) -> Vec<Graph> {
-    // Inference trusts a variable's declared shape, as TensorFlow's does, and a mutant may assign another.
-    let (mut original, mut mutants) = (original.clone(), Vec::new());
-    let variables: Vec<_> = original
-        .nodes()
-        .filter(|(_, node)| node.op().contains("Var") && node.inputs().is_empty())
-        .map(|(id, _)| id)
-        .collect();
-    variables.into_iter().for_each(|id| original.attrs_mut(id).set("shape", tfgraph_graph_ir::PartialShape::unknown()));
+    let mut mutants = Vec::new();
     for (id, node) in original.nodes() {
         let mut changed: Vec<Node> = Vec::new();
         if let Some(constant) = node.const_value() {
