@@ -76,3 +76,11 @@ fn handles_carry_what_they_hold() {
         ),
     ]);
 }
+
+#[test]
+fn a_node_with_very_many_outputs_gets_no_facts() {
+    for (count, expected) in [(4, Some(1)), (1 << 20, None)] {
+        let graph: Graph = format!("input x: f32[?]; y = Split(0, x) num_split={count}").parse().unwrap();
+        assert_eq!(Shapes::infer(&graph, None).shape(graph.output_named("y:3").unwrap()).rank(), expected);
+    }
+}

@@ -32,6 +32,9 @@ impl Evaluator for NoEvaluator {
 /// Sets the facts of a node's outputs from those of its inputs. An error means that no run can succeed.
 pub(crate) type ShapeFn = fn(&mut Inference<'_>) -> Result<()>;
 
+/// Nothing is inferred of a node with more. One short attribute could otherwise ask for 100 MB of facts.
+const MAX_OUTPUTS: usize = 1 << 14;
+
 type Facts = SmallVec<[Fact; 1]>;
 
 /// What a shape function works on. It may assume nothing: inputs and attributes can be missing.
@@ -192,6 +195,10 @@ impl Shapes {
     pub fn infer_node(&mut self, graph: &Graph, id: NodeId, evaluator: Option<&dyn Evaluator>) -> Result<()> {
         let node = &graph[id];
         let count = graph.output_count(id).unwrap_or(0);
+        if count > MAX_OUTPUTS {
+            self.forget(id);
+            return Ok(());
+        }
         let mut inference = Inference { node, graph, shapes: self, outputs: Facts::from_elem(Fact::default(), count) };
         let result = match node.registered_op().and_then(|op| op.shape_fn) {
             Some(_) if back_edges(graph, id).next().is_some() => {
