@@ -5,6 +5,16 @@
 //!
 //! Sizes that do not agree are the caller's bug and panic; no input makes a function touch memory outside its
 //! slices.
+//!
+//! ```
+//! use tfgraph_compute::{Epilogue, Matrix, PackedMatrix, Serial, Unary, matmul_packed};
+//!
+//! let weights = PackedMatrix::new(Matrix::new(&[1.0, -1.0, 2.0, -2.0], 2, 2), None, &Serial);
+//! let layer = Epilogue { bias: Some(&[0.5, 0.5]), activation: Some(Unary::Relu), ..Epilogue::default() };
+//! let mut out = [0.0; 2];
+//! matmul_packed(Matrix::new(&[3.0, 4.0], 1, 2), &weights, layer, &mut out, &Serial);
+//! assert_eq!(out, [11.5, 0.0]);
+//! ```
 
 #![warn(missing_docs)]
 #![expect(clippy::needless_range_loop, reason = "counted loops over arrays of vectors unroll into registers")]
@@ -38,6 +48,6 @@ pub use normalize::{layer_norm, log_softmax, softmax};
 pub use parallel::{Parallel, Serial};
 pub use pool::{Pooling, max_pool2d_gradient, pool2d};
 pub use reduce::{Reduction, reduce};
-pub use simd::instruction_set;
+
 pub use transpose::transpose;
 pub use window::{Axis, Window};

@@ -11,10 +11,10 @@ use tfgraph_functions::Body;
 use tfgraph_graph_ir::{Attrs, DType, Error, Name, Node, Op, Properties, Result, Shape, Tensor, error, require};
 use tfgraph_kernels::{Context, Environment, FlushDenormals, Kernel, Parallel, Serial, Site, has_kernel, make_kernel};
 
-use crate::Pool;
 use crate::code::{Code, Program, Step};
 use crate::compile::compile;
 use crate::machine::{KernelRun, Machine, Observer};
+use crate::pool::Pool;
 use crate::reschedule::{Reorderable, WORTH_A_THREAD};
 
 /// How deep calls may nest. A conditional or loop in functional form counts as a call.

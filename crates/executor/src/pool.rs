@@ -17,7 +17,7 @@ use crate::sync::{AtomicBool, AtomicUsize, Condvar, Mutex, fence, spin_until, th
 type Task<'a> = dyn Fn(usize) + Sync + 'a;
 
 /// Threads that help whichever thread calls [`Parallel::for_each`]. They start when first needed and sleep when idle.
-pub struct Pool {
+pub(crate) struct Pool {
     threads: usize,
     shared: Arc<Shared>,
     started: AtomicBool,
@@ -108,7 +108,7 @@ impl Shared {
 
 impl Pool {
     /// A pool in which `threads` threads work on a job, the caller included. With one, none is ever started.
-    pub fn new(threads: usize) -> Self {
+    pub(crate) fn new(threads: usize) -> Self {
         let (idle, finished) = Default::default();
         let shared =
             Arc::new(Shared { invitations: Injector::new(), stopping: AtomicBool::new(false), idle, finished });

@@ -5,6 +5,20 @@
 //! dtypes of its inputs, which the verifier has checked, and on nothing else about them.
 //!
 //! The ops that steer execution (Switch, Merge, calls and the like) belong to the executor.
+//!
+//! ```
+//! use tfgraph_graph_ir::{DType, Node, Tensor};
+//! use tfgraph_kernels::{Context, Environment, FileAccess, Serial, Site, make_kernel};
+//!
+//! let environment = Environment::new(FileAccess::default(), None);
+//! let (context, node) = (Context::new(&environment, &Serial), Node::new("y", "Neg").with("T", DType::I32));
+//! let (kernel, mut outputs) = (make_kernel(&Site::new(&node, context, Vec::new())?)?, Vec::new());
+//! kernel.compute(&context, &mut [Tensor::vector(vec![1, -2])], &mut outputs)?;
+//! assert_eq!(outputs, [Tensor::vector(vec![-1, 2])]);
+//! # Ok::<(), tfgraph_graph_ir::Error>(())
+//! ```
+
+#![warn(missing_docs)]
 
 mod environment;
 mod evaluator;

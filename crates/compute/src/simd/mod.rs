@@ -62,18 +62,6 @@ pub(crate) fn lanes() -> usize {
     }
 }
 
-/// The name of the instruction set that this CPU's kernels use.
-pub fn instruction_set() -> &'static str {
-    match level() {
-        #[cfg(target_arch = "x86_64")]
-        Level::Avx2 => "AVX2",
-        #[cfg(target_arch = "x86_64")]
-        Level::Avx512 => "AVX-512",
-        _ if cfg!(target_arch = "aarch64") => "NEON",
-        _ => "portable",
-    }
-}
-
 /// A vector of `f32`. Every method must inline into the function that enables its instructions.
 pub(crate) trait Vector: Copy {
     const LANES: usize;

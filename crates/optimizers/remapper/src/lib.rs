@@ -2,7 +2,24 @@
 //!
 //! [`Remapper`] leaves stock ops. [`Fusion`] makes the fused ops that only a tfgraph session runs. For a session,
 //! a scale is not multiplied into the weights but handed to the fused op, which applies it while packing them.
+//!
+//! ```
+//! use tfgraph_graph_ir::{Graph, NoEvaluator};
+//! use tfgraph_optimizer_core::{Context, Item, Pass};
+//!
+//! let graph: Graph = "
+//!     input x: f32[1,2]
+//!     product = MatMul(x, f32[2,2]{1, 2, 3, 4})
+//!     y = Relu(product)
+//! ".parse()?;
+//! let (y, mut item) = (graph.output_named("y")?, Item::new(graph));
+//! item.fetch(y);
+//! tfgraph_remapper::Fusion.run(&mut item, &mut Context::new(&NoEvaluator))?;
+//! assert!(item.graph.nodes().any(|(_, node)| node.op() == "_DenseLayer"));
+//! # Ok::<(), tfgraph_graph_ir::Error>(())
+//! ```
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod activation;
 mod affine;
