@@ -1,9 +1,10 @@
 //! Memory aligned to cache lines, for packed weights and for scratch.
 
-use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
+use std::alloc::{Layout, alloc, dealloc};
 use std::cell::RefCell;
 use std::mem::{MaybeUninit, take};
 use std::ops::{Deref, DerefMut};
+use std::panic::resume_unwind;
 use std::ptr::NonNull;
 
 const CACHE_LINE: usize = 64;
@@ -33,7 +34,7 @@ impl Buffer {
         }
         let layout = Self::layout(len);
         // SAFETY: the size is not zero.
-        let start = NonNull::new(unsafe { alloc(layout) }).unwrap_or_else(|| handle_alloc_error(layout));
+        let start = NonNull::new(unsafe { alloc(layout) }).unwrap_or_else(|| resume_unwind(Box::new(layout)));
         #[cfg(target_os = "linux")]
         if layout.align() == HUGE_PAGE {
             // One fault in place of 512 shortens the first run, and later ones miss the TLB less.
@@ -119,5 +120,16 @@ impl Drop for Scratch {
             // While the thread ends there is no list, and the buffer is freed.
             let _ = SPARE.try_with(|spare| spare.borrow_mut().push(take(&mut self.buffer)));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_allocation_unwinds_with_its_layout() {
+        let payload = std::panic::catch_unwind(|| Scratch::new(isize::MAX as usize / 8).len()).unwrap_err();
+        assert_eq!(payload.downcast_ref::<Layout>().map(Layout::size), Some(isize::MAX as usize / 8 * 4));
     }
 }

@@ -4,7 +4,8 @@
 //! knows nothing of graphs or tensors and starts no thread: a caller lends it a [`Parallel`]. Images are NHWC.
 //!
 //! Sizes that do not agree are the caller's bug and panic; no input makes a function touch memory outside its
-//! slices.
+//! slices. If the system refuses memory for scratch or packed weights, the call unwinds with that
+//! [`Layout`](std::alloc::Layout) as its payload.
 //!
 //! ```
 //! use tfgraph_compute::{Epilogue, Matrix, PackedMatrix, Serial, Unary, matmul_packed};

@@ -213,6 +213,9 @@ impl Executor {
 }
 
 fn panicked(payload: Box<dyn std::any::Any + Send>) -> Error {
+    if let Some(refused) = payload.downcast_ref::<std::alloc::Layout>() {
+        return error!(ResourceExhausted, "cannot allocate {} bytes of working memory", refused.size());
+    }
     let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
     error!(Internal, "a bug in tfgraph stopped the run: {}", message.unwrap_or("no details"))
 }
