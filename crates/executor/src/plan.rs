@@ -1,6 +1,5 @@
 //! The executor of one session, and its plans.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -8,8 +7,10 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 use tfgraph_functions::Body;
-use tfgraph_graph_ir::{Attrs, DType, Error, Name, Node, Op, Properties, Result, Shape, Tensor, error, require};
-use tfgraph_kernels::{Context, Environment, FlushDenormals, Kernel, Parallel, Serial, Site, has_kernel, make_kernel};
+use tfgraph_graph_ir::{Attrs, DType, Name, Node, Op, Properties, Result, Shape, Tensor, error, require};
+use tfgraph_kernels::{
+    Context, Environment, FlushDenormals, Kernel, Parallel, Serial, Site, catching_panics, has_kernel, make_kernel,
+};
 
 use crate::code::{Code, Program, Step};
 use crate::compile::compile;
@@ -141,7 +142,7 @@ impl Executor {
     /// Verifies and compiles a body, all of whose nodes will run, and the functions that it reaches.
     pub fn compile(&self, body: Body) -> Result<Plan> {
         let (arg_types, _flush) = (body.arg_types()?, FlushDenormals::new());
-        let (programs, reorderable) = catch_unwind(AssertUnwindSafe(|| compile(self, body))).map_err(panicked)??;
+        let (programs, reorderable) = catching_panics(|| compile(self, body))?;
         Ok(Plan {
             programs,
             arg_types,
@@ -206,18 +207,10 @@ impl Executor {
         let _flush = FlushDenormals::new();
         let mut machine = Machine::new(&plan.programs, code, context, control, observer);
         self.running.fetch_add(1, Relaxed);
-        let results = catch_unwind(AssertUnwindSafe(|| machine.run(args))).map_err(panicked).flatten();
+        let results = catching_panics(|| machine.run(args));
         self.running.fetch_sub(1, Relaxed);
         results.map_err(|error| machine.locate(error))
     }
-}
-
-fn panicked(payload: Box<dyn std::any::Any + Send>) -> Error {
-    if let Some(refused) = payload.downcast_ref::<std::alloc::Layout>() {
-        return error!(ResourceExhausted, "cannot allocate {} bytes of working memory", refused.size());
-    }
-    let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
-    error!(Internal, "a bug in tfgraph stopped the run: {}", message.unwrap_or("no details"))
 }
 
 struct CountingForks<'a> {

@@ -1,5 +1,6 @@
 //! The cache of instantiated functions.
 
+use std::iter::successors;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use hashbrown::HashMap;
@@ -15,6 +16,9 @@ pub(crate) const SYMBOLIC_GRADIENT: &str = "SymbolicGradient";
 /// The most functions that an attribute may hold, counting those in their attributes. It stops a function that
 /// calls itself with ever larger attributes.
 const MAX_FUNCS_IN_ATTRS: usize = 64;
+
+/// Each order makes a gradient's body several times larger.
+const MAX_GRADIENT_ORDER: usize = 6;
 
 /// What a node calls: by its op's name, as a `PartitionedCall`, or as a `SymbolicGradient`.
 pub fn callee(library: &Library, node: &Node) -> Option<FuncRef> {
@@ -66,6 +70,13 @@ impl Runtime {
         require!(fits(&func.attrs, &mut budget), "the attributes of {:?} nest too many functions", func.name);
         if *func.name == *SYMBOLIC_GRADIENT {
             let of = attr_f(func)?;
+            let order = successors(Some(func), |func| attr_f(func).ok())
+                .filter(|func| *func.name == *SYMBOLIC_GRADIENT)
+                .count();
+            require!(
+                order <= MAX_GRADIENT_ORDER,
+                "SymbolicGradient is nested beyond the limit of {MAX_GRADIENT_ORDER}"
+            );
             return self.cached(FuncRef::new(SYMBOLIC_GRADIENT).with("f", of.clone()), |_| self.gradient_body(of));
         }
         let function = self.library().get(&func.name).ok_or_else(|| {

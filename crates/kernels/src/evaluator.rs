@@ -1,11 +1,9 @@
 //! Runs single nodes, for constant folding and shape inference.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use tfgraph_compute::{FlushDenormals, Serial};
-use tfgraph_graph_ir::{Evaluator, Node, Result, Tensor, error, require};
+use tfgraph_graph_ir::{Evaluator, Node, Result, Tensor, require};
 
-use crate::{Context, Environment, FileAccess, Site, make_kernel};
+use crate::{Context, Environment, FileAccess, Site, catching_panics, make_kernel};
 
 /// Evaluates nodes with the kernels that a session would use, on the calling thread.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,8 +20,7 @@ impl Evaluator for KernelEvaluator {
 
         let _flush = FlushDenormals::new();
         let mut outputs = Vec::new();
-        catch_unwind(AssertUnwindSafe(|| make_kernel(&site)?.compute(&context, &mut inputs.to_vec(), &mut outputs)))
-            .map_err(|_| error!(Internal, "the kernel of {node} panicked"))??;
+        catching_panics(|| make_kernel(&site)?.compute(&context, &mut inputs.to_vec(), &mut outputs))?;
         Ok(outputs)
     }
 }

@@ -27,6 +27,7 @@ mod ops;
 mod registry;
 mod scalar;
 mod support;
+mod unwinding;
 mod variable;
 mod wide;
 
@@ -38,4 +39,6 @@ pub use self::kernel::{Context, Kernel, Site};
 pub use self::registry::{has_kernel, make_kernel};
 #[doc(hidden)]
 pub use self::scalar::ScalarForm;
+#[doc(hidden)]
+pub use self::unwinding::catching_panics;
 pub use self::variable::Variable;

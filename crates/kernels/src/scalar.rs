@@ -29,8 +29,8 @@ pub struct ScalarForm {
 #[derive(Clone, Copy)]
 pub(crate) enum Function {
     Binary(WordFn),
-    /// Of integers, with the size of one.
-    Division(WordFn, u8),
+    /// Of integers.
+    Division(WordFn),
     Unary(Map),
 }
 
@@ -40,10 +40,8 @@ impl ScalarForm {
     pub fn apply(&self, dtype: DType, a: u64, b: u64) -> Option<(DType, u64)> {
         let word = match &self.function {
             Function::Binary(function) => function(a, b),
-            Function::Division(_, size) if bytes_of(&b)[..usize::from(*size)].iter().all(|&byte| byte == 0) => {
-                return None;
-            }
-            Function::Division(function, _) => function(a, b),
+            Function::Division(_) if bytes_of(&b)[..dtype.size()].iter().all(|&byte| byte == 0) => return None,
+            Function::Division(function) => function(a, b),
             Function::Unary(map) => map.apply_to_word(dtype, a),
         };
         Some((self.output, word))

@@ -174,12 +174,18 @@ impl Context<'_> {
 
 /// Adapts a kernel that takes and gives `wide` wherever the node has `narrow`.
 pub(crate) fn computing_in(site: &Site<'_>, narrow: DType, wide: DType, inner: Made) -> Made {
-    if narrow == wide {
+    widened(site, move |dtype| if dtype == narrow { wide } else { dtype }, inner)
+}
+
+/// Adapts a kernel that takes each input as the dtype that `widen` gives for it. Outputs get the node's dtypes.
+pub(crate) fn widened(site: &Site<'_>, widen: impl Fn(DType) -> DType, inner: Made) -> Made {
+    if site.inputs.iter().chain(&site.outputs).all(|port| widen(port.dtype) == port.dtype) {
         return inner;
     }
+    let widened: Vec<DType> = site.inputs.iter().map(|port| widen(port.dtype)).collect();
     let (inner, dtypes): (_, Vec<DType>) = (inner?, site.outputs.iter().map(|port| port.dtype).collect());
     kernel_with_outputs(move |context, inputs, outputs| {
-        for input in inputs.iter_mut().filter(|input| input.dtype() == narrow) {
+        for (input, &wide) in inputs.iter_mut().zip(&widened) {
             *input = convert(context, take(input), wide)?;
         }
         let first = outputs.len();

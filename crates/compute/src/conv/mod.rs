@@ -100,7 +100,7 @@ pub fn conv2d(
     }
     let packed = cache.packed(filter, parallel);
     assert!(packed.len() == groups && packed[0].columns() * groups == outputs, "the cache is another filter's");
-    assert!(packed[0].depth() == window.size() * inputs, "the filter does not fit the window");
+    assert!(packed[0].depth() == window.size() * inputs, "the cache is another filter's");
     if groups == 1 && window.rows.is_pointwise() && window.columns.is_pointwise() {
         return matmul_packed(Matrix::new(x, window.input_pixels(), inputs), &packed[0], epilogue, out, parallel);
     }

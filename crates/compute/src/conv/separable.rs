@@ -171,8 +171,10 @@ mod tests {
         let cases = slides
             .into_iter()
             .flat_map(|slide| [[2, 61, 50], [1, 7, 7], [2, 19, 23]].map(|shape| Window::square(shape, slide)));
-        for window in cases {
-            let (channels, pixels) = (if window.input_pixels() < 1000 { 210 } else { 72 }, window.output_pixels());
+        // Only small images with many channels are run in slices.
+        let cases = cases.flat_map(|window| [(window, 72), (window, 210)]);
+        for (window, channels) in cases.filter(|(window, channels)| *channels == 72 || window.input_pixels() < 1000) {
+            let pixels = window.output_pixels();
             let (x, filter) = (noise(window.input_pixels() * channels, 1.0), noise(window.size() * channels, 1.0));
             let (values, bias, residual) =
                 (noise(channels * channels, 0.1), noise(channels, 1.0), noise(pixels * channels, 1.0));

@@ -129,20 +129,5 @@ pub(crate) fn computed_as(dtype: DType) -> DType {
 
 /// Lets a kernel that was made for `f32` serve a node of `f16` or `bf16`; any other node keeps it as it is.
 pub(crate) fn halves_as_f32(site: &Site<'_>, made: Made) -> Made {
-    use crate::ops::math::cast::cast;
-    if !site.inputs.iter().any(|port| is_half(port.dtype)) {
-        return made;
-    }
-    let (inner, declared): (_, Vec<_>) = (made?, site.outputs.iter().map(|port| port.dtype).collect());
-    kernel_with_outputs(move |context, inputs, outputs| {
-        for input in inputs.iter_mut().filter(|input| is_half(input.dtype())) {
-            *input = cast(context, input, DType::F32)?;
-        }
-        let first = outputs.len();
-        inner.compute(context, inputs, outputs)?;
-        for (output, &dtype) in outputs[first..].iter_mut().zip(&declared) {
-            *output = cast(context, output, dtype)?;
-        }
-        Ok(())
-    })
+    crate::wide::widened(site, computed_as, made)
 }

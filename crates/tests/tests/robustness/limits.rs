@@ -60,6 +60,21 @@ fn recursion() {
 }
 
 #[test]
+fn nested_gradients() {
+    let derivative = |order: usize| {
+        let level = |n: usize| {
+            let gradient = format!("c = SymbolicGradient(a, one) f=@F{} Tin=[f32,f32] Tout=[f32]", n - 1);
+            format!("function F{n}(a: f32) -> (b: f32) {{ one = 1.0; {gradient}; return b = c }}\n")
+        };
+        let levels: String = (1..=order).map(level).collect();
+        format!("function F0(a: f32) -> (b: f32) {{ c = Neg(a) T=f32; return b = c }}\n{levels}y = F{order}(2.0)")
+    };
+    let sixth = tfgraph_tests::session(graph(&derivative(6)), false).run(&[], &["y"]);
+    assert_eq!(sixth.unwrap(), [Tensor::from(0f32)]);
+    assert_run_refused(&derivative(7), |_| {}, Code::InvalidArgument, "limit of 6");
+}
+
+#[test]
 fn nested_variants() {
     let nest = "function Below(i: i32, v: variant) -> (go: bool) { less = Less(i, 50000) T=i32; return go = less }
         function Wrap(i: i32, v: variant) -> (j: i32, w: variant) {

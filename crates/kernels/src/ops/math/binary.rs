@@ -198,7 +198,7 @@ fn on_numbers(site: &Site<'_>, op: &str, dtype: DType) -> Made {
     };
     let (function, made) = match op {
         "Div" | "RealDiv" | "FloorDiv" | "TruncateDiv" | "FloorMod" | "Mod" | "TruncateMod" if dtype.is_integer() => {
-            (Function::Division(zip.on_words, dtype.size() as u8), checked(require_divisors))
+            (Function::Division(zip.on_words), checked(require_divisors))
         }
         "Pow" if dtype.is_integer() && !dtype.is_unsigned() => return checked(require_exponents),
         "FloorDiv" | "TruncateDiv" if is_half(site.inputs[0].dtype) => return rounded_half_quotient(op),
