@@ -61,6 +61,7 @@ op! { AvgPoolGrad avg_pool_grad "`AvgPoolGrad`." (orig_input_shape: one, grad: o
 op! { BatchMatMul batch_mat_mul "`BatchMatMul`." (x: one, y: one) () (0 one) batch_mat_mul_with (adj_x "adj_x": bool = "false", adj_y "adj_y": bool = "false", grad_x "grad_x": bool = "false", grad_y "grad_y": bool = "false") }
 op! { BatchMatMulV2 batch_mat_mul_v2 "`BatchMatMulV2`." (x: one, y: one) () (0 one) batch_mat_mul_v2_with (adj_x "adj_x": bool = "false", adj_y "adj_y": bool = "false", grad_x "grad_x": bool = "false", grad_y "grad_y": bool = "false") }
 op! { BatchMatMulV3 batch_mat_mul_v3 "`BatchMatMulV3`." (x: one, y: one) (tout "Tout": DType) (0 one) batch_mat_mul_v3_with (adj_x "adj_x": bool = "false", adj_y "adj_y": bool = "false", grad_x "grad_x": bool = "false", grad_y "grad_y": bool = "false") }
+op! { BatchNormWithGlobalNormalization batch_norm_with_global_normalization "`BatchNormWithGlobalNormalization`." (t: one, m: one, v: one, beta: one, gamma: one) (variance_epsilon "variance_epsilon": f32, scale_after_normalization "scale_after_normalization": bool) (0 one) }
 op! { BatchToSpace batch_to_space "`BatchToSpace`." (input: one, crops: one) (block_size "block_size": i64) (0 one) }
 op! { BatchToSpaceND batch_to_space_nd "`BatchToSpaceND`." (input: one, block_shape: one, crops: one) () (0 one) }
 op! { BesselI0 bessel_i0 "`BesselI0`." (x: one) () (0 one) }
@@ -90,6 +91,7 @@ op! { BroadcastArgs broadcast_args "`BroadcastArgs`." (s0: one, s1: one) () (0 o
 op! { BroadcastGradientArgs broadcast_gradient_args "`BroadcastGradientArgs`, which gives `r0`, `r1`." (s0: one, s1: one) () (0 one, 1 one) }
 op! { BroadcastTo broadcast_to "`BroadcastTo`." (input: one, shape: one) () (0 one) }
 op! { Bucketize bucketize "`Bucketize`." (input: one) (boundaries "boundaries": &[f32]) (0 one) }
+op! { CTCBeamSearchDecoder ctc_beam_search_decoder "`CTCBeamSearchDecoder`, which gives `decoded_indices`, `decoded_values`, `decoded_shape`, `log_probability`." (inputs: one, sequence_length: one) (beam_width "beam_width": i64, top_paths "top_paths": i64) (0 many, 1 many, 2 many, 3 one) ctc_beam_search_decoder_with (merge_repeated "merge_repeated": bool = "true") }
 op! { CTCGreedyDecoder ctc_greedy_decoder "`CTCGreedyDecoder`, which gives `decoded_indices`, `decoded_values`, `decoded_shape`, `log_probability`." (inputs: one, sequence_length: one) () (0 one, 1 one, 2 one, 3 one) ctc_greedy_decoder_with (merge_repeated "merge_repeated": bool = "false", blank_index "blank_index": i64 = "-1") }
 op! { Case case "`Case`." (branch_index: one, input: many) (tout "Tout": &[DType], branches "branches": &[FuncRef]) (0 many) case_with (output_shapes "output_shapes": &[PartialShape] = "[]") }
 op! { Cast cast "`Cast`." (x: one) (dst_t "DstT": DType) (0 one) cast_with (truncate "Truncate": bool = "false") }
@@ -148,6 +150,7 @@ op! { DepthwiseConv2dNativeBackpropInput depthwise_conv2d_native_backprop_input 
 op! { Dequantize dequantize "`Dequantize`." (input: one, min_range: one, max_range: one) () (0 one) dequantize_with (mode "mode": &str = "\"MIN_COMBINED\"", narrow_range "narrow_range": bool = "false", axis "axis": i64 = "-1", dtype "dtype": DType = "f32") }
 op! { DestroyResourceOp destroy_resource_op "`DestroyResourceOp`." (resource: one) () () destroy_resource_op_with (ignore_lookup_error "ignore_lookup_error": bool = "true") }
 op! { DestroyTemporaryVariable destroy_temporary_variable "`DestroyTemporaryVariable`." (ref_: one) (var_name "var_name": &str) (0 one) }
+op! { DeviceIndex device_index "`DeviceIndex`." () (device_names "device_names": &[&str]) (0 one) }
 op! { Diag diag "`Diag`." (diagonal: one) () (0 one) }
 op! { DiagPart diag_part "`DiagPart`." (input: one) () (0 one) }
 op! { Digamma digamma "`Digamma`." (x: one) () (0 one) }
@@ -186,6 +189,7 @@ op! { ExtractVolumePatches extract_volume_patches "`ExtractVolumePatches`." (inp
 op! { FFT fft "`FFT`." (input: one) () (0 one) }
 op! { FFT2D fft2d "`FFT2D`." (input: one) () (0 one) }
 op! { FFT3D fft3d "`FFT3D`." (input: one) () (0 one) }
+op! { FakeParam fake_param "`FakeParam`." () (dtype "dtype": DType, shape "shape": PartialShape) (0 one) }
 op! { FakeQuantWithMinMaxArgs fake_quant_with_min_max_args "`FakeQuantWithMinMaxArgs`." (inputs: one) () (0 one) fake_quant_with_min_max_args_with (min "min": f32 = "-6.0", max "max": f32 = "6.0", num_bits "num_bits": i64 = "8", narrow_range "narrow_range": bool = "false") }
 op! { FakeQuantWithMinMaxArgsGradient fake_quant_with_min_max_args_gradient "`FakeQuantWithMinMaxArgsGradient`." (gradients: one, inputs: one) () (0 one) fake_quant_with_min_max_args_gradient_with (min "min": f32 = "-6.0", max "max": f32 = "6.0", num_bits "num_bits": i64 = "8", narrow_range "narrow_range": bool = "false") }
 op! { FakeQuantWithMinMaxVars fake_quant_with_min_max_vars "`FakeQuantWithMinMaxVars`." (inputs: one, min: one, max: one) () (0 one) fake_quant_with_min_max_vars_with (num_bits "num_bits": i64 = "8", narrow_range "narrow_range": bool = "false") }
@@ -205,6 +209,8 @@ op! { FusedBatchNormGradV2 fused_batch_norm_grad_v2 "`FusedBatchNormGradV2`, whi
 op! { FusedBatchNormGradV3 fused_batch_norm_grad_v3 "`FusedBatchNormGradV3`, which gives `x_backprop`, `scale_backprop`, `offset_backprop`, `reserve_space_4`, `reserve_space_5`." (y_backprop: one, x: one, scale: one, reserve_space_1: one, reserve_space_2: one, reserve_space_3: one) () (0 one, 1 one, 2 one, 3 one, 4 one) fused_batch_norm_grad_v3_with (epsilon "epsilon": f32 = "0.0001", data_format "data_format": &str = "\"NHWC\"", is_training "is_training": bool = "true") }
 op! { FusedBatchNormV2 fused_batch_norm_v2 "`FusedBatchNormV2`, which gives `y`, `batch_mean`, `batch_variance`, `reserve_space_1`, `reserve_space_2`." (x: one, scale: one, offset: one, mean: one, variance: one) () (0 one, 1 one, 2 one, 3 one, 4 one) fused_batch_norm_v2_with (epsilon "epsilon": f32 = "0.0001", exponential_avg_factor "exponential_avg_factor": f32 = "1.0", data_format "data_format": &str = "\"NHWC\"", is_training "is_training": bool = "true") }
 op! { FusedBatchNormV3 fused_batch_norm_v3 "`FusedBatchNormV3`, which gives `y`, `batch_mean`, `batch_variance`, `reserve_space_1`, `reserve_space_2`, `reserve_space_3`." (x: one, scale: one, offset: one, mean: one, variance: one) () (0 one, 1 one, 2 one, 3 one, 4 one, 5 one) fused_batch_norm_v3_with (epsilon "epsilon": f32 = "0.0001", exponential_avg_factor "exponential_avg_factor": f32 = "1.0", data_format "data_format": &str = "\"NHWC\"", is_training "is_training": bool = "true") }
+op! { FusedPadConv2D fused_pad_conv2d "`FusedPadConv2D`." (input: one, paddings: one, filter: one) (mode "mode": &str, strides "strides": &[i64], padding "padding": &str) (0 one) }
+op! { FusedResizeAndPadConv2D fused_resize_and_pad_conv2d "`FusedResizeAndPadConv2D`." (input: one, size: one, paddings: one, filter: one) (mode "mode": &str, strides "strides": &[i64], padding "padding": &str) (0 one) fused_resize_and_pad_conv2d_with (resize_align_corners "resize_align_corners": bool = "false") }
 op! { GRUBlockCell gru_block_cell "`GRUBlockCell`, which gives `r`, `u`, `c`, `h`." (x: one, h_prev: one, w_ru: one, w_c: one, b_ru: one, b_c: one) () (0 one, 1 one, 2 one, 3 one) }
 op! { Gather gather "`Gather`." (params: one, indices: one) () (0 one) gather_with (validate_indices "validate_indices": bool = "true") }
 op! { GatherNd gather_nd "`GatherNd`." (params: one, indices: one) () (0 one) gather_nd_with (bad_indices_policy "bad_indices_policy": &str = "\"\"") }
@@ -230,6 +236,8 @@ op! { Igamma igamma "`Igamma`." (a: one, x: one) () (0 one) }
 op! { IgammaGradA igamma_grad_a "`IgammaGradA`." (a: one, x: one) () (0 one) }
 op! { Igammac igammac "`Igammac`." (a: one, x: one) () (0 one) }
 op! { Imag imag "`Imag`." (input: one) () (0 one) imag_with (tout "Tout": DType = "f32") }
+op! { ImageProjectiveTransformV2 image_projective_transform_v2 "`ImageProjectiveTransformV2`." (images: one, transforms: one, output_shape: one) (interpolation "interpolation": &str) (0 one) image_projective_transform_v2_with (fill_mode "fill_mode": &str = "\"CONSTANT\"") }
+op! { ImageProjectiveTransformV3 image_projective_transform_v3 "`ImageProjectiveTransformV3`." (images: one, transforms: one, output_shape: one, fill_value: one) (interpolation "interpolation": &str) (0 one) image_projective_transform_v3_with (fill_mode "fill_mode": &str = "\"CONSTANT\"") }
 op! { InTopK in_top_k "`InTopK`." (predictions: one, targets: one) (k "k": i64) (0 one) }
 op! { InTopKV2 in_top_kv2 "`InTopKV2`." (predictions: one, targets: one, k: one) () (0 one) }
 op! { InitializeTable initialize_table "`InitializeTable`." (table_handle: one, keys: one, values: one) () () }
@@ -472,6 +480,7 @@ op! { Rsqrt rsqrt "`Rsqrt`." (x: one) () (0 one) }
 op! { RsqrtGrad rsqrt_grad "`RsqrtGrad`." (y: one, dy: one) () (0 one) }
 op! { SaveV2 save_v2 "`SaveV2`." (prefix: one, tensor_names: one, shape_and_slices: one, tensors: many) () () }
 op! { ScalarSummary scalar_summary "`ScalarSummary`." (tags: one, values: one) () (0 one) }
+op! { ScaleAndTranslate scale_and_translate "`ScaleAndTranslate`." (images: one, size: one, scale: one, translation: one) () (0 one) scale_and_translate_with (kernel_type "kernel_type": &str = "\"lanczos3\"", antialias "antialias": bool = "true") }
 op! { ScatterAdd scatter_add "`ScatterAdd`." (ref_: one, indices: one, updates: one) () (0 one) scatter_add_with (use_locking "use_locking": bool = "false") }
 op! { ScatterDiv scatter_div "`ScatterDiv`." (ref_: one, indices: one, updates: one) () (0 one) scatter_div_with (use_locking "use_locking": bool = "false") }
 op! { ScatterMax scatter_max "`ScatterMax`." (ref_: one, indices: one, updates: one) () (0 one) scatter_max_with (use_locking "use_locking": bool = "false") }
@@ -545,6 +554,7 @@ op! { SparseDenseCwiseDiv sparse_dense_cwise_div "`SparseDenseCwiseDiv`." (sp_in
 op! { SparseDenseCwiseMul sparse_dense_cwise_mul "`SparseDenseCwiseMul`." (sp_indices: one, sp_values: one, sp_shape: one, dense: one) () (0 one) }
 op! { SparseFillEmptyRows sparse_fill_empty_rows "`SparseFillEmptyRows`, which gives `output_indices`, `output_values`, `empty_row_indicator`, `reverse_index_map`." (indices: one, values: one, dense_shape: one, default_value: one) () (0 one, 1 one, 2 one, 3 one) }
 op! { SparseFillEmptyRowsGrad sparse_fill_empty_rows_grad "`SparseFillEmptyRowsGrad`, which gives `d_values`, `d_default_value`." (reverse_index_map: one, grad_values: one) () (0 one, 1 one) }
+op! { SparseMatMul sparse_mat_mul "`SparseMatMul`." (a: one, b: one) () (0 one) sparse_mat_mul_with (transpose_a "transpose_a": bool = "false", transpose_b "transpose_b": bool = "false", a_is_sparse "a_is_sparse": bool = "false", b_is_sparse "b_is_sparse": bool = "false") }
 op! { SparseReduceMax sparse_reduce_max "`SparseReduceMax`." (input_indices: one, input_values: one, input_shape: one, reduction_axes: one) () (0 one) sparse_reduce_max_with (keep_dims "keep_dims": bool = "false") }
 op! { SparseReduceSum sparse_reduce_sum "`SparseReduceSum`." (input_indices: one, input_values: one, input_shape: one, reduction_axes: one) () (0 one) sparse_reduce_sum_with (keep_dims "keep_dims": bool = "false") }
 op! { SparseReorder sparse_reorder "`SparseReorder`, which gives `output_indices`, `output_values`." (input_indices: one, input_values: one, input_shape: one) () (0 one, 1 one) }
@@ -704,6 +714,10 @@ op! { Where where_ "`Where`." (input: one) () (0 one) }
 op! { While while_ "`While`." (input: many) (cond "cond": FuncRef, body "body": FuncRef) (0 many) while_with (output_shapes "output_shapes": &[PartialShape] = "[]", parallel_iterations "parallel_iterations": i64 = "10") }
 op! { WriteFile write_file "`WriteFile`." (filename: one, contents: one) () () }
 op! { Xdivy xdivy "`Xdivy`." (x: one, y: one) () (0 one) }
+op! { XlaDynamicSlice xla_dynamic_slice "`XlaDynamicSlice`." (input: one, start_indices: one, size_indices: one) () (0 one) }
+op! { XlaDynamicUpdateSlice xla_dynamic_update_slice "`XlaDynamicUpdateSlice`." (input: one, update: one, indices: one) () (0 one) }
+op! { XlaOptimizationBarrier xla_optimization_barrier "`XlaOptimizationBarrier`." (input: many) () (0 many) }
+op! { XlaSharding xla_sharding "`XlaSharding`." (input: one) () (0 one) xla_sharding_with (sharding "sharding": &str = "\"\"", unspecified_dims "unspecified_dims": &[i64] = "[]") }
 op! { Xlog1py xlog1py "`Xlog1py`." (x: one, y: one) () (0 one) }
 op! { Xlogy xlogy "`Xlogy`." (x: one, y: one) () (0 one) }
 op! { ZerosLike zeros_like "`ZerosLike`." (x: one) () (0 one) }

@@ -279,15 +279,27 @@ const RECURRENT: &str = "
     fetch y = Neg(loop:1)
 ";
 
-/// Whether a product left the loop. The results must be the same either way.
-fn hoists(text: &str) -> bool {
+/// Whether a stage fires among all that a session runs. The results must be the same either way.
+fn fires(stage: &str, text: &str) -> bool {
     let Listing { graph, fetches, .. } = with_constants(text).parse().unwrap();
     let (mut item, mut options) = (Item::new(graph.clone()), Options::default());
     fetches.iter().for_each(|&id| item.fetch(id.into()));
     (options.target, options.explain) = (Target::Session, true);
     let report = optimize(&mut item, &options, &KernelEvaluator).unwrap();
     assert_same_results([&item.graph, &graph], &fetches.iter().map(|&id| &**graph[id].name()).collect::<Vec<_>>());
-    report.events.iter().any(|event| event.stage == "hoist-sequence-products")
+    report.events.iter().any(|event| event.stage == stage && event.refusal.is_none())
+}
+
+fn hoists(text: &str) -> bool {
+    fires("hoist-sequence-products", text)
+}
+
+#[test]
+fn a_constant_batch_of_one_is_a_matrix() {
+    let text = "input x: f32[2,3,5]; fetch y = BatchMatMulV2(x, <1,4,5>) adj_y=true";
+    assert!(fires("unbatch-constant-operand", text));
+    assert!(!fires("unbatch-constant-operand", &text.replace("<1,", "<2,")));
+    assert!(!fires("unbatch-constant-operand", &text.replace("<1,", "<1,1,")));
 }
 
 #[test]

@@ -88,3 +88,24 @@ fn a_partial_run_draws_its_random_numbers_once() {
     assert_eq!(run.resume(&session, &request(&["x"], &["y"]), vec![tensor("1.0")]).unwrap(), noise);
     assert!(run.is_finished());
 }
+
+#[test]
+fn shapes_are_known_beyond_an_embedding() {
+    let text = "input ids: i32[?]; table = VarHandleOp() dtype=f32 shape=shape[3,2]
+        fill = AssignVariableOp(table, f32[3,2]{1, 2, 3, 4, 5, 6})
+        rows = ResourceGather(table, ids) dtype=f32; size = Size(rows); flat = Pack(size); y = Reshape(rows, flat)";
+    let session = session(graph(text), true);
+    session.run_targets(&[], &[], &["fill"]).unwrap();
+    let (request, mut ops) = (Request::named(&session.graph(), &["ids"], &["y"], &[]).unwrap(), Vec::new());
+    let rows = session.profile(&request, vec![tensor("[2, 0]")], |timing| ops.push(timing.op.to_string()));
+    assert_eq!(rows.unwrap(), [tensor("[5.0, 6, 1, 2]")]);
+    assert_eq!(ops, ["GatherV2", "Reshape"]);
+}
+
+#[test]
+fn ops_that_stand_in_for_other_devices_and_branches() {
+    let text = r#"index = DeviceIndex() device_names=["GPU", "CPU"]; other = DeviceIndex() device_names=["GPU"]
+        unused = FakeParam() dtype=f32 shape=shape[2,?]; whole = XlaSharding(index); kept = XlaOptimizationBarrier(whole)"#;
+    let got = session(graph(text), true).run(&[], &["kept", "other", "unused"]).unwrap();
+    assert_eq!(got, ["1", "1", "f32[2,0]{}"].map(tensor));
+}

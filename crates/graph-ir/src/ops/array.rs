@@ -21,12 +21,13 @@ pub(super) fn register(ops: &mut Registry) {
     ops.shape("Slice", slice);
     ops.shape("StridedSlice", strided_slice);
     ops.shape("StridedSliceGrad", |c| c.set(0, stated_shape(c.input(0))?));
+    ops.shape("XlaDynamicSlice", |c| c.set(0, stated_shape(c.input(2))?));
     ops.shape("Gather GatherV2", gather);
     ops.shape("GatherNd", |c| c.set(0, gathered_nd(c.shape(0), c.shape(1))?));
     ops.shape("ScatterNd", |c| c.set(0, stated_shape(c.input(2))?));
     ops.shape(
         "TensorStridedSliceUpdate TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMin \
-         TensorScatterMax ScatterNdNonAliasingAdd InplaceUpdate InplaceAdd InplaceSub \
+         TensorScatterMax ScatterNdNonAliasingAdd InplaceUpdate InplaceAdd InplaceSub XlaDynamicUpdateSlice \
          Reverse ReverseV2 ReverseSequence Roll MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3 MatrixBandPart",
         |c| c.set(0, c.shape(0).clone()),
     );

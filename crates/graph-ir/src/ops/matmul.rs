@@ -5,7 +5,7 @@ use crate::op::Registry;
 use crate::{Dim, Equation, PartialShape, Result, require};
 
 pub(super) fn register(ops: &mut Registry) {
-    ops.shape("MatMul", |c| {
+    ops.shape("MatMul SparseMatMul", |c| {
         let (a, b) = (c.shape(0).with_rank(2)?, c.shape(1).with_rank(2)?);
         c.set(0, product(&a, &b, c.attr("transpose_a")?, c.attr("transpose_b")?)?)
     });

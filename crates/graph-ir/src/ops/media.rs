@@ -6,9 +6,11 @@ use crate::op::Registry;
 use crate::{Dim, PartialShape, Result, Sliding};
 
 pub(super) fn register(ops: &mut Registry) {
-    ops.shape("ResizeBilinear ResizeNearestNeighbor ResizeBicubic ResizeArea ResizeNearestNeighborGrad", |c| {
-        resized(c, c.shape(0).dim(0), 1)
-    });
+    ops.shape(
+        "ResizeBilinear ResizeNearestNeighbor ResizeBicubic ResizeArea ResizeNearestNeighborGrad ScaleAndTranslate",
+        |c| resized(c, c.shape(0).dim(0), 1),
+    );
+    ops.shape("ImageProjectiveTransformV2 ImageProjectiveTransformV3", |c| resized(c, c.shape(0).dim(0), 2));
     ops.shape("CropAndResize", |c| resized(c, c.shape(1).dim(0).merge(c.shape(2).dim(0))?, 3));
     ops.shape("ResizeBilinearGrad ResizeBicubicGrad", |c| {
         let (gradient, image) = (c.shape(0), c.shape(1));

@@ -17,6 +17,10 @@ pub(super) fn register(ops: &mut Registry) {
     ops.shape("BiasAddGrad", |c| c.set(0, vector(c.shape(0).dim(channel_axis(c)))));
 
     ops.shape("Conv2D", |c| c.set(0, convolved(c, 2, false)?));
+    ops.shape("FusedPadConv2D FusedResizeAndPadConv2D", |c| {
+        let filter = c.shape(c.input_count().saturating_sub(1));
+        c.set(0, PartialShape::from_iter([Dim::Unknown, Dim::Unknown, Dim::Unknown, filter.dim(3)]))
+    });
     ops.shape("Conv3D", |c| c.set(0, convolved(c, 3, false)?));
     ops.shape("DepthwiseConv2dNative", |c| c.set(0, convolved(c, 2, true)?));
     ops.shape("Conv2DBackpropInput", |c| {
@@ -42,7 +46,9 @@ pub(super) fn register(ops: &mut Registry) {
         Some((sizes, strides)) => c.set(0, pooled_with(c, 2, &sizes, &strides)?),
         None => c.set(0, PartialShape::of_rank(4)),
     });
-    ops.shape("MaxPoolGrad MaxPoolGradV2 Dilation2DBackpropInput LRN LRNGrad", |c| c.set(0, c.shape(0).with_rank(4)?));
+    ops.shape("MaxPoolGrad MaxPoolGradV2 Dilation2DBackpropInput LRN LRNGrad BatchNormWithGlobalNormalization", |c| {
+        c.set(0, c.shape(0).with_rank(4)?)
+    });
     ops.shape("MaxPool3DGrad", |c| c.set(0, c.shape(0).with_rank(5)?));
 
     ops.shape("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", |c| batch_norm(c, 1, 4));
@@ -60,11 +66,11 @@ pub(super) fn register(ops: &mut Registry) {
     });
     ops.shape("InTopK InTopKV2", |c| c.set(0, vector(batch_of_scores(c)?)));
     ops.shape("L2Loss", |c| c.set(0, PartialShape::scalar()));
-    ops.shape("CTCGreedyDecoder", |c| {
-        c.set(0, PartialShape::from([-1, 2]))?;
-        c.set(1, PartialShape::from([-1]))?;
-        c.set(2, PartialShape::from([2]))?;
-        c.set(3, PartialShape::from_iter([c.shape(0).with_rank(3)?.dim(1), Dim::Known(1)]))
+    ops.shape("CTCGreedyDecoder CTCBeamSearchDecoder", |c| {
+        let (paths, parts) =
+            (c.output_count() / 3, [PartialShape::from([-1, 2]), PartialShape::from([-1]), PartialShape::from([2])]);
+        (0..3 * paths).try_for_each(|port| c.set(port, parts[port / paths].clone()))?;
+        c.set(3 * paths, PartialShape::from_iter([c.shape(0).with_rank(3)?.dim(1), paths.into()]))
     });
 }
 

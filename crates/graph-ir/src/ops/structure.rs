@@ -9,11 +9,12 @@ pub(super) fn register(ops: &mut Registry) {
     ops.shape("Placeholder PlaceholderV2", |c| c.set(0, c.attr::<PartialShape>("shape")?));
     ops.shape("PlaceholderWithDefault", placeholder_with_default);
     ops.shape("_Arg", argument);
+    ops.shape("DeviceIndex", |c| c.set(0, PartialShape::scalar()));
 
     const IDENTITIES: &str = "Identity RefIdentity StopGradient PreventGradient Snapshot DebugGradientIdentity";
     ops.shape(IDENTITIES, |c| c.set(0, c.input(0).clone()));
     ops.properties(IDENTITIES, Properties::KEEPS_ORDER);
-    ops.shape("IdentityN _ListToArray _ArrayToList", |c| {
+    ops.shape("IdentityN _ListToArray _ArrayToList XlaOptimizationBarrier XlaSharding", |c| {
         (0..c.output_count()).try_for_each(|i| c.set(i, c.input(i).clone()))
     });
 

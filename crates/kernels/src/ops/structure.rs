@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use tfgraph_graph_ir::{Constant, DType, PartialShape, invalid_argument, require};
+use tfgraph_graph_ir::{Constant, DType, PartialShape, Shape, invalid_argument, require};
 
 use crate::kernel::{Made, Site, kernel, kernel_with_outputs};
 use crate::registry::Registry;
@@ -13,9 +13,15 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("NoOp", |_| kernel_with_outputs(|_, _, _| Ok(())));
     kernels.add(
         "Identity RefIdentity IdentityN StopGradient PreventGradient Snapshot DebugGradientIdentity \
-         PlaceholderWithDefault _ListToArray _ArrayToList",
+         PlaceholderWithDefault _ListToArray _ArrayToList XlaOptimizationBarrier XlaSharding",
         identity,
     );
+    kernels.add("DeviceIndex", |site| {
+        let names: Vec<&str> = site.attr("device_names")?;
+        let index = names.iter().position(|&name| name == "CPU").unwrap_or(names.len()) as i32;
+        kernel(move |_, _| Ok(index.into()))
+    });
+    kernels.add("FakeParam", stand_in);
 }
 
 fn constant(site: &Site<'_>) -> Made {
@@ -30,6 +36,14 @@ fn placeholder(site: &Site<'_>) -> Made {
     let (name, dtype, shape) = (site.node.name(), site.attr::<DType>("dtype")?, site.attr::<PartialShape>("shape")?);
     let error = invalid_argument!("You must feed a value for placeholder tensor {name:?} of type {dtype}{shape}");
     kernel(move |_, _| Err(error.clone()))
+}
+
+/// What one branch gives for a value that only the other computes. An unknown size counts as zero.
+fn stand_in(site: &Site<'_>) -> Made {
+    let (dtype, declared) = (site.outputs[0].dtype, site.attr::<PartialShape>("shape")?);
+    let shape: Shape =
+        declared.dims().unwrap_or_default().iter().map(|dim| dim.known().unwrap_or(0) as usize).collect();
+    kernel(move |context, _| context.zeros(dtype, &shape))
 }
 
 fn identity(site: &Site<'_>) -> Made {

@@ -26,6 +26,12 @@ pub(crate) const RULES: &[Rule] = &[
         transpose_into_product,
     ),
     Rule::exact(
+        "unbatch-constant-operand",
+        "In a session, BatchMatMul(x, constant[1, m, n]) => BatchMatMul(x, constant[m, n])",
+        &["BatchMatMulV2", "BatchMatMulV3"],
+        unbatch_constant,
+    ),
+    Rule::exact(
         "merge-reshapes",
         "Reshape, ExpandDims or Squeeze of another => one Reshape, or none",
         &["Reshape", "ExpandDims", "Squeeze"],
@@ -72,6 +78,18 @@ fn transpose_to_reshape(transpose: NodeRef<'_>) -> Result<Patch, Skip> {
     let keeps_order = permutation(transpose)?.into_iter().filter(|&axis| dims[axis] != Dim::Known(1)).is_sorted();
     Skip::unless(transpose.target() == Target::Session && keeps_order)?;
     Ok(with_vector("Reshape", transpose.input(0), transpose.output(0).reshape_target()?))
+}
+
+/// A constant matrix is packed once, and can become a layer.
+fn unbatch_constant(product: NodeRef<'_>) -> Result<Patch, Skip> {
+    let (x, weights) = (product.input(0), product.input(1).constant()?);
+    let (batch, matrix) = weights.shape().split_at(weights.rank().saturating_sub(2));
+    Skip::unless(!batch.is_empty() && batch.iter().all(|&size| size == 1))?;
+    Skip::require(x.shape().rank() >= Some(weights.rank()), "the constant gives the product its rank")?;
+    Skip::unless(product.target() == Target::Session)?;
+    let mut patch = Patch::new();
+    let matrix = patch.constant(weights.clone().reshaped(matrix)?);
+    Ok(patch.finish_with(Patch::template(&product), [x.into(), matrix]))
 }
 
 /// The flags of a batched product also conjugate, so they stand for a plain transpose only if it is real.

@@ -66,9 +66,8 @@ fn fold_constants(node: NodeRef<'_>) -> Result<Patch, Skip> {
     Ok(constants(outputs))
 }
 
-/// A file cannot hold a handle. A session can, and loses nothing by it.
+/// A file cannot hold a handle, and shape inference does not see behind a constant one.
 fn gather_from_value(gather: NodeRef<'_>) -> Result<Patch, Skip> {
-    Skip::unless(gather.target() == Target::Portable)?;
     let read = Node::new("", "ReadVariableOp").with("dtype", gather.output(0).dtype());
     let mut value = gather.evaluate(&read, &[gather.input(0).constant()?.clone()], usize::MAX)?;
     let mut patch = Patch::new();

@@ -30,6 +30,19 @@ pub(super) fn register(kernels: &mut Registry) {
             assign_slice(context, &masks, &mut out, &inputs[1..]).map(|()| out)
         })
     });
+    kernels.add("XlaDynamicSlice", |_| {
+        kernel(|context, inputs| {
+            let sizes = shape_vector(&inputs[2], "size_indices")?;
+            read_view(context, &inputs[0], &clamped_window(&inputs[0], &inputs[1], &sizes)?, &sizes)
+        })
+    });
+    kernels.add("XlaDynamicUpdateSlice", |_| {
+        kernel(|context, inputs| {
+            let window = clamped_window(&inputs[0], &inputs[2], inputs[1].shape())?;
+            let mut out = context.writable(take(&mut inputs[0]))?;
+            copy_view(context, &inputs[1], &View::of(inputs[1].shape()), &mut out, &window).map(|()| out)
+        })
+    });
 }
 
 fn slice(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
@@ -45,6 +58,16 @@ fn slice(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
         view = view.narrowed(axis, begin as usize, size as usize);
     }
     read_view(context, x, &view, &view.shape())
+}
+
+/// XLA moves a window that would stick out of `x` back inside.
+fn clamped_window(x: &Tensor, starts: &Tensor, sizes: &[usize]) -> Result<View> {
+    require_shape(starts, &[x.rank()], "the start indices")?;
+    let fits = sizes.len() == x.rank() && sizes.iter().zip(x.shape()).all(|(size, whole)| size <= whole);
+    require!(fits, "a slice of shape {sizes:?} does not fit in shape {:?}", x.shape());
+    Ok(starts.to_i64s()?.into_iter().enumerate().fold(View::of(x.shape()), |view, (axis, start)| {
+        view.narrowed(axis, (start.max(0) as usize).min(x.shape()[axis] - sizes[axis]), sizes[axis])
+    }))
 }
 
 /// The view that begin, end and strides select, and the shape that it has as a result.

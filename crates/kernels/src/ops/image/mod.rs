@@ -6,8 +6,10 @@ mod crop;
 mod decode;
 #[cfg(feature = "images")]
 mod formats;
+mod resample;
 mod resize;
 mod suppression;
+mod warp;
 
 use crate::registry::Registry;
 
@@ -16,6 +18,8 @@ pub(super) fn register(kernels: &mut Registry) {
     crop::register(kernels);
     #[cfg(feature = "images")]
     decode::register(kernels);
+    resample::register(kernels);
     resize::register(kernels);
     suppression::register(kernels);
+    warp::register(kernels);
 }

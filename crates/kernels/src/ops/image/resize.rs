@@ -64,7 +64,7 @@ pub(super) fn height_and_width(size: &Tensor) -> Result<[usize; 2]> {
 }
 
 /// The input pixels of one output pixel, with their weights.
-type Taps = Vec<(usize, f32)>;
+pub(super) type Taps = Vec<(usize, f32)>;
 
 /// How one axis of the output maps to the input.
 #[derive(Clone, Copy)]
@@ -176,7 +176,12 @@ fn add_scaled(sums: &mut [f32], values: &[f32], weight: f32) {
 }
 
 /// Applies each output row's and each output column's taps.
-fn apply(context: &Context<'_>, x: &Tensor, shape: [usize; 4], taps: impl Fn(usize) -> Vec<Taps>) -> Result<Tensor> {
+pub(super) fn apply_taps(
+    context: &Context<'_>,
+    x: &Tensor,
+    shape: [usize; 4],
+    taps: impl Fn(usize) -> Vec<Taps>,
+) -> Result<Tensor> {
     let ([_, rows, columns, channels], mut out) = (sizes(x, "images")?, context.zeros(DType::F32, &shape)?);
     if out.is_empty() {
         return Ok(out);
@@ -203,7 +208,7 @@ fn filtered(site: &Site<'_>, taps: fn(Scale, usize) -> Taps) -> Made {
     kernel(move |context, inputs| {
         let (scales, shape) = alignment.plan(inputs)?;
         let x = convert(context, take(&mut inputs[0]), DType::F32)?;
-        apply(context, &x, shape, |axis| (0..shape[1 + axis]).map(|at| taps(scales[axis], at)).collect())
+        apply_taps(context, &x, shape, |axis| (0..shape[1 + axis]).map(|at| taps(scales[axis], at)).collect())
     })
 }
 
@@ -226,6 +231,6 @@ fn gradient(site: &Site<'_>, taps: fn(Scale, usize) -> Taps) -> Made {
             reversed
         };
         let gradient = convert(context, take(&mut inputs[0]), DType::F32)?;
-        convert(context, apply(context, &gradient, [batch, original[0], original[1], channels], reversed)?, dtype)
+        convert(context, apply_taps(context, &gradient, [batch, original[0], original[1], channels], reversed)?, dtype)
     })
 }

@@ -3,11 +3,14 @@
 mod activation;
 mod batch_norm;
 mod bias;
+mod composite;
 mod conv;
+mod ctc;
 mod data_format;
-mod decode;
+
 mod depthwise;
 pub(super) mod geometry;
+mod in_top_k;
 mod local_response;
 mod morphology;
 mod pool;
@@ -21,10 +24,13 @@ pub(super) fn register(kernels: &mut Registry) {
     activation::register(kernels);
     batch_norm::register(kernels);
     bias::register(kernels);
+    composite::register(kernels);
     conv::register(kernels);
+    ctc::register(kernels);
     data_format::register(kernels);
-    decode::register(kernels);
+
     depthwise::register(kernels);
+    in_top_k::register(kernels);
     local_response::register(kernels);
     morphology::register(kernels);
     pool::register(kernels);
