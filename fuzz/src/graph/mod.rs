@@ -53,6 +53,7 @@ pub fn check(input: &[u8]) {
         assert!(shape.admits(value.shape()), "{op} is inferred wrongly\n{name}: {shape}, but {value:?}\n{case}");
     }
     match optimized {
+        Ok(_) if !keeps_rounding && has_huge_floats(&graph, &case) => {}
         Ok(optimized) => {
             for ((name, plain), optimized) in case.fetches.iter().zip(&plain).zip(&optimized) {
                 let op = graph[graph.output_named(name).unwrap().node].op();
@@ -95,6 +96,15 @@ fn optimized_file(graph: Graph, case: &Case, options: &Options) -> Result<Graph>
     }
     optimize(&mut item, options, &KernelEvaluator)?;
     Graph::decode(&item.graph.encode()?)
+}
+
+/// Such numbers swallow the others in a sum, so regrouping it may change the result entirely.
+fn has_huge_floats(graph: &Graph, case: &Case) -> bool {
+    let inner = graph.library.functions().flat_map(|function| &function.body).map(|item| &item.node);
+    let nodes = graph.nodes().map(|(_, node)| node).chain(inner);
+    let constants = nodes.filter_map(|node| node.const_value()?.tensor_within(MEMORY_LIMIT));
+    let floats = constants.chain(case.feeds.iter().map(|(_, value)| value)).filter(|value| value.dtype().is_float());
+    floats.flat_map(|value| value.to_f64s().unwrap_or_default()).any(|x| x.is_finite() && x.abs() > 1e6)
 }
 
 /// Rules that change rounding may also move an overflow, so with them only moderate floats are compared. An exact
