@@ -21,3 +21,11 @@ fn inference_claims_no_shape_that_the_kernel_does_not_check() {
         assert_eq!(rank.unwrap(), [tensor("4")], "{producer}");
     }
 }
+
+#[test]
+fn a_gather_checks_the_element_shape_that_it_declares() {
+    let text = "array = TensorArrayV3(1) dtype=i32; written = TensorArrayWriteV3(array, 0, 5, array:1)
+        y = TensorArrayGatherV3(array, [0], written) dtype=i32 element_shape=shape[2]";
+    let error = session(graph(text), false).run(&[], &["y"]).unwrap_err();
+    assert!(error.code() == Code::InvalidArgument && error.message().contains("holds i32[]"), "{error}");
+}

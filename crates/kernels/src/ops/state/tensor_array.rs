@@ -238,6 +238,10 @@ fn gather(site: &Site<'_>) -> Made {
                 .into_iter()
                 .map(|index| array.read(context, index, dtype))
                 .collect::<Result<Vec<_>>>()?;
+            // Shape inference relies on the declared shape, which earlier writes did not know of.
+            if let Some(item) = items.iter().find(|item| !declared.admits(item.shape())) {
+                return Err(invalid_argument!("element_shape is {declared}, but the array holds {}", item.describe()));
+            }
             if items.is_empty() { nothing(dtype, &array.element_shape) } else { stack(context, &items, 0) }
         })
     })
