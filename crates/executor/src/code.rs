@@ -7,6 +7,7 @@ use tfgraph_graph_ir::Name;
 use tfgraph_kernels::{Kernel, ScalarForm};
 
 use crate::slot::Slot;
+use crate::tape::Tape;
 
 /// Before [`Draft::link`], a value; after it, the slot that holds the value.
 pub(crate) type Place = u32;
@@ -65,6 +66,8 @@ pub(crate) enum Action {
     Repeat(u32),
     /// The next steps, this many, are independent kernels.
     Fork(u32),
+    /// A shortcut through this step and the next ones, and the step's own action for when that is closed.
+    Tape(Box<(Tape, Action)>),
 }
 
 /// A step runs only if all its inputs and guards are live. Otherwise its outputs and token are dead.
@@ -121,6 +124,8 @@ pub(crate) struct Program {
     pub(crate) function: Option<Name>,
     pub(crate) code: Code,
     pub(crate) constants: Vec<Slot>,
+    /// A shortcut through the whole call.
+    pub(crate) tape: Option<Tape>,
     pub(crate) nodes: Vec<Label>,
     /// The tensor that each result returns.
     pub(crate) result_names: Vec<String>,

@@ -15,6 +15,7 @@ use crate::code::{Access, Action, Choice, Draft, Label, Lifetime, NOWHERE, Opera
 use crate::layout::{Item, Layout, Loop};
 use crate::plan::{Executor, runs_op};
 use crate::reschedule::Reorderable;
+use crate::tape::{Tape, add_tapes};
 
 /// The most function instantiations in one plan.
 const MAX_PROGRAMS: usize = 100_000;
@@ -161,8 +162,10 @@ impl<'a, 'u> Compiler<'a, 'u> {
         let may_reorder = self.function.is_none() && self.unit.executor.threads() > 1;
         let reorderable = may_reorder.then(|| Reorderable::new(graph, &self.draft, &steps_of)).flatten();
         let Self { function, constants, labels: nodes, draft, .. } = self;
-        let constants = constants.into_iter().map(Into::into).collect();
-        Ok((Program { function, code: draft.link(), constants, nodes, result_names }, reorderable))
+        let (mut code, constants) = (draft.link(), Vec::from_iter(constants.into_iter().map(Into::into)));
+        let tape = Tape::of_function(&code, &constants);
+        add_tapes(&mut code, &constants);
+        Ok((Program { function, code, constants, tape, nodes, result_names }, reorderable))
     }
 
     /// Weights that their kernels have packed are then held once.

@@ -33,5 +33,6 @@ mod pool;
 mod reschedule;
 mod slot;
 mod sync;
+mod tape;
 
 pub use self::plan::{Cancellation, Executor, MAX_CALL_DEPTH, NodeTiming, Plan, RunControl, runs_op};

@@ -8,6 +8,7 @@ use tfgraph_kernels::{Context, Kernel, ScalarForm, Variable};
 use crate::code::{Access, Action, Choice, Code, NOWHERE, Operand, Place, Program, Step};
 use crate::plan::{MAX_CALL_DEPTH, RunControl};
 use crate::slot::Slot;
+use crate::tape::{Tape, Word};
 
 /// Watches the kernels of a run.
 pub(crate) trait Observer {
@@ -44,6 +45,7 @@ pub(crate) struct Machine<'a> {
     current: Activation<'a>,
     callers: Vec<Activation<'a>>,
     slots: Vec<Slot>,
+    registers: Vec<Word>,
     inputs: Vec<Tensor>,
     outputs: Vec<Tensor>,
 }
@@ -59,7 +61,7 @@ impl<'a> Machine<'a> {
         let current = Activation { program: &programs[0], code, next: 0, base: 0 };
         let (callers, slots, inputs, outputs) =
             (Vec::new(), vec![Slot::Dead; code.slot_count], Vec::with_capacity(4), Vec::new());
-        Self { programs, context, control, observer, current, callers, slots, inputs, outputs }
+        Self { programs, context, control, observer, current, callers, slots, registers: Vec::new(), inputs, outputs }
     }
 
     pub(crate) fn run(&mut self, args: Vec<Tensor>) -> Result<Vec<Tensor>> {
@@ -240,6 +242,41 @@ impl<'a> Machine<'a> {
         true
     }
 
+    /// Takes the shortcut through the next steps, and says whether it could.
+    #[inline(always)]
+    fn run_tape(&mut self, tape: &Tape) -> bool {
+        let slots = &mut self.slots[self.current.base..];
+        if self.observer.is_some() || !tape.run(&mut self.registers, |place| &slots[place as usize]) {
+            return false;
+        }
+        for (place, value) in tape.writes(&self.registers) {
+            match value {
+                Some((dtype, word)) => slots[place as usize].set_word(dtype, word),
+                None => slots[place as usize].clear(),
+            }
+        }
+        self.current.next += tape.steps - 1;
+        true
+    }
+
+    /// Takes the shortcut through a whole call, and says whether it could.
+    #[inline(always)]
+    fn call_tape(&mut self, tape: &Tape, step: &Step, args: &[Operand]) -> bool {
+        let mut registers = std::mem::take(&mut self.registers);
+        let is_open = self.observer.is_none() && tape.run(&mut registers, |arg| self.peek(&args[arg as usize]));
+        if is_open {
+            args.iter().for_each(|arg| self.release(arg));
+            for (&place, (_, result)) in step.outputs.iter().zip(tape.writes(&registers)) {
+                if let Some((dtype, word)) = result.filter(|_| place != NOWHERE) {
+                    self.slot(place).set_word(dtype, word);
+                }
+            }
+            self.mark_live(step);
+        }
+        self.registers = registers;
+        is_open
+    }
+
     /// Every loop passes here, so no run goes on unchecked for long.
     #[inline(always)]
     fn jump(&mut self, target: u32) -> Result<()> {
@@ -250,7 +287,13 @@ impl<'a> Machine<'a> {
 
     #[inline(always)]
     fn step(&mut self, step: &'a Step) -> Result<()> {
-        match &step.action {
+        let action = match &step.action {
+            Action::Tape(shortcut) if self.run_tape(&shortcut.0) => return Ok(()),
+            Action::Tape(shortcut) => &shortcut.1,
+            action => action,
+        };
+        match action {
+            Action::Tape(_) => unreachable!("a step has one tape at most"),
             Action::Kernel(_, Some(form)) if self.step_on_words(step, form) => {}
             Action::Merge => self.merge(step)?,
             Action::Clear => step.outputs.iter().for_each(|&place| self.clear(place)),
@@ -365,6 +408,10 @@ impl<'a> Machine<'a> {
             Choice::Case => branch(&self.load(&step.inputs[0])?.unwrap_or_default(), programs.len())?,
         };
         let program = &self.programs[programs[chosen] as usize];
+        let args = &step.inputs[usize::from(choice != Choice::Only)..];
+        if program.tape.as_ref().is_some_and(|tape| self.call_tape(tape, step, args)) {
+            return Ok(());
+        }
         if self.callers.len() >= MAX_CALL_DEPTH {
             let name = program.function.as_deref().unwrap_or_default();
             return Err(error!(
@@ -376,7 +423,7 @@ impl<'a> Machine<'a> {
         if self.slots.len() < base + program.code.slot_count {
             self.slots.resize(base + program.code.slot_count, Slot::Dead);
         }
-        for (arg, &place) in step.inputs[usize::from(choice != Choice::Only)..].iter().zip(&program.code.args) {
+        for (arg, &place) in args.iter().zip(&program.code.args) {
             self.transfer(arg, base, place)?;
         }
         self.callers

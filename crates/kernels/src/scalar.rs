@@ -19,7 +19,7 @@ pub(crate) fn zip_words<T: Pod, U: Pod>(a: u64, b: u64, function: impl Fn(T, T) 
     out
 }
 
-/// What a kernel with one or two inputs does when they are scalars that fit a word.
+/// What a kernel does when its inputs are scalars that fit a word. More than two are combined from the left.
 #[derive(Clone, Copy)]
 pub struct ScalarForm {
     pub(crate) function: Function,

@@ -4,7 +4,7 @@ use super::Matrix;
 use crate::Parallel;
 use crate::epilogue::Destination;
 use crate::parallel::{run_tasks, share, task_count};
-use crate::simd::multiversion;
+use crate::simd::{MAX_LANES, Vector, multiversion};
 
 /// Computes the product if one operand is a vector in a layout that suits, and says whether it did.
 ///
@@ -39,6 +39,38 @@ pub(super) unsafe fn multiply(left: Matrix<'_>, right: Matrix<'_>, to: &Destinat
     false
 }
 
+/// In each lane, the dot product of `vector` with another of the runs that start at `first`.
+/// # Safety
+/// `vector` and `V::LANES` runs have `depth` readable values.
+#[inline(always)]
+unsafe fn adjacent_dots<V: Vector>(first: *const f32, stride: usize, vector: *const f32, depth: usize) -> V {
+    const RUNS: usize = 8;
+    let mut totals = [0.0; MAX_LANES];
+    // SAFETY: the caller's promise, and `totals` holds any vector.
+    unsafe {
+        for (block, totals) in totals[..V::LANES].chunks_exact_mut(RUNS).enumerate() {
+            let (first, mut sums, mut at) = (first.add(block * RUNS * stride), [V::zero(); RUNS], 0);
+            while at + V::LANES <= depth {
+                let factors = V::load(vector.add(at));
+                for (run, sum) in sums.iter_mut().enumerate() {
+                    *sum = V::load(first.add(run * stride + at)).mul_add(factors, *sum);
+                }
+                at += V::LANES;
+            }
+            if at < depth {
+                let factors = V::load_first(vector.add(at), depth - at);
+                for (run, sum) in sums.iter_mut().enumerate() {
+                    *sum = V::load_first(first.add(run * stride + at), depth - at).mul_add(factors, *sum);
+                }
+            }
+            for (total, sum) in totals.iter_mut().zip(sums) {
+                *total = sum.sum();
+            }
+        }
+        V::load(totals.as_ptr())
+    }
+}
+
 multiversion! {
     /// Each output is the dot product of two contiguous runs.
     /// # Safety
@@ -47,8 +79,23 @@ multiversion! {
         let depth = left.columns;
         // SAFETY: the caller's promise.
         unsafe {
-            for row in 0..left.rows {
-                for column in 0..right.columns {
+            let mut done = [0, 0];
+            if left.rows == 1 {
+                while done[1] + V::LANES <= right.columns {
+                    let sums: V = adjacent_dots(right.at(0, done[1]), right.column_stride, left.at(0, 0), depth);
+                    to.store(sums.add(to.bias(done[1], V::LANES)), done[1], V::LANES);
+                    done[1] += V::LANES;
+                }
+            } else if right.columns == 1 && to.stride == 1 {
+                let bias = V::splat(to.bias::<V>(0, 1).sum());
+                while done[0] + V::LANES <= left.rows {
+                    let sums: V = adjacent_dots(left.at(done[0], 0), left.row_stride, right.at(0, 0), depth);
+                    to.store(sums.add(bias), done[0], V::LANES);
+                    done[0] += V::LANES;
+                }
+            }
+            for row in done[0]..left.rows {
+                for column in done[1]..right.columns {
                     let (a, b, mut sums, mut at) = (left.at(row, 0), right.at(0, column), [V::zero(); 4], 0);
                     while at + 4 * V::LANES <= depth {
                         for sum in &mut sums {

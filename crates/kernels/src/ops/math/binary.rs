@@ -283,7 +283,11 @@ fn add_n(site: &Site<'_>) -> Made {
         }
         Ok(sum)
     });
-    halves_as_f32(site, made)
+    let made = halves_as_f32(site, made);
+    match zip.filter(|_| site.inputs.len() > 1) {
+        Some(zip) => ScalarForm { function: Function::Binary(zip.on_words), output: dtype }.added_to(site, made),
+        None => made,
+    }
 }
 
 fn approximate_equal(site: &Site<'_>) -> Made {
