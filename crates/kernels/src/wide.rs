@@ -174,18 +174,23 @@ impl Context<'_> {
 
 /// Adapts a kernel that takes and gives `wide` wherever the node has `narrow`.
 pub(crate) fn computing_in(site: &Site<'_>, narrow: DType, wide: DType, inner: Made) -> Made {
-    widened(site, move |dtype| if dtype == narrow { wide } else { dtype }, inner)
+    computing_as(site, move |dtype| if dtype == narrow { wide } else { dtype }, inner)
 }
 
 /// Adapts a kernel that takes each input as the dtype that `widen` gives for it. Outputs get the node's dtypes.
-pub(crate) fn widened(site: &Site<'_>, widen: impl Fn(DType) -> DType, inner: Made) -> Made {
+pub(crate) fn computing_as(
+    site: &Site<'_>,
+    widen: impl Fn(DType) -> DType + Send + Sync + 'static,
+    inner: Made,
+) -> Made {
     if site.inputs.iter().chain(&site.outputs).all(|port| widen(port.dtype) == port.dtype) {
         return inner;
     }
-    let widened: Vec<DType> = site.inputs.iter().map(|port| widen(port.dtype)).collect();
+
     let (inner, dtypes): (_, Vec<DType>) = (inner?, site.outputs.iter().map(|port| port.dtype).collect());
     kernel_with_outputs(move |context, inputs, outputs| {
-        for (input, &wide) in inputs.iter_mut().zip(&widened) {
+        for input in inputs.iter_mut() {
+            let wide = widen(input.dtype());
             *input = convert(context, take(input), wide)?;
         }
         let first = outputs.len();

@@ -79,23 +79,25 @@ multiversion! {
         let depth = left.columns;
         // SAFETY: the caller's promise.
         unsafe {
-            let mut done = [0, 0];
+            // Where outputs are adjacent, whole vectors of them come first.
+            let (mut first_row, mut first_column) = (0, 0);
             if left.rows == 1 {
-                while done[1] + V::LANES <= right.columns {
-                    let sums: V = adjacent_dots(right.at(0, done[1]), right.column_stride, left.at(0, 0), depth);
-                    to.store(sums.add(to.bias(done[1], V::LANES)), done[1], V::LANES);
-                    done[1] += V::LANES;
+                while first_column + V::LANES <= right.columns {
+                    let first = right.at(0, first_column);
+                    let sums: V = adjacent_dots(first, right.column_stride, left.at(0, 0), depth);
+                    to.store(sums.add(to.bias(first_column, V::LANES)), first_column, V::LANES);
+                    first_column += V::LANES;
                 }
             } else if right.columns == 1 && to.stride == 1 {
                 let bias = V::splat(to.bias::<V>(0, 1).sum());
-                while done[0] + V::LANES <= left.rows {
-                    let sums: V = adjacent_dots(left.at(done[0], 0), left.row_stride, right.at(0, 0), depth);
-                    to.store(sums.add(bias), done[0], V::LANES);
-                    done[0] += V::LANES;
+                while first_row + V::LANES <= left.rows {
+                    let sums: V = adjacent_dots(left.at(first_row, 0), left.row_stride, right.at(0, 0), depth);
+                    to.store(sums.add(bias), first_row, V::LANES);
+                    first_row += V::LANES;
                 }
             }
-            for row in done[0]..left.rows {
-                for column in done[1]..right.columns {
+            for row in first_row..left.rows {
+                for column in first_column..right.columns {
                     let (a, b, mut sums, mut at) = (left.at(row, 0), right.at(0, column), [V::zero(); 4], 0);
                     while at + 4 * V::LANES <= depth {
                         for sum in &mut sums {

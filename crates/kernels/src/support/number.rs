@@ -129,5 +129,5 @@ pub(crate) fn computed_as(dtype: DType) -> DType {
 
 /// Lets a kernel that was made for `f32` serve a node of `f16` or `bf16`; any other node keeps it as it is.
 pub(crate) fn halves_as_f32(site: &Site<'_>, made: Made) -> Made {
-    crate::wide::widened(site, computed_as, made)
+    crate::wide::computing_as(site, computed_as, made)
 }
