@@ -36,7 +36,10 @@ fn examine(graph: &Graph) {
     Shapes::infer(graph, None);
     // The compact form has shorthands for references, so one that is malformed in a function may read back as another.
     let runtime = Runtime::new(graph);
-    let is_sound = |function: &Arc<Function>| runtime.instantiate(&FuncRef::new(function.name().clone())).is_ok();
+    let is_sound = |function: &Arc<Function>| {
+        function.returns.len() == function.signature.outputs.len()
+            && runtime.instantiate(&FuncRef::new(function.name().clone())).is_ok()
+    };
     if graph.verify().is_ok() && graph.library.functions().all(is_sound) {
         let again: Graph = printed.parse().unwrap_or_else(|error| panic!("the listing is refused\n{error}\n{printed}"));
         assert!(again.to_string() == printed, "the listing changes\n{printed}\n{again}");
