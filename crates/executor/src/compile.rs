@@ -163,7 +163,7 @@ impl<'a, 'u> Compiler<'a, 'u> {
         let reorderable = may_reorder.then(|| Reorderable::new(graph, &self.draft, &steps_of)).flatten();
         let Self { function, constants, labels: nodes, draft, .. } = self;
         let (mut code, constants) = (draft.link(), Vec::from_iter(constants.into_iter().map(Into::into)));
-        let tape = Tape::of_function(&code, &constants);
+        let tape = function.as_ref().and_then(|_| Tape::of_function(&code, &constants));
         add_tapes(&mut code, &constants);
         Ok((Program { function, code, constants, tape, nodes, result_names }, reorderable))
     }
