@@ -31,6 +31,12 @@ static inline TF_Tensor* integers(const int32_t* values, int64_t count) {
   return tensor;
 }
 
+static inline int32_t take(TF_Tensor* tensor) {
+  int32_t value = *(int32_t*)TF_TensorData(tensor);
+  TF_DeleteTensor(tensor);
+  return value;
+}
+
 static inline TF_Output finish(TF_OperationDescription* node) {
   TF_Output output = {TF_FinishOperation(node, status), 0};
   CHECK_OK();
