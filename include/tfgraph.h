@@ -9,8 +9,35 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "tfgraph_tstring.h"
+
+#if defined(SWIG)
 #define TF_CAPI_EXPORT
+#elif defined(TF_CAPI_WEAK)
+#define TF_CAPI_EXPORT __attribute__((visibility("default"), weak))
+#else
+#define TF_CAPI_EXPORT __attribute__((visibility("default")))
+#endif
+
+#ifndef TF_Bool
 #define TF_Bool unsigned char
+#endif
+
+#ifndef TF_OFFSET_OF_END
+#define TF_OFFSET_OF_END(TYPE, MEMBER) (offsetof(TYPE, MEMBER) + sizeof(((TYPE *)0)->MEMBER))
+#endif
+
+typedef struct TF_StringView {
+  const char *data;
+  size_t len;
+} TF_StringView;
+
+typedef struct TF_AllocatorAttributes {
+  size_t struct_size;
+  TF_Bool on_host;
+} TF_AllocatorAttributes;
+
+#define TF_ALLOCATOR_ATTRIBUTES_STRUCT_SIZE TF_OFFSET_OF_END(TF_AllocatorAttributes, on_host)
 
 typedef enum TF_Code {
   TF_OK = 0,
@@ -43,13 +70,6 @@ typedef enum TF_AttrType {
   TF_ATTR_PLACEHOLDER = 7,
   TF_ATTR_FUNC = 8,
 } TF_AttrType;
-
-typedef enum TF_TString_Type {
-  TF_TSTR_SMALL = 0,
-  TF_TSTR_LARGE = 1,
-  TF_TSTR_OFFSET = 2,
-  TF_TSTR_VIEW = 3,
-} TF_TString_Type;
 
 typedef enum TFE_ContextDevicePlacementPolicy {
   TFE_DEVICE_PLACEMENT_EXPLICIT = 0,
@@ -104,6 +124,9 @@ typedef struct TFE_ContextOptions TFE_ContextOptions;
 
 // An op or function with its attributes and inputs. It must not outlive its context.
 typedef struct TFE_Op TFE_Op;
+
+// How a tensor is laid out on its device, which for a CPU is its shape. Release it with `TFE_DeleteTensorDebugInfo`.
+typedef struct TFE_TensorDebugInfo TFE_TensorDebugInfo;
 
 // A value that eager ops take and give. Release it with `TFE_DeleteTensorHandle`.
 typedef struct TFE_TensorHandle TFE_TensorHandle;
@@ -194,12 +217,6 @@ typedef void (*TF_PayloadVisitor)(const char *key, const char *value, void *capt
 
 typedef void (*TF_TensorDeallocator)(void *data, size_t len, void *arg);
 
-// Small: a size byte, then the text. Large: size, capacity, pointer. Offset: 32-bit size and distance to the text.
-// View: size, pointer, owner.
-typedef struct TF_TString {
-  size_t words[3];
-} TF_TString;
-
 // A loop that is being built. Fill both graphs, and set `cond_output`, each of `body_outputs`, and `name`.
 typedef struct TF_WhileParams {
   int ninputs;
@@ -217,13 +234,15 @@ extern "C" {
 #endif // __cplusplus
 
 // The TensorFlow version whose ABI this is, then ours.
-const char *TF_Version(void);
+TF_CAPI_EXPORT const char *TF_Version(void);
 
+TF_CAPI_EXPORT
 struct TF_AttrMetadata TF_OperationGetAttrMetadata(struct TF_Operation *oper,
                                                    const char *attr_name,
                                                    struct TF_Status *status);
 
 // Writes at most `max_length` bytes, and no terminator.
+TF_CAPI_EXPORT
 void TF_OperationGetAttrString(struct TF_Operation *oper,
                                const char *attr_name,
                                void *value,
@@ -231,6 +250,7 @@ void TF_OperationGetAttrString(struct TF_Operation *oper,
                                struct TF_Status *status);
 
 // Each of `values` points into `storage`.
+TF_CAPI_EXPORT
 void TF_OperationGetAttrStringList(struct TF_Operation *oper,
                                    const char *attr_name,
                                    void **values,
@@ -240,44 +260,59 @@ void TF_OperationGetAttrStringList(struct TF_Operation *oper,
                                    size_t storage_size,
                                    struct TF_Status *status);
 
-void TF_OperationGetAttrInt(struct TF_Operation *oper, const char *attr_name, int64_t *value, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TF_OperationGetAttrInt(struct TF_Operation *oper,
+                            const char *attr_name,
+                            int64_t *value,
+                            struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_OperationGetAttrIntList(struct TF_Operation *oper,
                                 const char *attr_name,
                                 int64_t *values,
                                 int max_values,
                                 struct TF_Status *status);
 
-void TF_OperationGetAttrFloat(struct TF_Operation *oper, const char *attr_name, float *value, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TF_OperationGetAttrFloat(struct TF_Operation *oper,
+                              const char *attr_name,
+                              float *value,
+                              struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_OperationGetAttrFloatList(struct TF_Operation *oper,
                                   const char *attr_name,
                                   float *values,
                                   int max_values,
                                   struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_OperationGetAttrBool(struct TF_Operation *oper,
                              const char *attr_name,
                              uint8_t *value,
                              struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_OperationGetAttrBoolList(struct TF_Operation *oper,
                                  const char *attr_name,
                                  uint8_t *values,
                                  int max_values,
                                  struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_OperationGetAttrType(struct TF_Operation *oper,
                              const char *attr_name,
                              TF_DataType *value,
                              struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_OperationGetAttrTypeList(struct TF_Operation *oper,
                                  const char *attr_name,
                                  TF_DataType *values,
                                  int max_values,
                                  struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_OperationGetAttrShape(struct TF_Operation *oper,
                               const char *attr_name,
                               int64_t *value,
@@ -285,6 +320,7 @@ void TF_OperationGetAttrShape(struct TF_Operation *oper,
                               struct TF_Status *status);
 
 // Each of `dims` points into `storage`; each of `num_dims` is -1 for an unknown rank.
+TF_CAPI_EXPORT
 void TF_OperationGetAttrShapeList(struct TF_Operation *oper,
                                   const char *attr_name,
                                   int64_t **dims,
@@ -294,12 +330,14 @@ void TF_OperationGetAttrShapeList(struct TF_Operation *oper,
                                   int storage_size,
                                   struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_OperationGetAttrTensorShapeProto(struct TF_Operation *oper,
                                          const char *attr_name,
                                          struct TF_Buffer *value,
                                          struct TF_Status *status);
 
 // The caller releases each of `values`.
+TF_CAPI_EXPORT
 void TF_OperationGetAttrTensorShapeProtoList(struct TF_Operation *oper,
                                              const char *attr_name,
                                              struct TF_Buffer **values,
@@ -307,58 +345,66 @@ void TF_OperationGetAttrTensorShapeProtoList(struct TF_Operation *oper,
                                              struct TF_Status *status);
 
 // The caller releases the tensor.
+TF_CAPI_EXPORT
 void TF_OperationGetAttrTensor(struct TF_Operation *oper,
                                const char *attr_name,
                                struct TF_Tensor **value,
                                struct TF_Status *status);
 
 // The caller releases each of `values`.
+TF_CAPI_EXPORT
 void TF_OperationGetAttrTensorList(struct TF_Operation *oper,
                                    const char *attr_name,
                                    struct TF_Tensor **values,
                                    int max_values,
                                    struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_OperationGetAttrValueProto(struct TF_Operation *oper,
                                    const char *attr_name,
                                    struct TF_Buffer *output_attr_value,
                                    struct TF_Status *status);
 
-int TF_OperationGetNumAttrs(struct TF_Operation *oper);
+TF_CAPI_EXPORT int TF_OperationGetNumAttrs(struct TF_Operation *oper);
 
-int TF_OperationGetAttrNameLength(struct TF_Operation *oper, int i);
+TF_CAPI_EXPORT int TF_OperationGetAttrNameLength(struct TF_Operation *oper, int i);
 
 // Writes `TF_OperationGetAttrNameLength` bytes, and no terminator.
-void TF_OperationGetAttrName(struct TF_Operation *oper, int i, char *output, struct TF_Status *status);
+TF_CAPI_EXPORT void TF_OperationGetAttrName(struct TF_Operation *oper, int i, char *output, struct TF_Status *status);
 
 // An empty buffer, for a function to fill. Release it with `TF_DeleteBuffer`.
-struct TF_Buffer *TF_NewBuffer(void);
+TF_CAPI_EXPORT struct TF_Buffer *TF_NewBuffer(void);
 
 // A buffer with a copy of these bytes.
-struct TF_Buffer *TF_NewBufferFromString(const void *proto, size_t proto_len);
+TF_CAPI_EXPORT struct TF_Buffer *TF_NewBufferFromString(const void *proto, size_t proto_len);
 
-void TF_DeleteBuffer(struct TF_Buffer *buffer);
+TF_CAPI_EXPORT void TF_DeleteBuffer(struct TF_Buffer *buffer);
 
-struct TF_Buffer TF_GetBuffer(struct TF_Buffer *buffer);
+TF_CAPI_EXPORT struct TF_Buffer TF_GetBuffer(struct TF_Buffer *buffer);
 
-struct TF_DeprecatedSession *TF_NewDeprecatedSession(const struct TF_SessionOptions *options, struct TF_Status *status);
+TF_CAPI_EXPORT
+struct TF_DeprecatedSession *TF_NewDeprecatedSession(const struct TF_SessionOptions *options,
+                                                     struct TF_Status *status);
 
-void TF_CloseDeprecatedSession(struct TF_DeprecatedSession *session, struct TF_Status *status);
+TF_CAPI_EXPORT void TF_CloseDeprecatedSession(struct TF_DeprecatedSession *session, struct TF_Status *status);
 
-void TF_DeleteDeprecatedSession(struct TF_DeprecatedSession *session, struct TF_Status *status);
+TF_CAPI_EXPORT void TF_DeleteDeprecatedSession(struct TF_DeprecatedSession *session, struct TF_Status *status);
 
 // Has nothing to clear: no state is shared between sessions.
+TF_CAPI_EXPORT
 void TF_Reset(const struct TF_SessionOptions *options,
               const char **_containers,
               int _ncontainers,
               struct TF_Status *status);
 
 // Adds the nodes of an encoded `GraphDef`, which may read those that were added before.
+TF_CAPI_EXPORT
 void TF_ExtendGraph(struct TF_DeprecatedSession *session,
                     const void *proto,
                     size_t proto_len,
                     struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_Run(struct TF_DeprecatedSession *session,
             const struct TF_Buffer *run_options,
             const char **input_names,
@@ -372,6 +418,7 @@ void TF_Run(struct TF_DeprecatedSession *session,
             struct TF_Buffer *run_metadata,
             struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_PRunSetup(struct TF_DeprecatedSession *session,
                   const char **input_names,
                   int ninputs,
@@ -382,6 +429,7 @@ void TF_PRunSetup(struct TF_DeprecatedSession *session,
                   const char **handle,
                   struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_PRun(struct TF_DeprecatedSession *session,
              const char *handle,
              const char **input_names,
@@ -394,86 +442,120 @@ void TF_PRun(struct TF_DeprecatedSession *session,
              int ntargets,
              struct TF_Status *status);
 
-struct TF_DeviceList *TF_DeprecatedSessionListDevices(struct TF_DeprecatedSession *session, struct TF_Status *status);
+TF_CAPI_EXPORT
+struct TF_DeviceList *TF_DeprecatedSessionListDevices(struct TF_DeprecatedSession *session,
+                                                      struct TF_Status *status);
 
 // Begins an operation of an op or of one of the graph's functions.
-struct TF_OperationDescription *TF_NewOperation(struct TF_Graph *graph, const char *op_type, const char *oper_name);
+TF_CAPI_EXPORT
+struct TF_OperationDescription *TF_NewOperation(struct TF_Graph *graph,
+                                                const char *op_type,
+                                                const char *oper_name);
 
+TF_CAPI_EXPORT
 struct TF_OperationDescription *TF_NewOperationLocked(struct TF_Graph *graph,
                                                       const char *op_type,
                                                       const char *oper_name);
 
 // Checks the operation and adds it to its graph; on an error, gives NULL. Either way `desc` is released.
-struct TF_Operation *TF_FinishOperation(struct TF_OperationDescription *desc, struct TF_Status *status);
+TF_CAPI_EXPORT struct TF_Operation *TF_FinishOperation(struct TF_OperationDescription *desc, struct TF_Status *status);
 
-struct TF_Operation *TF_FinishOperationLocked(struct TF_OperationDescription *desc, struct TF_Status *status);
+TF_CAPI_EXPORT
+struct TF_Operation *TF_FinishOperationLocked(struct TF_OperationDescription *desc,
+                                              struct TF_Status *status);
 
-void TF_SetDevice(struct TF_OperationDescription *desc, const char *device);
+TF_CAPI_EXPORT void TF_SetDevice(struct TF_OperationDescription *desc, const char *device);
 
-void TF_AddInput(struct TF_OperationDescription *desc, struct TF_Output input);
+TF_CAPI_EXPORT void TF_AddInput(struct TF_OperationDescription *desc, struct TF_Output input);
 
-void TF_AddInputList(struct TF_OperationDescription *desc, const struct TF_Output *inputs, int num_inputs);
+TF_CAPI_EXPORT
+void TF_AddInputList(struct TF_OperationDescription *desc,
+                     const struct TF_Output *inputs,
+                     int num_inputs);
 
-void TF_AddControlInput(struct TF_OperationDescription *desc, struct TF_Operation *input);
+TF_CAPI_EXPORT void TF_AddControlInput(struct TF_OperationDescription *desc, struct TF_Operation *input);
 
-void TF_ColocateWith(struct TF_OperationDescription *desc, struct TF_Operation *op);
+TF_CAPI_EXPORT void TF_ColocateWith(struct TF_OperationDescription *desc, struct TF_Operation *op);
 
-void TF_SetAttrString(struct TF_OperationDescription *desc, const char *attr_name, const void *value, size_t length);
+TF_CAPI_EXPORT
+void TF_SetAttrString(struct TF_OperationDescription *desc,
+                      const char *attr_name,
+                      const void *value,
+                      size_t length);
 
+TF_CAPI_EXPORT
 void TF_SetAttrStringList(struct TF_OperationDescription *desc,
                           const char *attr_name,
                           const void *const *items,
                           const size_t *lengths,
                           int num_values);
 
-void TF_SetAttrInt(struct TF_OperationDescription *desc, const char *attr_name, int64_t value);
+TF_CAPI_EXPORT void TF_SetAttrInt(struct TF_OperationDescription *desc, const char *attr_name, int64_t value);
 
+TF_CAPI_EXPORT
 void TF_SetAttrIntList(struct TF_OperationDescription *desc,
                        const char *attr_name,
                        const int64_t *items,
                        int num_values);
 
-void TF_SetAttrFloat(struct TF_OperationDescription *desc, const char *attr_name, float value);
+TF_CAPI_EXPORT void TF_SetAttrFloat(struct TF_OperationDescription *desc, const char *attr_name, float value);
 
+TF_CAPI_EXPORT
 void TF_SetAttrFloatList(struct TF_OperationDescription *desc,
                          const char *attr_name,
                          const float *items,
                          int num_values);
 
-void TF_SetAttrBool(struct TF_OperationDescription *desc, const char *attr_name, uint8_t value);
+TF_CAPI_EXPORT void TF_SetAttrBool(struct TF_OperationDescription *desc, const char *attr_name, uint8_t value);
 
+TF_CAPI_EXPORT
 void TF_SetAttrBoolList(struct TF_OperationDescription *desc,
                         const char *attr_name,
                         const uint8_t *items,
                         int num_values);
 
-void TF_SetAttrType(struct TF_OperationDescription *desc, const char *attr_name, TF_DataType value);
+TF_CAPI_EXPORT void TF_SetAttrType(struct TF_OperationDescription *desc, const char *attr_name, TF_DataType value);
 
+TF_CAPI_EXPORT
 void TF_SetAttrTypeList(struct TF_OperationDescription *desc,
                         const char *attr_name,
                         const TF_DataType *items,
                         int num_values);
 
 // Leaves the value to an attribute of the function that this graph will become.
-void TF_SetAttrPlaceholder(struct TF_OperationDescription *desc, const char *attr_name, const char *placeholder);
+TF_CAPI_EXPORT
+void TF_SetAttrPlaceholder(struct TF_OperationDescription *desc,
+                           const char *attr_name,
+                           const char *placeholder);
 
-void TF_SetAttrFuncName(struct TF_OperationDescription *desc, const char *attr_name, const char *value, size_t length);
+TF_CAPI_EXPORT
+void TF_SetAttrFuncName(struct TF_OperationDescription *desc,
+                        const char *attr_name,
+                        const char *value,
+                        size_t length);
 
 // `num_dims` is -1 for an unknown rank, and a size is -1 if it is unknown.
-void TF_SetAttrShape(struct TF_OperationDescription *desc, const char *attr_name, const int64_t *dims, int num_dims);
+TF_CAPI_EXPORT
+void TF_SetAttrShape(struct TF_OperationDescription *desc,
+                     const char *attr_name,
+                     const int64_t *dims,
+                     int num_dims);
 
+TF_CAPI_EXPORT
 void TF_SetAttrShapeList(struct TF_OperationDescription *desc,
                          const char *attr_name,
                          const int64_t *const *dims,
                          const int *num_dims,
                          int num_shapes);
 
+TF_CAPI_EXPORT
 void TF_SetAttrTensorShapeProto(struct TF_OperationDescription *desc,
                                 const char *attr_name,
                                 const void *proto,
                                 size_t proto_len,
                                 struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_SetAttrTensorShapeProtoList(struct TF_OperationDescription *desc,
                                     const char *attr_name,
                                     const void *const *protos,
@@ -482,166 +564,256 @@ void TF_SetAttrTensorShapeProtoList(struct TF_OperationDescription *desc,
                                     struct TF_Status *status);
 
 // The tensor is copied.
+TF_CAPI_EXPORT
 void TF_SetAttrTensor(struct TF_OperationDescription *desc,
                       const char *attr_name,
                       struct TF_Tensor *value,
                       struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_SetAttrTensorList(struct TF_OperationDescription *desc,
                           const char *attr_name,
                           struct TF_Tensor *const *items,
                           int num_values,
                           struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_SetAttrValueProto(struct TF_OperationDescription *desc,
                           const char *attr_name,
                           const void *proto,
                           size_t proto_len,
                           struct TF_Status *status);
 
-struct TF_DeviceList *TF_SessionListDevices(struct TF_Session *session, struct TF_Status *status);
+TF_CAPI_EXPORT struct TF_DeviceList *TF_SessionListDevices(struct TF_Session *session, struct TF_Status *status);
 
-void TF_DeleteDeviceList(struct TF_DeviceList *list);
+TF_CAPI_EXPORT void TF_DeleteDeviceList(struct TF_DeviceList *list);
 
-int TF_DeviceListCount(const struct TF_DeviceList *list);
+TF_CAPI_EXPORT int TF_DeviceListCount(const struct TF_DeviceList *list);
 
-const char *TF_DeviceListName(const struct TF_DeviceList *list, int index, struct TF_Status *status);
+TF_CAPI_EXPORT const char *TF_DeviceListName(const struct TF_DeviceList *list, int index, struct TF_Status *status);
 
-const char *TF_DeviceListType(const struct TF_DeviceList *list, int index, struct TF_Status *status);
+TF_CAPI_EXPORT const char *TF_DeviceListType(const struct TF_DeviceList *list, int index, struct TF_Status *status);
 
-int64_t TF_DeviceListMemoryBytes(const struct TF_DeviceList *list, int index, struct TF_Status *status);
+TF_CAPI_EXPORT int64_t TF_DeviceListMemoryBytes(const struct TF_DeviceList *list, int index, struct TF_Status *status);
 
-uint64_t TF_DeviceListIncarnation(const struct TF_DeviceList *list, int index, struct TF_Status *status);
+TF_CAPI_EXPORT uint64_t TF_DeviceListIncarnation(const struct TF_DeviceList *list, int index, struct TF_Status *status);
 
-struct TFE_ContextOptions *TFE_NewContextOptions(void);
+TF_CAPI_EXPORT struct TFE_ContextOptions *TFE_NewContextOptions(void);
 
+TF_CAPI_EXPORT
 void TFE_ContextOptionsSetConfig(struct TFE_ContextOptions *options,
                                  const void *proto,
                                  size_t proto_len,
                                  struct TF_Status *status);
 
 // Has no effect: an op has always run when `TFE_Execute` returns.
-void TFE_ContextOptionsSetAsync(struct TFE_ContextOptions *_options, uint8_t _enable);
+TF_CAPI_EXPORT void TFE_ContextOptionsSetAsync(struct TFE_ContextOptions *_options, uint8_t _enable);
 
-void TFE_ContextOptionsSetDevicePlacementPolicy(struct TFE_ContextOptions *_options,
-                                                TFE_ContextDevicePlacementPolicy _policy);
+TF_CAPI_EXPORT
+void TFE_ContextOptionsSetDevicePlacementPolicy(struct TFE_ContextOptions *options,
+                                                TFE_ContextDevicePlacementPolicy policy);
 
-void TFE_DeleteContextOptions(struct TFE_ContextOptions *options);
+TF_CAPI_EXPORT void TFE_DeleteContextOptions(struct TFE_ContextOptions *options);
 
-struct TFE_Context *TFE_NewContext(const struct TFE_ContextOptions *opts, struct TF_Status *status);
+TF_CAPI_EXPORT struct TFE_Context *TFE_NewContext(const struct TFE_ContextOptions *opts, struct TF_Status *status);
 
-void TFE_DeleteContext(struct TFE_Context *ctx);
+TF_CAPI_EXPORT void TFE_DeleteContext(struct TFE_Context *ctx);
 
-struct TF_DeviceList *TFE_ContextListDevices(struct TFE_Context *ctx, struct TF_Status *status);
+TF_CAPI_EXPORT struct TF_DeviceList *TFE_ContextListDevices(struct TFE_Context *ctx, struct TF_Status *status);
 
 // Forgets compiled ops, which restarts their random streams.
-void TFE_ContextClearCaches(struct TFE_Context *ctx);
+TF_CAPI_EXPORT void TFE_ContextClearCaches(struct TFE_Context *ctx);
 
-void TFE_ContextAddFunction(struct TFE_Context *ctx, struct TF_Function *function, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TFE_ContextAddFunction(struct TFE_Context *ctx,
+                            struct TF_Function *function,
+                            struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TFE_ContextAddFunctionDef(struct TFE_Context *ctx,
                                const char *serialized_function_def,
                                size_t size,
                                struct TF_Status *status);
 
-void TFE_ContextRemoveFunction(struct TFE_Context *ctx, const char *name, struct TF_Status *status);
+TF_CAPI_EXPORT void TFE_ContextRemoveFunction(struct TFE_Context *ctx, const char *name, struct TF_Status *status);
 
-uint8_t TFE_ContextHasFunction(struct TFE_Context *ctx, const char *name);
+TF_CAPI_EXPORT uint8_t TFE_ContextHasFunction(struct TFE_Context *ctx, const char *name);
+
+TF_CAPI_EXPORT
+void TFE_ContextSetThreadLocalDevicePlacementPolicy(struct TFE_Context *ctx,
+                                                    TFE_ContextDevicePlacementPolicy policy);
+
+// The policy that the calling thread has set, or else that of the context's options.
+TF_CAPI_EXPORT TFE_ContextDevicePlacementPolicy TFE_ContextGetDevicePlacementPolicy(struct TFE_Context *ctx);
+
+// Has no effect: no metadata is collected.
+TF_CAPI_EXPORT void TFE_ContextEnableRunMetadata(struct TFE_Context *_ctx);
+
+TF_CAPI_EXPORT void TFE_ContextDisableRunMetadata(struct TFE_Context *_ctx);
+
+// Fills `buf` with an empty `RunMetadata`.
+TF_CAPI_EXPORT
+void TFE_ContextExportRunMetadata(struct TFE_Context *ctx,
+                                  struct TF_Buffer *buf,
+                                  struct TF_Status *status);
+
+// Has no effect: each executed op is a step of its own.
+TF_CAPI_EXPORT void TFE_ContextStartStep(struct TFE_Context *_ctx);
+
+TF_CAPI_EXPORT void TFE_ContextEndStep(struct TFE_Context *_ctx);
 
 // The handle shares the tensor's memory.
-struct TFE_TensorHandle *TFE_NewTensorHandle(const struct TF_Tensor *t, struct TF_Status *status);
+TF_CAPI_EXPORT struct TFE_TensorHandle *TFE_NewTensorHandle(const struct TF_Tensor *t, struct TF_Status *status);
 
-void TFE_DeleteTensorHandle(struct TFE_TensorHandle *h);
+TF_CAPI_EXPORT void TFE_DeleteTensorHandle(struct TFE_TensorHandle *h);
 
-TF_DataType TFE_TensorHandleDataType(struct TFE_TensorHandle *h);
+TF_CAPI_EXPORT TF_DataType TFE_TensorHandleDataType(struct TFE_TensorHandle *h);
 
-int TFE_TensorHandleNumDims(struct TFE_TensorHandle *h, struct TF_Status *status);
+TF_CAPI_EXPORT int TFE_TensorHandleNumDims(struct TFE_TensorHandle *h, struct TF_Status *status);
 
-int64_t TFE_TensorHandleNumElements(struct TFE_TensorHandle *h, struct TF_Status *status);
+TF_CAPI_EXPORT int64_t TFE_TensorHandleNumElements(struct TFE_TensorHandle *h, struct TF_Status *status);
 
-int64_t TFE_TensorHandleDim(struct TFE_TensorHandle *h, int dim_index, struct TF_Status *status);
+TF_CAPI_EXPORT int64_t TFE_TensorHandleDim(struct TFE_TensorHandle *h, int dim_index, struct TF_Status *status);
 
-const char *TFE_TensorHandleDeviceName(struct TFE_TensorHandle *h, struct TF_Status *status);
+TF_CAPI_EXPORT const char *TFE_TensorHandleDeviceName(struct TFE_TensorHandle *h, struct TF_Status *status);
 
-const char *TFE_TensorHandleBackingDeviceName(struct TFE_TensorHandle *h, struct TF_Status *status);
+TF_CAPI_EXPORT const char *TFE_TensorHandleBackingDeviceName(struct TFE_TensorHandle *h, struct TF_Status *status);
 
-struct TFE_TensorHandle *TFE_TensorHandleCopySharingTensor(struct TFE_TensorHandle *h, struct TF_Status *status);
+TF_CAPI_EXPORT
+struct TFE_TensorHandle *TFE_TensorHandleCopySharingTensor(struct TFE_TensorHandle *h,
+                                                           struct TF_Status *status);
 
 // A tensor with the value, for the caller to release.
-struct TF_Tensor *TFE_TensorHandleResolve(struct TFE_TensorHandle *h, struct TF_Status *status);
+TF_CAPI_EXPORT struct TF_Tensor *TFE_TensorHandleResolve(struct TFE_TensorHandle *h, struct TF_Status *status);
 
+TF_CAPI_EXPORT
 struct TFE_TensorHandle *TFE_TensorHandleCopyToDevice(struct TFE_TensorHandle *h,
                                                       struct TFE_Context *ctx,
                                                       const char *device_name,
                                                       struct TF_Status *status);
 
+TF_CAPI_EXPORT
+struct TFE_TensorDebugInfo *TFE_TensorHandleTensorDebugInfo(struct TFE_TensorHandle *h,
+                                                            struct TF_Status *status);
+
+TF_CAPI_EXPORT void TFE_DeleteTensorDebugInfo(struct TFE_TensorDebugInfo *debug_info);
+
+TF_CAPI_EXPORT int TFE_TensorDebugInfoOnDeviceNumDims(struct TFE_TensorDebugInfo *debug_info);
+
+TF_CAPI_EXPORT int64_t TFE_TensorDebugInfoOnDeviceDim(struct TFE_TensorDebugInfo *debug_info, int dim_index);
+
 // Release it with `TFE_DeleteOp`.
-struct TFE_Op *TFE_NewOp(struct TFE_Context *ctx, const char *op_or_function_name, struct TF_Status *status);
+TF_CAPI_EXPORT
+struct TFE_Op *TFE_NewOp(struct TFE_Context *ctx,
+                         const char *op_or_function_name,
+                         struct TF_Status *status);
 
-void TFE_DeleteOp(struct TFE_Op *op);
+TF_CAPI_EXPORT void TFE_DeleteOp(struct TFE_Op *op);
 
-const char *TFE_OpGetName(const struct TFE_Op *op, struct TF_Status *status);
+TF_CAPI_EXPORT const char *TFE_OpGetName(const struct TFE_Op *op, struct TF_Status *status);
 
-struct TFE_Context *TFE_OpGetContext(const struct TFE_Op *op, struct TF_Status *status);
+TF_CAPI_EXPORT struct TFE_Context *TFE_OpGetContext(const struct TFE_Op *op, struct TF_Status *status);
 
-void TFE_OpSetDevice(struct TFE_Op *op, const char *device_name, struct TF_Status *status);
+TF_CAPI_EXPORT void TFE_OpSetDevice(struct TFE_Op *op, const char *device_name, struct TF_Status *status);
 
-const char *TFE_OpGetDevice(const struct TFE_Op *op, struct TF_Status *status);
+TF_CAPI_EXPORT const char *TFE_OpGetDevice(const struct TFE_Op *op, struct TF_Status *status);
 
-void TFE_OpAddInput(struct TFE_Op *op, struct TFE_TensorHandle *input, struct TF_Status *status);
+TF_CAPI_EXPORT void TFE_OpAddInput(struct TFE_Op *op, struct TFE_TensorHandle *input, struct TF_Status *status);
 
-void TFE_OpAddInputList(struct TFE_Op *op, struct TFE_TensorHandle **inputs, int num_inputs, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TFE_OpAddInputList(struct TFE_Op *op,
+                        struct TFE_TensorHandle **inputs,
+                        int num_inputs,
+                        struct TF_Status *status);
 
-int TFE_OpGetFlatInputCount(const struct TFE_Op *op, struct TF_Status *status);
+TF_CAPI_EXPORT int TFE_OpGetFlatInputCount(const struct TFE_Op *op, struct TF_Status *status);
 
-int TFE_OpGetInputLength(struct TFE_Op *op, const char *input_name, struct TF_Status *status);
+// The handle is borrowed: it lasts until the op is executed or released.
+TF_CAPI_EXPORT
+struct TFE_TensorHandle *TFE_OpGetFlatInput(const struct TFE_Op *op,
+                                            int index,
+                                            struct TF_Status *status);
 
-int TFE_OpGetOutputLength(struct TFE_Op *op, const char *output_name, struct TF_Status *status);
+TF_CAPI_EXPORT int TFE_OpGetInputLength(struct TFE_Op *op, const char *input_name, struct TF_Status *status);
 
-TF_AttrType TFE_OpGetAttrType(struct TFE_Op *op, const char *attr_name, uint8_t *is_list, struct TF_Status *status);
+TF_CAPI_EXPORT int TFE_OpGetOutputLength(struct TFE_Op *op, const char *output_name, struct TF_Status *status);
 
+TF_CAPI_EXPORT
+TF_AttrType TFE_OpGetAttrType(struct TFE_Op *op,
+                              const char *attr_name,
+                              uint8_t *is_list,
+                              struct TF_Status *status);
+
+TF_CAPI_EXPORT
 TF_AttrType TFE_OpNameGetAttrType(struct TFE_Context *ctx,
                                   const char *op_or_function_name,
                                   const char *attr_name,
                                   uint8_t *is_list,
                                   struct TF_Status *status);
 
-void TFE_OpSetAttrString(struct TFE_Op *op, const char *attr_name, const void *value, size_t length);
+TF_CAPI_EXPORT void TFE_OpSetAttrString(struct TFE_Op *op, const char *attr_name, const void *value, size_t length);
 
-void TFE_OpSetAttrInt(struct TFE_Op *op, const char *attr_name, int64_t value);
+TF_CAPI_EXPORT void TFE_OpSetAttrInt(struct TFE_Op *op, const char *attr_name, int64_t value);
 
-void TFE_OpSetAttrFloat(struct TFE_Op *op, const char *attr_name, float value);
+TF_CAPI_EXPORT void TFE_OpSetAttrFloat(struct TFE_Op *op, const char *attr_name, float value);
 
-void TFE_OpSetAttrBool(struct TFE_Op *op, const char *attr_name, uint8_t value);
+TF_CAPI_EXPORT void TFE_OpSetAttrBool(struct TFE_Op *op, const char *attr_name, uint8_t value);
 
-void TFE_OpSetAttrType(struct TFE_Op *op, const char *attr_name, TF_DataType value);
+TF_CAPI_EXPORT void TFE_OpSetAttrType(struct TFE_Op *op, const char *attr_name, TF_DataType value);
 
+TF_CAPI_EXPORT
 void TFE_OpSetAttrShape(struct TFE_Op *op,
                         const char *attr_name,
                         const int64_t *dims,
                         int num_dims,
                         struct TF_Status *status);
 
-void TFE_OpSetAttrFunction(struct TFE_Op *op, const char *attr_name, const struct TFE_Op *value);
+TF_CAPI_EXPORT void TFE_OpSetAttrFunction(struct TFE_Op *op, const char *attr_name, const struct TFE_Op *value);
 
-void TFE_OpSetAttrFunctionName(struct TFE_Op *op, const char *attr_name, const char *data, size_t length);
+TF_CAPI_EXPORT
+void TFE_OpSetAttrFunctionName(struct TFE_Op *op,
+                               const char *attr_name,
+                               const char *data,
+                               size_t length);
 
-void TFE_OpSetAttrTensor(struct TFE_Op *op, const char *attr_name, struct TF_Tensor *tensor, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TFE_OpSetAttrTensor(struct TFE_Op *op,
+                         const char *attr_name,
+                         struct TF_Tensor *tensor,
+                         struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TFE_OpSetAttrStringList(struct TFE_Op *op,
                              const char *attr_name,
                              const void *const *items,
                              const size_t *lengths,
                              int num_values);
 
-void TFE_OpSetAttrIntList(struct TFE_Op *op, const char *attr_name, const int64_t *items, int num_values);
+TF_CAPI_EXPORT
+void TFE_OpSetAttrIntList(struct TFE_Op *op,
+                          const char *attr_name,
+                          const int64_t *items,
+                          int num_values);
 
-void TFE_OpSetAttrFloatList(struct TFE_Op *op, const char *attr_name, const float *items, int num_values);
+TF_CAPI_EXPORT
+void TFE_OpSetAttrFloatList(struct TFE_Op *op,
+                            const char *attr_name,
+                            const float *items,
+                            int num_values);
 
-void TFE_OpSetAttrBoolList(struct TFE_Op *op, const char *attr_name, const uint8_t *items, int num_values);
+TF_CAPI_EXPORT
+void TFE_OpSetAttrBoolList(struct TFE_Op *op,
+                           const char *attr_name,
+                           const uint8_t *items,
+                           int num_values);
 
-void TFE_OpSetAttrTypeList(struct TFE_Op *op, const char *attr_name, const TF_DataType *items, int num_values);
+TF_CAPI_EXPORT
+void TFE_OpSetAttrTypeList(struct TFE_Op *op,
+                           const char *attr_name,
+                           const TF_DataType *items,
+                           int num_values);
 
+TF_CAPI_EXPORT
 void TFE_OpSetAttrShapeList(struct TFE_Op *op,
                             const char *attr_name,
                             const int64_t **dims,
@@ -649,65 +821,97 @@ void TFE_OpSetAttrShapeList(struct TFE_Op *op,
                             int num_values,
                             struct TF_Status *status);
 
-void TFE_OpSetAttrFunctionList(struct TFE_Op *op, const char *attr_name, const struct TFE_Op **items, int num_values);
+TF_CAPI_EXPORT
+void TFE_OpSetAttrFunctionList(struct TFE_Op *op,
+                               const char *attr_name,
+                               const struct TFE_Op **items,
+                               int num_values);
 
 // Runs the op, which uses up its inputs. `num_retvals` holds the room in `retvals`, and then the number of results.
-void TFE_Execute(struct TFE_Op *op, struct TFE_TensorHandle **retvals, int *num_retvals, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TFE_Execute(struct TFE_Op *op,
+                 struct TFE_TensorHandle **retvals,
+                 int *num_retvals,
+                 struct TF_Status *status);
 
 // Makes an input read another tensor, of the same type and a compatible shape.
-void TF_UpdateEdge(struct TF_Graph *graph, struct TF_Output new_src, struct TF_Input dst, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TF_UpdateEdge(struct TF_Graph *graph,
+                   struct TF_Output new_src,
+                   struct TF_Input dst,
+                   struct TF_Status *status);
 
-void TF_AddOperationControlInput(struct TF_Graph *graph, struct TF_Operation *op, struct TF_Operation *input);
+TF_CAPI_EXPORT
+void TF_AddOperationControlInput(struct TF_Graph *graph,
+                                 struct TF_Operation *op,
+                                 struct TF_Operation *input);
 
-void TF_RemoveAllControlInputs(struct TF_Graph *graph, struct TF_Operation *op);
+TF_CAPI_EXPORT void TF_RemoveAllControlInputs(struct TF_Graph *graph, struct TF_Operation *op);
 
+TF_CAPI_EXPORT
 void TF_SetAttr(struct TF_Graph *graph,
                 struct TF_Operation *op,
                 const char *attr_name,
                 struct TF_Buffer *attr_value_proto,
                 struct TF_Status *status);
 
-void TF_ClearAttr(struct TF_Graph *graph, struct TF_Operation *op, const char *attr_name, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TF_ClearAttr(struct TF_Graph *graph,
+                  struct TF_Operation *op,
+                  const char *attr_name,
+                  struct TF_Status *status);
 
-void TF_SetRequestedDevice(struct TF_Graph *graph, struct TF_Operation *op, const char *device);
+TF_CAPI_EXPORT void TF_SetRequestedDevice(struct TF_Graph *graph, struct TF_Operation *op, const char *device);
 
 // Sets the `experimental_type` that the operation is exported with.
-void TF_SetFullType(struct TF_Graph *graph, struct TF_Operation *op, const struct TF_Buffer *full_type_proto);
+TF_CAPI_EXPORT
+void TF_SetFullType(struct TF_Graph *graph,
+                    struct TF_Operation *op,
+                    const struct TF_Buffer *full_type_proto);
 
 // Appends an input to a `While` operation whose attributes already allow for it.
+TF_CAPI_EXPORT
 void TF_AddWhileInputHack(struct TF_Graph *graph,
                           struct TF_Output new_src,
                           struct TF_Operation *dst,
                           struct TF_Status *status);
 
-void TF_GraphToGraphDef(struct TF_Graph *graph, struct TF_Buffer *output_graph_def, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TF_GraphToGraphDef(struct TF_Graph *graph,
+                        struct TF_Buffer *output_graph_def,
+                        struct TF_Status *status);
 
 // The encoded `OpDef` of an op, or of one of the graph's functions.
+TF_CAPI_EXPORT
 void TF_GraphGetOpDef(struct TF_Graph *graph,
                       const char *op_name,
                       struct TF_Buffer *output_op_def,
                       struct TF_Status *status);
 
-void TF_GraphVersions(struct TF_Graph *graph, struct TF_Buffer *output_version_def, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TF_GraphVersions(struct TF_Graph *graph,
+                      struct TF_Buffer *output_version_def,
+                      struct TF_Status *status);
 
 // An encoded `OpList` of every op that a graph may hold, whether or not it has a kernel.
-struct TF_Buffer *TF_GetAllOpList(void);
+TF_CAPI_EXPORT struct TF_Buffer *TF_GetAllOpList(void);
 
 // An encoded `KernelList`, with one entry for each op that can run.
-struct TF_Buffer *TF_GetAllRegisteredKernels(struct TF_Status *status);
+TF_CAPI_EXPORT struct TF_Buffer *TF_GetAllRegisteredKernels(struct TF_Status *status);
 
-struct TF_Buffer *TF_GetRegisteredKernelsForOp(const char *name, struct TF_Status *status);
+TF_CAPI_EXPORT struct TF_Buffer *TF_GetRegisteredKernelsForOp(const char *name, struct TF_Status *status);
 
 // Sets how many threads work on a run, the caller's included; 0 means one for each core.
-void TFG_SetThreads(struct TF_SessionOptions *options, size_t threads);
+TF_CAPI_EXPORT void TFG_SetThreads(struct TF_SessionOptions *options, size_t threads);
 
 // Limits the bytes of tensors that a session's kernels hold at one time; 0 means no limit. A run that needs more fails
 // with `TF_RESOURCE_EXHAUSTED`.
-void TFG_SetMemoryLimit(struct TF_SessionOptions *options, size_t bytes);
+TF_CAPI_EXPORT void TFG_SetMemoryLimit(struct TF_SessionOptions *options, size_t bytes);
 
 // Lets a graph read only under its SavedModel's folder and the `readable` and `writable` folders, and write only under
 // the `writable` ones. Any other file fails the run with `TF_PERMISSION_DENIED`. A later call replaces the lists; one
 // that fails leaves them empty.
+TF_CAPI_EXPORT
 void TFG_RestrictFiles(struct TF_SessionOptions *options,
                        const char *const *readable,
                        int num_readable,
@@ -716,12 +920,14 @@ void TFG_RestrictFiles(struct TF_SessionOptions *options,
                        struct TF_Status *status);
 
 // The tensor to feed for an input of a signature, in a session that was loaded from a SavedModel.
+TF_CAPI_EXPORT
 struct TF_Output TFG_SignatureInput(struct TF_Session *session,
                                     const char *signature,
                                     const char *key,
                                     struct TF_Status *status);
 
 // The tensor to fetch for an output of a signature.
+TF_CAPI_EXPORT
 struct TF_Output TFG_SignatureOutput(struct TF_Session *session,
                                      const char *signature,
                                      const char *key,
@@ -729,6 +935,7 @@ struct TF_Output TFG_SignatureOutput(struct TF_Session *session,
 
 // As `TF_LoadSessionFromSavedModel`, from files in memory, which are copied. With no tags, it loads the graph tagged
 // `serve`, or else the only one.
+TF_CAPI_EXPORT
 struct TF_Session *TFG_LoadSessionFromMemory(const struct TF_SessionOptions *options,
                                              const struct TFG_File *files,
                                              int num_files,
@@ -739,6 +946,7 @@ struct TF_Session *TFG_LoadSessionFromMemory(const struct TF_SessionOptions *opt
 
 // Makes a function of `opers`, or with `num_opers` -1 of all operations but those of `inputs`. `output_names` and
 // `description` may be NULL. Release it with `TF_DeleteFunction`.
+TF_CAPI_EXPORT
 struct TF_Function *TF_GraphToFunction(const struct TF_Graph *fn_body,
                                        const char *fn_name,
                                        uint8_t append_hash_to_fn_name,
@@ -754,6 +962,7 @@ struct TF_Function *TF_GraphToFunction(const struct TF_Graph *fn_body,
                                        struct TF_Status *status);
 
 // As `TF_GraphToFunction`, with operations that every call runs.
+TF_CAPI_EXPORT
 struct TF_Function *TF_GraphToFunctionWithControlOutputs(const struct TF_Graph *fn_body,
                                                          const char *fn_name,
                                                          uint8_t append_hash_to_fn_name,
@@ -772,6 +981,7 @@ struct TF_Function *TF_GraphToFunctionWithControlOutputs(const struct TF_Graph *
                                                          struct TF_Status *status);
 
 // `TF_GraphToFunction` with the signature and rules of 2017. Defining `TFGRAPH_API_2017` gives it that name.
+TF_CAPI_EXPORT
 struct TF_Function *TFG_GraphToFunction2017(const struct TF_Graph *fn_body,
                                             const char *fn_name,
                                             int num_opers,
@@ -785,39 +995,56 @@ struct TF_Function *TFG_GraphToFunction2017(const struct TF_Graph *fn_body,
                                             struct TF_Status *status);
 
 // Adds a function to a graph's library, and registers `grad` as its gradient unless that is NULL.
+TF_CAPI_EXPORT
 void TF_GraphCopyFunction(struct TF_Graph *graph,
                           const struct TF_Function *func,
                           const struct TF_Function *grad,
                           struct TF_Status *status);
 
 // The 2017 name of `TF_GraphCopyFunction` without a gradient.
-void TF_GraphAddFunction(struct TF_Graph *graph, const struct TF_Function *func, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TF_GraphAddFunction(struct TF_Graph *graph,
+                         const struct TF_Function *func,
+                         struct TF_Status *status);
 
-int TF_GraphNumFunctions(struct TF_Graph *graph);
+TF_CAPI_EXPORT int TF_GraphNumFunctions(struct TF_Graph *graph);
 
 // Writes as many functions as fit, for the caller to release, and says how many.
-int TF_GraphGetFunctions(struct TF_Graph *graph, struct TF_Function **funcs, int max_func, struct TF_Status *status);
+TF_CAPI_EXPORT
+int TF_GraphGetFunctions(struct TF_Graph *graph,
+                         struct TF_Function **funcs,
+                         int max_func,
+                         struct TF_Status *status);
 
-const char *TF_FunctionName(struct TF_Function *func);
+TF_CAPI_EXPORT const char *TF_FunctionName(struct TF_Function *func);
 
-void TF_FunctionToFunctionDef(struct TF_Function *func, struct TF_Buffer *output_func_def, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TF_FunctionToFunctionDef(struct TF_Function *func,
+                              struct TF_Buffer *output_func_def,
+                              struct TF_Status *status);
 
-struct TF_Function *TF_FunctionImportFunctionDef(const void *proto, size_t proto_len, struct TF_Status *status);
+TF_CAPI_EXPORT
+struct TF_Function *TF_FunctionImportFunctionDef(const void *proto,
+                                                 size_t proto_len,
+                                                 struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_FunctionSetAttrValueProto(struct TF_Function *func,
                                   const char *attr_name,
                                   const void *proto,
                                   size_t proto_len,
                                   struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_FunctionGetAttrValueProto(struct TF_Function *func,
                                   const char *attr_name,
                                   struct TF_Buffer *output_attr_value,
                                   struct TF_Status *status);
 
-void TF_DeleteFunction(struct TF_Function *func);
+TF_CAPI_EXPORT void TF_DeleteFunction(struct TF_Function *func);
 
 // Writes to `dy` the derivative of the sum of `y` by each of `x`. `dx`, unless NULL, weights each of `y`.
+TF_CAPI_EXPORT
 void TF_AddGradients(struct TF_Graph *graph,
                      struct TF_Output *y,
                      int ny,
@@ -828,6 +1055,7 @@ void TF_AddGradients(struct TF_Graph *graph,
                      struct TF_Output *dy);
 
 // As `TF_AddGradients`, with the new operations under `prefix`, which must be unused, or NULL.
+TF_CAPI_EXPORT
 void TF_AddGradientsWithPrefix(struct TF_Graph *graph,
                                const char *prefix,
                                struct TF_Output *y,
@@ -839,76 +1067,95 @@ void TF_AddGradientsWithPrefix(struct TF_Graph *graph,
                                struct TF_Output *dy);
 
 // An empty graph. Release it with `TF_DeleteGraph`.
-struct TF_Graph *TF_NewGraph(void);
+TF_CAPI_EXPORT struct TF_Graph *TF_NewGraph(void);
 
 // Releases a graph. Sessions over it keep it alive.
-void TF_DeleteGraph(struct TF_Graph *graph);
+TF_CAPI_EXPORT void TF_DeleteGraph(struct TF_Graph *graph);
 
 // The operation with this name, or NULL.
-struct TF_Operation *TF_GraphOperationByName(struct TF_Graph *graph, const char *oper_name);
+TF_CAPI_EXPORT struct TF_Operation *TF_GraphOperationByName(struct TF_Graph *graph, const char *oper_name);
 
 // The next operation, or NULL after the last. Start with `*pos` at 0.
-struct TF_Operation *TF_GraphNextOperation(struct TF_Graph *graph, size_t *pos);
+TF_CAPI_EXPORT struct TF_Operation *TF_GraphNextOperation(struct TF_Graph *graph, size_t *pos);
 
-struct TF_ImportGraphDefOptions *TF_NewImportGraphDefOptions(void);
+TF_CAPI_EXPORT struct TF_ImportGraphDefOptions *TF_NewImportGraphDefOptions(void);
 
-void TF_DeleteImportGraphDefOptions(struct TF_ImportGraphDefOptions *opts);
+TF_CAPI_EXPORT void TF_DeleteImportGraphDefOptions(struct TF_ImportGraphDefOptions *opts);
 
-void TF_ImportGraphDefOptionsSetPrefix(struct TF_ImportGraphDefOptions *opts, const char *prefix);
+TF_CAPI_EXPORT void TF_ImportGraphDefOptionsSetPrefix(struct TF_ImportGraphDefOptions *opts, const char *prefix);
 
-void TF_ImportGraphDefOptionsSetDefaultDevice(struct TF_ImportGraphDefOptions *opts, const char *device);
+TF_CAPI_EXPORT void TF_ImportGraphDefOptionsSetDefaultDevice(struct TF_ImportGraphDefOptions *opts, const char *device);
 
-void TF_ImportGraphDefOptionsSetUniquifyNames(struct TF_ImportGraphDefOptions *opts, uint8_t uniquify_names);
+TF_CAPI_EXPORT
+void TF_ImportGraphDefOptionsSetUniquifyNames(struct TF_ImportGraphDefOptions *opts,
+                                              uint8_t uniquify_names);
 
-void TF_ImportGraphDefOptionsSetUniquifyPrefix(struct TF_ImportGraphDefOptions *opts, uint8_t uniquify_prefix);
+TF_CAPI_EXPORT
+void TF_ImportGraphDefOptionsSetUniquifyPrefix(struct TF_ImportGraphDefOptions *opts,
+                                               uint8_t uniquify_prefix);
 
 // Makes the new operations read `dst` in place of a tensor of the GraphDef.
+TF_CAPI_EXPORT
 void TF_ImportGraphDefOptionsAddInputMapping(struct TF_ImportGraphDefOptions *opts,
                                              const char *src_name,
                                              int src_index,
                                              struct TF_Output dst);
 
+TF_CAPI_EXPORT
 void TF_ImportGraphDefOptionsRemapControlDependency(struct TF_ImportGraphDefOptions *opts,
                                                     const char *src_name,
                                                     struct TF_Operation *dst);
 
-void TF_ImportGraphDefOptionsAddControlDependency(struct TF_ImportGraphDefOptions *opts, struct TF_Operation *oper);
+TF_CAPI_EXPORT
+void TF_ImportGraphDefOptionsAddControlDependency(struct TF_ImportGraphDefOptions *opts,
+                                                  struct TF_Operation *oper);
 
-void TF_ImportGraphDefOptionsAddReturnOutput(struct TF_ImportGraphDefOptions *opts, const char *oper_name, int index);
+TF_CAPI_EXPORT
+void TF_ImportGraphDefOptionsAddReturnOutput(struct TF_ImportGraphDefOptions *opts,
+                                             const char *oper_name,
+                                             int index);
 
-int TF_ImportGraphDefOptionsNumReturnOutputs(const struct TF_ImportGraphDefOptions *opts);
+TF_CAPI_EXPORT int TF_ImportGraphDefOptionsNumReturnOutputs(const struct TF_ImportGraphDefOptions *opts);
 
-void TF_ImportGraphDefOptionsAddReturnOperation(struct TF_ImportGraphDefOptions *opts, const char *oper_name);
+TF_CAPI_EXPORT
+void TF_ImportGraphDefOptionsAddReturnOperation(struct TF_ImportGraphDefOptions *opts,
+                                                const char *oper_name);
 
-int TF_ImportGraphDefOptionsNumReturnOperations(const struct TF_ImportGraphDefOptions *opts);
+TF_CAPI_EXPORT int TF_ImportGraphDefOptionsNumReturnOperations(const struct TF_ImportGraphDefOptions *opts);
 
+TF_CAPI_EXPORT
 void TF_ImportGraphDefResultsReturnOutputs(struct TF_ImportGraphDefResults *results,
                                            int *num_outputs,
                                            struct TF_Output **outputs);
 
+TF_CAPI_EXPORT
 void TF_ImportGraphDefResultsReturnOperations(struct TF_ImportGraphDefResults *results,
                                               int *num_opers,
                                               struct TF_Operation ***opers);
 
 // The input mappings whose source the GraphDef neither has nor reads.
+TF_CAPI_EXPORT
 void TF_ImportGraphDefResultsMissingUnusedInputMappings(struct TF_ImportGraphDefResults *results,
                                                         int *num_mappings,
                                                         const char ***src_names,
                                                         int **src_indexes);
 
-void TF_DeleteImportGraphDefResults(struct TF_ImportGraphDefResults *results);
+TF_CAPI_EXPORT void TF_DeleteImportGraphDefResults(struct TF_ImportGraphDefResults *results);
 
 // Adds the operations and functions of an encoded `GraphDef`. On an error, the graph is as it was.
+TF_CAPI_EXPORT
 void TF_GraphImportGraphDef(struct TF_Graph *graph,
                             const struct TF_Buffer *graph_def,
                             const struct TF_ImportGraphDefOptions *options,
                             struct TF_Status *status);
 
+TF_CAPI_EXPORT
 struct TF_ImportGraphDefResults *TF_GraphImportGraphDefWithResults(struct TF_Graph *graph,
                                                                    const struct TF_Buffer *graph_def,
                                                                    const struct TF_ImportGraphDefOptions *options,
                                                                    struct TF_Status *status);
 
+TF_CAPI_EXPORT
 void TF_GraphImportGraphDefWithReturnOutputs(struct TF_Graph *graph,
                                              const struct TF_Buffer *graph_def,
                                              const struct TF_ImportGraphDefOptions *options,
@@ -916,49 +1163,61 @@ void TF_GraphImportGraphDefWithReturnOutputs(struct TF_Graph *graph,
                                              int num_return_outputs,
                                              struct TF_Status *status);
 
-const char *TF_OperationName(struct TF_Operation *oper);
+TF_CAPI_EXPORT const char *TF_OperationName(struct TF_Operation *oper);
 
-const char *TF_OperationOpType(struct TF_Operation *oper);
+TF_CAPI_EXPORT const char *TF_OperationOpType(struct TF_Operation *oper);
 
-const char *TF_OperationDevice(struct TF_Operation *oper);
+TF_CAPI_EXPORT const char *TF_OperationDevice(struct TF_Operation *oper);
 
-int TF_OperationNumOutputs(struct TF_Operation *oper);
+TF_CAPI_EXPORT int TF_OperationNumOutputs(struct TF_Operation *oper);
 
-int TF_OperationNumInputs(struct TF_Operation *oper);
+TF_CAPI_EXPORT int TF_OperationNumInputs(struct TF_Operation *oper);
 
 // A reference to a variable has its dtype's number plus 100.
-TF_DataType TF_OperationOutputType(struct TF_Output oper_out);
+TF_CAPI_EXPORT TF_DataType TF_OperationOutputType(struct TF_Output oper_out);
 
-TF_DataType TF_OperationInputType(struct TF_Input oper_in);
+TF_CAPI_EXPORT TF_DataType TF_OperationInputType(struct TF_Input oper_in);
 
-int TF_OperationOutputListLength(struct TF_Operation *oper, const char *arg_name, struct TF_Status *status);
+TF_CAPI_EXPORT
+int TF_OperationOutputListLength(struct TF_Operation *oper,
+                                 const char *arg_name,
+                                 struct TF_Status *status);
 
-int TF_OperationInputListLength(struct TF_Operation *oper, const char *arg_name, struct TF_Status *status);
+TF_CAPI_EXPORT
+int TF_OperationInputListLength(struct TF_Operation *oper,
+                                const char *arg_name,
+                                struct TF_Status *status);
 
-struct TF_Output TF_OperationInput(struct TF_Input oper_in);
+TF_CAPI_EXPORT struct TF_Output TF_OperationInput(struct TF_Input oper_in);
 
-void TF_OperationAllInputs(struct TF_Operation *oper, struct TF_Output *inputs, int max_inputs);
+TF_CAPI_EXPORT void TF_OperationAllInputs(struct TF_Operation *oper, struct TF_Output *inputs, int max_inputs);
 
-int TF_OperationOutputNumConsumers(struct TF_Output oper_out);
+TF_CAPI_EXPORT int TF_OperationOutputNumConsumers(struct TF_Output oper_out);
 
 // Writes as many consumers as fit, and says how many there are.
-int TF_OperationOutputConsumers(struct TF_Output oper_out, struct TF_Input *inputs, int max_consumers);
+TF_CAPI_EXPORT int TF_OperationOutputConsumers(struct TF_Output oper_out, struct TF_Input *inputs, int max_consumers);
 
-int TF_OperationNumControlInputs(struct TF_Operation *oper);
+TF_CAPI_EXPORT int TF_OperationNumControlInputs(struct TF_Operation *oper);
 
+TF_CAPI_EXPORT
 int TF_OperationGetControlInputs(struct TF_Operation *oper,
                                  struct TF_Operation **control_inputs,
                                  int max_control_inputs);
 
-int TF_OperationNumControlOutputs(struct TF_Operation *oper);
+TF_CAPI_EXPORT int TF_OperationNumControlOutputs(struct TF_Operation *oper);
 
+TF_CAPI_EXPORT
 int TF_OperationGetControlOutputs(struct TF_Operation *oper,
                                   struct TF_Operation **control_outputs,
                                   int max_control_outputs);
 
-void TF_OperationToNodeDef(struct TF_Operation *oper, struct TF_Buffer *output_node_def, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TF_OperationToNodeDef(struct TF_Operation *oper,
+                           struct TF_Buffer *output_node_def,
+                           struct TF_Status *status);
 
 // Declares all that the stages will feed, fetch and run. Release the handle with `TF_DeletePRunHandle`.
+TF_CAPI_EXPORT
 void TF_SessionPRunSetup(struct TF_Session *session,
                          const struct TF_Output *inputs,
                          int ninputs,
@@ -970,6 +1229,7 @@ void TF_SessionPRunSetup(struct TF_Session *session,
                          struct TF_Status *status);
 
 // One stage. Each declared tensor is fed or fetched once.
+TF_CAPI_EXPORT
 void TF_SessionPRun(struct TF_Session *session,
                     const char *handle,
                     const struct TF_Output *inputs,
@@ -982,26 +1242,32 @@ void TF_SessionPRun(struct TF_Session *session,
                     int ntargets,
                     struct TF_Status *status);
 
-void TF_DeletePRunHandle(const char *handle);
+TF_CAPI_EXPORT void TF_DeletePRunHandle(const char *handle);
 
 // Options under which, as in TensorFlow, a graph may touch any file and be fed any shape.
-struct TF_SessionOptions *TF_NewSessionOptions(void);
+TF_CAPI_EXPORT struct TF_SessionOptions *TF_NewSessionOptions(void);
 
 // Only the empty target, which means this process, can make a session.
-void TF_SetTarget(struct TF_SessionOptions *options, const char *target);
+TF_CAPI_EXPORT void TF_SetTarget(struct TF_SessionOptions *options, const char *target);
 
 // Takes threads, timeout and optimizer switches from an encoded `ConfigProto`.
-void TF_SetConfig(struct TF_SessionOptions *options, const void *proto, size_t proto_len, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TF_SetConfig(struct TF_SessionOptions *options,
+                  const void *proto,
+                  size_t proto_len,
+                  struct TF_Status *status);
 
-void TF_DeleteSessionOptions(struct TF_SessionOptions *options);
+TF_CAPI_EXPORT void TF_DeleteSessionOptions(struct TF_SessionOptions *options);
 
 // A session over a graph, which may still grow. Release it with `TF_DeleteSession`.
+TF_CAPI_EXPORT
 struct TF_Session *TF_NewSession(struct TF_Graph *graph,
                                  const struct TF_SessionOptions *options,
                                  struct TF_Status *status);
 
 // Loads the graph with exactly these tags from a SavedModel folder into `graph`, and restores it in a new session.
 // `meta_graph_def`, unless NULL, is filled with the encoded `MetaGraphDef`.
+TF_CAPI_EXPORT
 struct TF_Session *TF_LoadSessionFromSavedModel(const struct TF_SessionOptions *session_options,
                                                 const struct TF_Buffer *run_options,
                                                 const char *export_dir,
@@ -1012,12 +1278,13 @@ struct TF_Session *TF_LoadSessionFromSavedModel(const struct TF_SessionOptions *
                                                 struct TF_Status *status);
 
 // Cancels the runs in progress and refuses later ones.
-void TF_CloseSession(struct TF_Session *session, struct TF_Status *status);
+TF_CAPI_EXPORT void TF_CloseSession(struct TF_Session *session, struct TF_Status *status);
 
-void TF_DeleteSession(struct TF_Session *session, struct TF_Status *status);
+TF_CAPI_EXPORT void TF_DeleteSession(struct TF_Session *session, struct TF_Status *status);
 
 // Computes `outputs` from `inputs`, and runs `target_opers`. The caller releases each of `output_values`; after an
 // error they are NULL. `run_options` and `run_metadata` may be NULL.
+TF_CAPI_EXPORT
 void TF_SessionRun(struct TF_Session *session,
                    const struct TF_Buffer *run_options,
                    const struct TF_Output *inputs,
@@ -1032,9 +1299,10 @@ void TF_SessionRun(struct TF_Session *session,
                    struct TF_Status *status);
 
 // Shows the session what was added to its graph, as every run does.
-void TF_ExtendSession(struct TF_Session *session, struct TF_Status *status);
+TF_CAPI_EXPORT void TF_ExtendSession(struct TF_Session *session, struct TF_Status *status);
 
 // Adds to what is known of a tensor's shape, for operations that are made later. The two must agree.
+TF_CAPI_EXPORT
 void TF_GraphSetTensorShape(struct TF_Graph *graph,
                             struct TF_Output output,
                             const int64_t *dims,
@@ -1042,9 +1310,10 @@ void TF_GraphSetTensorShape(struct TF_Graph *graph,
                             struct TF_Status *status);
 
 // The rank, or -1 if it is unknown.
-int TF_GraphGetTensorNumDims(struct TF_Graph *graph, struct TF_Output output, struct TF_Status *status);
+TF_CAPI_EXPORT int TF_GraphGetTensorNumDims(struct TF_Graph *graph, struct TF_Output output, struct TF_Status *status);
 
 // Writes each size, or -1 for one that is unknown. `num_dims` must be the rank.
+TF_CAPI_EXPORT
 void TF_GraphGetTensorShape(struct TF_Graph *graph,
                             struct TF_Output output,
                             int64_t *dims,
@@ -1052,14 +1321,16 @@ void TF_GraphGetTensorShape(struct TF_Graph *graph,
                             struct TF_Status *status);
 
 // Gives 1 and a tensor for the caller to release, if `output` has the same value in every run.
+TF_CAPI_EXPORT
 uint8_t TF_TryEvaluateConstant(struct TF_Graph *graph,
                                struct TF_Output output,
                                struct TF_Tensor **result,
                                struct TF_Status *status);
 
 // The encoded `HandleData` of a resource or variant, or NULL if nothing is known.
-struct TF_Buffer *TF_GetHandleShapeAndType(struct TF_Graph *graph, struct TF_Output output);
+TF_CAPI_EXPORT struct TF_Buffer *TF_GetHandleShapeAndType(struct TF_Graph *graph, struct TF_Output output);
 
+TF_CAPI_EXPORT
 void TF_SetHandleShapeAndType(struct TF_Graph *graph,
                               struct TF_Output output,
                               const void *proto,
@@ -1067,34 +1338,35 @@ void TF_SetHandleShapeAndType(struct TF_Graph *graph,
                               struct TF_Status *status);
 
 // Has no effect: an op without a shape function always gives unknown shapes.
-void TF_SetRequireShapeInferenceFns(struct TF_Graph *_graph, bool _require);
+TF_CAPI_EXPORT void TF_SetRequireShapeInferenceFns(struct TF_Graph *_graph, bool _require);
 
 // A status that is `TF_OK`. Release it with `TF_DeleteStatus`.
-struct TF_Status *TF_NewStatus(void);
+TF_CAPI_EXPORT struct TF_Status *TF_NewStatus(void);
 
-void TF_DeleteStatus(struct TF_Status *status);
+TF_CAPI_EXPORT void TF_DeleteStatus(struct TF_Status *status);
 
 // Sets the code and a copy of the message, and drops all payloads.
-void TF_SetStatus(struct TF_Status *status, TF_Code code, const char *message);
+TF_CAPI_EXPORT void TF_SetStatus(struct TF_Status *status, TF_Code code, const char *message);
 
 // Attaches a value to a status, unless it is `TF_OK`.
-void TF_SetPayload(struct TF_Status *status, const char *key, const char *value);
+TF_CAPI_EXPORT void TF_SetPayload(struct TF_Status *status, const char *key, const char *value);
 
-void TF_ForEachPayload(const struct TF_Status *status, TF_PayloadVisitor visitor, void *capture);
+TF_CAPI_EXPORT void TF_ForEachPayload(const struct TF_Status *status, TF_PayloadVisitor visitor, void *capture);
 
 // Sets the status that fits an `errno` value.
-void TF_SetStatusFromIOError(struct TF_Status *status, int error_code, const char *context);
+TF_CAPI_EXPORT void TF_SetStatusFromIOError(struct TF_Status *status, int error_code, const char *context);
 
-TF_Code TF_GetCode(const struct TF_Status *status);
+TF_CAPI_EXPORT TF_Code TF_GetCode(const struct TF_Status *status);
 
 // The message, valid until the status changes; empty for `TF_OK`.
-const char *TF_Message(const struct TF_Status *status);
+TF_CAPI_EXPORT const char *TF_Message(const struct TF_Status *status);
 
 // Bytes per element; 0 for types whose elements have no fixed size.
-size_t TF_DataTypeSize(TF_DataType dtype);
+TF_CAPI_EXPORT size_t TF_DataTypeSize(TF_DataType dtype);
 
 // A tensor over the client's memory, or NULL if that is too small. `deallocator` is called once, when the memory is
 // no longer needed, also on failure.
+TF_CAPI_EXPORT
 struct TF_Tensor *TF_NewTensor(TF_DataType dtype,
                                const int64_t *dims,
                                int num_dims,
@@ -1103,33 +1375,34 @@ struct TF_Tensor *TF_NewTensor(TF_DataType dtype,
                                TF_TensorDeallocator deallocator,
                                void *deallocator_arg);
 
-size_t TF_TensorDefaultAlignment(void);
+TF_CAPI_EXPORT size_t TF_TensorDefaultAlignment(void);
 
 // A tensor over `len` new bytes, or NULL if that is too few.
-struct TF_Tensor *TF_AllocateTensor(TF_DataType dtype, const int64_t *dims, int num_dims, size_t len);
+TF_CAPI_EXPORT struct TF_Tensor *TF_AllocateTensor(TF_DataType dtype, const int64_t *dims, int num_dims, size_t len);
 
 // The tensor if it alone owns its memory, else NULL.
-struct TF_Tensor *TF_TensorMaybeMove(struct TF_Tensor *tensor);
+TF_CAPI_EXPORT struct TF_Tensor *TF_TensorMaybeMove(struct TF_Tensor *tensor);
 
-void TF_DeleteTensor(struct TF_Tensor *tensor);
+TF_CAPI_EXPORT void TF_DeleteTensor(struct TF_Tensor *tensor);
 
-TF_DataType TF_TensorType(const struct TF_Tensor *tensor);
+TF_CAPI_EXPORT TF_DataType TF_TensorType(const struct TF_Tensor *tensor);
 
 // Gives the tensor another shape, unless its memory is too small for that.
-void TF_SetShape(struct TF_Tensor *tensor, const int64_t *dims, int num_dims);
+TF_CAPI_EXPORT void TF_SetShape(struct TF_Tensor *tensor, const int64_t *dims, int num_dims);
 
-int TF_NumDims(const struct TF_Tensor *tensor);
+TF_CAPI_EXPORT int TF_NumDims(const struct TF_Tensor *tensor);
 
 // The size of one dimension, or -1 if there is no such dimension.
-int64_t TF_Dim(const struct TF_Tensor *tensor, int dim_index);
+TF_CAPI_EXPORT int64_t TF_Dim(const struct TF_Tensor *tensor, int dim_index);
 
-size_t TF_TensorByteSize(const struct TF_Tensor *tensor);
+TF_CAPI_EXPORT size_t TF_TensorByteSize(const struct TF_Tensor *tensor);
 
-void *TF_TensorData(const struct TF_Tensor *tensor);
+TF_CAPI_EXPORT void *TF_TensorData(const struct TF_Tensor *tensor);
 
-int64_t TF_TensorElementCount(const struct TF_Tensor *tensor);
+TF_CAPI_EXPORT int64_t TF_TensorElementCount(const struct TF_Tensor *tensor);
 
 // Makes `to` share the bytes of `from`, as another type and shape.
+TF_CAPI_EXPORT
 void TF_TensorBitcastFrom(const struct TF_Tensor *from,
                           TF_DataType dtype,
                           struct TF_Tensor *to,
@@ -1137,43 +1410,44 @@ void TF_TensorBitcastFrom(const struct TF_Tensor *from,
                           int num_new_dims,
                           struct TF_Status *status);
 
-bool TF_TensorIsAligned(const struct TF_Tensor *tensor);
+TF_CAPI_EXPORT bool TF_TensorIsAligned(const struct TF_Tensor *tensor);
 
 // Replaces the content of `to` by an encoded `TensorProto`.
-void TF_TensorFromProto(const struct TF_Buffer *from, struct TF_Tensor *to, struct TF_Status *status);
+TF_CAPI_EXPORT void TF_TensorFromProto(const struct TF_Buffer *from, struct TF_Tensor *to, struct TF_Status *status);
 
 // Makes uninitialized memory an empty string.
-void TF_StringInit(struct TF_TString *string);
+TF_CAPI_EXPORT void TF_StringInit(TF_TString *string);
 
 // Makes an initialized string hold a copy of these bytes.
-void TF_StringCopy(struct TF_TString *string, const char *source, size_t size);
+TF_CAPI_EXPORT void TF_StringCopy(TF_TString *string, const char *source, size_t size);
 
 // Makes an initialized string borrow these bytes.
-void TF_StringAssignView(struct TF_TString *string, const char *source, size_t size);
+TF_CAPI_EXPORT void TF_StringAssignView(TF_TString *string, const char *source, size_t size);
 
-const char *TF_StringGetDataPointer(const struct TF_TString *string);
+TF_CAPI_EXPORT const char *TF_StringGetDataPointer(const TF_TString *string);
 
-TF_TString_Type TF_StringGetType(const struct TF_TString *string);
+TF_CAPI_EXPORT TF_TString_Type TF_StringGetType(const TF_TString *string);
 
-size_t TF_StringGetSize(const struct TF_TString *string);
+TF_CAPI_EXPORT size_t TF_StringGetSize(const TF_TString *string);
 
-size_t TF_StringGetCapacity(const struct TF_TString *string);
+TF_CAPI_EXPORT size_t TF_StringGetCapacity(const TF_TString *string);
 
 // Releases what a string holds, and leaves it empty.
-void TF_StringDealloc(struct TF_TString *string);
+TF_CAPI_EXPORT void TF_StringDealloc(TF_TString *string);
 
-struct TF_Server *TF_NewServer(const void *_proto, size_t _proto_len, struct TF_Status *status);
+TF_CAPI_EXPORT struct TF_Server *TF_NewServer(const void *_proto, size_t _proto_len, struct TF_Status *status);
 
-void TF_ServerStart(struct TF_Server *_server, struct TF_Status *status);
+TF_CAPI_EXPORT void TF_ServerStart(struct TF_Server *_server, struct TF_Status *status);
 
-void TF_ServerStop(struct TF_Server *_server, struct TF_Status *status);
+TF_CAPI_EXPORT void TF_ServerStop(struct TF_Server *_server, struct TF_Status *status);
 
-void TF_ServerJoin(struct TF_Server *_server, struct TF_Status *status);
+TF_CAPI_EXPORT void TF_ServerJoin(struct TF_Server *_server, struct TF_Status *status);
 
-const char *TF_ServerTarget(struct TF_Server *_server);
+TF_CAPI_EXPORT const char *TF_ServerTarget(struct TF_Server *_server);
 
-void TF_DeleteServer(struct TF_Server *_server);
+TF_CAPI_EXPORT void TF_DeleteServer(struct TF_Server *_server);
 
+TF_CAPI_EXPORT
 void TFE_ContextSetServerDef(struct TFE_Context *_ctx,
                              int _keep_alive_secs,
                              const void *_proto,
@@ -1181,51 +1455,59 @@ void TFE_ContextSetServerDef(struct TFE_Context *_ctx,
                              struct TF_Status *status);
 
 // `TF_NOT_FOUND` for a path to no file, as in TensorFlow.
-struct TF_Library *TF_LoadLibrary(const char *library_filename, struct TF_Status *status);
+TF_CAPI_EXPORT struct TF_Library *TF_LoadLibrary(const char *library_filename, struct TF_Status *status);
 
-struct TF_Buffer TF_GetOpList(struct TF_Library *_lib_handle);
+TF_CAPI_EXPORT struct TF_Buffer TF_GetOpList(struct TF_Library *_lib_handle);
 
-void TF_DeleteLibraryHandle(struct TF_Library *_lib_handle);
+TF_CAPI_EXPORT void TF_DeleteLibraryHandle(struct TF_Library *_lib_handle);
 
-void TF_RegisterFilesystemPlugin(const char *_plugin_filename, struct TF_Status *status);
+TF_CAPI_EXPORT void TF_RegisterFilesystemPlugin(const char *_plugin_filename, struct TF_Status *status);
 
-struct TF_ApiDefMap *TF_NewApiDefMap(struct TF_Buffer *_op_list_buffer, struct TF_Status *status);
+TF_CAPI_EXPORT struct TF_ApiDefMap *TF_NewApiDefMap(struct TF_Buffer *_op_list_buffer, struct TF_Status *status);
 
-void TF_ApiDefMapPut(struct TF_ApiDefMap *_map, const char *_text, size_t _text_len, struct TF_Status *status);
+TF_CAPI_EXPORT
+void TF_ApiDefMapPut(struct TF_ApiDefMap *_map,
+                     const char *_text,
+                     size_t _text_len,
+                     struct TF_Status *status);
 
+TF_CAPI_EXPORT
 struct TF_Buffer *TF_ApiDefMapGet(struct TF_ApiDefMap *_map,
                                   const char *_name,
                                   size_t _name_len,
                                   struct TF_Status *status);
 
-void TF_DeleteApiDefMap(struct TF_ApiDefMap *_map);
+TF_CAPI_EXPORT void TF_DeleteApiDefMap(struct TF_ApiDefMap *_map);
 
+TF_CAPI_EXPORT
 struct TF_ImportGraphDefResults *TF_GraphImportGraphDefWithResultsNoSerialization(struct TF_Graph *_graph,
                                                                                   const struct TF_Buffer *_graph_def,
                                                                                   const struct TF_ImportGraphDefOptions *_options,
                                                                                   struct TF_Status *status);
 
 // The listener is never called: the library logs nothing.
-void TF_RegisterLogListener(void (*_listener)(const char*));
+TF_CAPI_EXPORT void TF_RegisterLogListener(void (*_listener)(const char*));
 
 // Begins a loop whose variables start as `inputs`. End it with `TF_FinishWhile` or `TF_AbortWhile`.
+TF_CAPI_EXPORT
 struct TF_WhileParams TF_NewWhile(struct TF_Graph *graph,
                                   struct TF_Output *inputs,
                                   int ninputs,
                                   struct TF_Status *status);
 
 // Adds the loop to its graph, and writes the final value of each variable. Releases `params` even on an error.
-void TF_FinishWhile(const struct TF_WhileParams *params, struct TF_Status *status, struct TF_Output *outputs);
+TF_CAPI_EXPORT
+void TF_FinishWhile(const struct TF_WhileParams *params,
+                    struct TF_Status *status,
+                    struct TF_Output *outputs);
 
-void TF_AbortWhile(const struct TF_WhileParams *params);
+TF_CAPI_EXPORT void TF_AbortWhile(const struct TF_WhileParams *params);
 
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus
 
 #endif  /* TFGRAPH_H_ */
-
-#include "tfgraph_tstring.h"
 
 #if defined(TFGRAPH_API_2017) && !defined(TF_GraphToFunction)
 #define TF_GraphToFunction TFG_GraphToFunction2017

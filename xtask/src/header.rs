@@ -10,27 +10,60 @@ use crate::root;
 
 pub(crate) const PATH: &str = "include/tfgraph.h";
 
+/// The constants of `TF_Code`, without their prefix.
+pub(crate) const CODES: &str = "OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS \
+    PERMISSION_DENIED RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED INTERNAL UNAVAILABLE \
+    DATA_LOSS UNAUTHENTICATED";
+
 /// Rust sees these as integers, since a client may pass any value. The constants count from 0.
-const ENUMS: [(&str, &str, &str); 4] = [
-    (
-        "TF_Code",
-        "TF_",
-        "OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS PERMISSION_DENIED \
-      RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED INTERNAL UNAVAILABLE DATA_LOSS UNAUTHENTICATED",
-    ),
+const ENUMS: [(&str, &str, &str); 3] = [
+    ("TF_Code", "TF_", CODES),
     ("TF_AttrType", "TF_ATTR_", "STRING INT FLOAT BOOL TYPE SHAPE TENSOR PLACEHOLDER FUNC"),
-    ("TF_TString_Type", "TF_TSTR_", "SMALL LARGE OFFSET VIEW"),
     ("TFE_ContextDevicePlacementPolicy", "TFE_DEVICE_PLACEMENT_", "EXPLICIT WARN SILENT SILENT_FOR_INT32"),
 ];
 
-const TRAILER: &str = "#include \"tfgraph_tstring.h\"
+/// Stands before each function.
+const EXPORT: &str = "TF_CAPI_EXPORT";
 
-#if defined(TFGRAPH_API_2017) && !defined(TF_GraphToFunction)
+/// What TensorFlow's headers define, though no function takes it.
+const PREAMBLE: &str = r#"
+#include "tfgraph_tstring.h"
+
+#if defined(SWIG)
+#define TF_CAPI_EXPORT
+#elif defined(TF_CAPI_WEAK)
+#define TF_CAPI_EXPORT __attribute__((visibility("default"), weak))
+#else
+#define TF_CAPI_EXPORT __attribute__((visibility("default")))
+#endif
+
+#ifndef TF_Bool
+#define TF_Bool unsigned char
+#endif
+
+#ifndef TF_OFFSET_OF_END
+#define TF_OFFSET_OF_END(TYPE, MEMBER) (offsetof(TYPE, MEMBER) + sizeof(((TYPE *)0)->MEMBER))
+#endif
+
+typedef struct TF_StringView {
+  const char *data;
+  size_t len;
+} TF_StringView;
+
+typedef struct TF_AllocatorAttributes {
+  size_t struct_size;
+  TF_Bool on_host;
+} TF_AllocatorAttributes;
+
+#define TF_ALLOCATOR_ATTRIBUTES_STRUCT_SIZE TF_OFFSET_OF_END(TF_AllocatorAttributes, on_host)
+"#;
+
+const TRAILER: &str = "#if defined(TFGRAPH_API_2017) && !defined(TF_GraphToFunction)
 #define TF_GraphToFunction TFG_GraphToFunction2017
 #endif";
 
 pub(crate) fn generate() -> Result<String> {
-    let mut enums = String::from("\n#define TF_CAPI_EXPORT\n#define TF_Bool unsigned char\n");
+    let mut enums = String::from(PREAMBLE);
     for (name, prefix, constants) in ENUMS {
         let constants =
             constants.split_whitespace().zip(0..).map(|(constant, number)| (format!("{prefix}{constant}"), number));
@@ -53,10 +86,19 @@ pub(crate) fn generate() -> Result<String> {
         trailer: Some(TRAILER.into()),
         ..Config::default()
     };
-    config.export.exclude = ENUMS.iter().map(|(name, ..)| *name).chain(["TF_DataType"]).map(String::from).collect();
+    config.function.prefix = Some(EXPORT.into());
+    let defined = ["TF_DataType", "TF_TString", "TF_TString_Type"];
+    config.export.exclude = ENUMS.iter().map(|(name, ..)| *name).chain(defined).map(String::from).collect();
     let mut header = Vec::new();
     Builder::new().with_config(config).with_src(root().join("crates/capi/src/lib.rs")).generate()?.write(&mut header);
     Ok(String::from_utf8(header)?)
+}
+
+/// The names of the functions that the header declares.
+pub(crate) fn functions() -> Result<Vec<String>> {
+    let header = std::fs::read_to_string(root().join(PATH))?;
+    let name = |declaration: &str| Some(declaration.split_once('(')?.0.rsplit([' ', '*', '\n']).next()?.to_owned());
+    Ok(header.split(&format!("\n{EXPORT}")).skip(1).filter_map(name).collect())
 }
 
 fn write_enum(out: &mut String, name: &str, constants: impl Iterator<Item = (String, i32)>) -> std::fmt::Result {

@@ -7,24 +7,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{cargo, header, root, run, target};
+use crate::{cargo, compat, header, root, run, target};
 
 const DOCS: &str = "share/doc/tfgraph";
 const ABI_VERSION: &str = "2.22.0";
-
-/// TensorFlow's headers that programs include. Each of ours has the same guard, and declares everything.
-const COMPATIBLE_HEADERS: [&str; 10] = [
-    "c_api",
-    "c_api_macros",
-    "tf_attrtype",
-    "tf_buffer",
-    "tf_datatype",
-    "tf_status",
-    "tf_tensor",
-    "tf_tstring",
-    "eager/c_api",
-    "../core/platform/ctstring",
-];
 
 /// Each shell, and the file under the prefix from which it loads completions.
 const COMPLETIONS: [(&str, &str); 3] = [
@@ -64,7 +50,7 @@ pub(crate) fn install(prefix: &Path, options: &Options) -> Result<()> {
     place(&prefix.join(DOCS).join("LICENSE"), |path| fs::copy(root().join("LICENSE"), path).map(drop))
 }
 
-pub(crate) fn lay_out_library(built: &Path, prefix: &Path, compat: bool) -> Result<()> {
+pub(crate) fn lay_out_library(built: &Path, prefix: &Path, is_compatible: bool) -> Result<()> {
     let (lib, include, shared) = (prefix.join("lib"), prefix.join("include"), format!("libtfgraph.{DLL_EXTENSION}"));
     for name in [&*shared, "libtfgraph.a"] {
         place(&lib.join(name), |path| fs::copy(built.join(name), path).map(drop))?;
@@ -73,24 +59,23 @@ pub(crate) fn lay_out_library(built: &Path, prefix: &Path, compat: bool) -> Resu
         place(&include.join(source.file_name().unwrap_or_default()), |path| fs::copy(&source, path).map(drop))?;
     }
     place(&lib.join("pkgconfig/tfgraph.pc"), |path| fs::write(path, pkg_config("tfgraph", env!("CARGO_PKG_VERSION"))))?;
-    if !compat {
+    if !is_compatible {
         return Ok(());
     }
     place(&lib.join("pkgconfig/tensorflow.pc"), |path| fs::write(path, pkg_config("tensorflow", ABI_VERSION)))?;
+    let is_elf = DLL_EXTENSION == "so";
+    if is_elf {
+        compat::link_library(built, &header::functions()?)?;
+        place(&lib.join(compat::SONAME), |path| fs::copy(built.join(compat::SONAME), path).map(drop))?;
+    }
+    let linked = if is_elf { compat::SONAME } else { &shared };
     for name in ["libtensorflow", "libtensorflow_framework"] {
-        for suffix in ["", ".2"] {
-            place(&lib.join(format!("{name}.{DLL_EXTENSION}{suffix}")), |path| {
-                std::os::unix::fs::symlink(&shared, path)
-            })?;
+        let links = ["", ".2"].map(|suffix| format!("{name}.{DLL_EXTENSION}{suffix}"));
+        for link in links.iter().filter(|link| *link != linked) {
+            place(&lib.join(link), |path| std::os::unix::fs::symlink(linked, path))?;
         }
     }
-    for name in COMPATIBLE_HEADERS {
-        let name = name
-            .strip_prefix("..")
-            .map_or_else(|| format!("tensorflow/c/{name}.h"), |rest| format!("tensorflow{rest}.h"));
-        let guard = name.to_uppercase().replace(['/', '.'], "_") + "_";
-        let up = "../".repeat(name.matches('/').count());
-        let text = format!("#ifndef {guard}\n#define {guard}\n#include \"{up}tfgraph.h\"\n#endif\n");
+    for (name, text) in compat::headers() {
         place(&include.join(name), |path| fs::write(path, text))?;
     }
     Ok(())

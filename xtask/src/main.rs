@@ -2,12 +2,15 @@
 
 mod builders;
 mod c_tests;
+mod compat;
 mod generate;
 mod header;
 mod install;
 mod op_table;
+mod semver;
 mod tables;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -21,6 +24,8 @@ enum Task {
     Test,
     /// Run only the tests that are written in C.
     TestC,
+    /// Check that the crates keep the API of the last release. Needs cargo-semver-checks.
+    Semver,
     /// Run the benchmarks whose names hold FILTER, or all.
     Bench { filter: Option<String> },
     /// Build and install the command with its completions, and the C library with its header and pkg-config file.
@@ -48,6 +53,7 @@ fn main() -> Result<()> {
         Task::Test => run(cargo().args(["test", "--workspace"])).and_then(|()| c_tests::run_all()),
         Task::Bench { filter } => run(cargo().args(["bench", "--workspace", "--bench", "*", "--"]).args(filter)),
         Task::TestC => c_tests::run_all(),
+        Task::Semver => semver::check(),
         Task::Install { prefix, options } => install::install(&prefix, &options),
         Task::Dist(options) => install::dist(&options),
         Task::Generate => generate::write(),
@@ -68,6 +74,10 @@ fn cargo() -> Command {
     let mut command = Command::new(env!("CARGO"));
     command.current_dir(root());
     command
+}
+
+fn compiler(variable: &str, default: &str) -> OsString {
+    std::env::var_os(variable).unwrap_or(default.into())
 }
 
 fn run(command: &mut Command) -> Result<()> {

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use tfgraph_graph_ir::{
-    AttrValue, Error, Graph, Node, NodeId, Output, Result, invalid_argument, is_valid_node_name, require,
+    AttrValue, Error, Graph, Node, NodeId, Output, Result, invalid_argument, require, split_tensor_name,
 };
 
 use crate::attr_values as values;
@@ -51,7 +51,10 @@ impl TF_OperationDescription {
     /// Gives the node the attributes that follow from its inputs.
     fn complete_node(&mut self, graph: &Graph) -> Result<()> {
         self.mistake.take().map_or(Ok(()), Err)?;
-        require!(is_valid_node_name(self.node.name()), "Node name contains invalid characters");
+        require!(
+            can_be_an_input(self.node.name()),
+            "a node's name cannot be empty, start with '^' or end in ':' and a number"
+        );
         let signature = graph.signature(&self.node)?;
         let (given, wanted) = (self.arguments.len(), signature.inputs.len());
         require!(given == wanted, "{given} inputs specified of {wanted} inputs in Op");
@@ -87,6 +90,12 @@ impl TF_OperationDescription {
         }
         Ok(state.operation(id))
     }
+}
+
+/// Whether a GraphDef can refer to a node of this name. TensorFlow asks no more of a name until a graph is imported or
+/// run, and bindings make names such as `const/0/[1 2 3 4]`.
+fn can_be_an_input(name: &str) -> bool {
+    !name.is_empty() && !name.starts_with('^') && split_tensor_name(name).1.is_none()
 }
 
 /// For a setter that has no status, and leaves its mistakes to `TF_FinishOperation`.

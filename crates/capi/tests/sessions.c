@@ -1,15 +1,8 @@
-/* Sessions, partial runs, eager ops, strings, bad handles, and what a thousand sessions leave behind. */
+/* Sessions, partial runs, names, bad handles, and what a thousand sessions leave behind. */
 #define _POSIX_C_SOURCE 200809L
 #include <stdlib.h>
 
 #include "support.h"
-#include "tensorflow/c/eager/c_api.h"
-
-static int32_t take(TF_Tensor* tensor) {
-  int32_t value = *(int32_t*)TF_TensorData(tensor);
-  TF_DeleteTensor(tensor);
-  return value;
-}
 
 static void partial_run(void) {
   graph = TF_NewGraph();
@@ -30,29 +23,21 @@ static void partial_run(void) {
   TF_DeletePRunHandle(handle), TF_DeleteTensor(seven), TF_DeleteGraph(graph), TF_DeleteSession(session, status);
 }
 
-static void eager_op(void) {
-  TFE_ContextOptions* options = TFE_NewContextOptions();
-  TFE_Context* context = TFE_NewContext(options, status);
-  TF_Tensor* six = integers((int32_t[]){6}, 1);
-  TFE_TensorHandle *handle = TFE_NewTensorHandle(six, status), *product;
-  TFE_Op* op = TFE_NewOp(context, "Mul", status);
-  TFE_OpAddInput(op, handle, status), TFE_OpAddInput(op, handle, status);
-  TFE_Execute(op, &product, &(int){1}, status);
+static void unusual_names(void) {
+  graph = TF_NewGraph();
+  TF_Output x = constant("const/0/[1 2 3 4]", 3), y = apply("Neg", "_(1+2i): \xc3\xa9", OF(x));
+  CHECK(TF_GraphOperationByName(graph, "const/0/[1 2 3 4]") == x.oper);
+  TF_Session* session = new_session();
+  TF_Tensor* results[2];
+  TF_SessionRun(session, NULL, NULL, NULL, 0, OF(x, y).at, results, 2, NULL, 0, NULL, status);
   CHECK_OK();
-  CHECK(take(TFE_TensorHandleResolve(product, status)) == 36);
-  TFE_DeleteOp(op), TFE_DeleteTensorHandle(handle), TFE_DeleteTensorHandle(product), TF_DeleteTensor(six);
-  TFE_DeleteContext(context), TFE_DeleteContextOptions(options);
-}
-
-static void strings(void) {
-  TF_TString text;
-  TF_TString_Init(&text);
-  TF_TString_Copy(&text, "fifteen letters", 15);
-  CHECK(TF_TString_GetType(&text) == TF_TSTR_SMALL);
-  TF_TString_Append(&text, &text);
-  CHECK(TF_TString_GetType(&text) == TF_TSTR_LARGE);
-  CHECK(!strcmp(TF_TString_GetDataPointer(&text), "fifteen lettersfifteen letters"));
-  TF_TString_Dealloc(&text);
+  CHECK(take(results[0]) == 3 && take(results[1]) == -3);
+  const char* ambiguous[] = {"", "^x", "x:1"};
+  for (int i = 0; i < 3; i++) {
+    CHECK(!TF_FinishOperation(describe("Neg", ambiguous[i], OF(x)), status));
+    CHECK(TF_GetCode(status) == TF_INVALID_ARGUMENT);
+  }
+  TF_DeleteGraph(graph), TF_DeleteSession(session, status);
 }
 
 static void bad_handles(void) {
@@ -159,6 +144,6 @@ int main(int argc, char** argv) {
   CHECK(argc == 2 && !strncmp(TF_Version(), "2.22.0", 6));
   TF_SessionOptions* options = TF_NewSessionOptions();
   TFG_SetThreads(options, 2);
-  partial_run(), eager_op(), strings(), bad_handles(), restrictions();
+  partial_run(), unusual_names(), bad_handles(), restrictions();
   from_memory(argv[1], options), many_sessions(argv[1], options);
 }

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockWriteGuard};
+use std::thread::{self, ThreadId};
 
 use tfgraph_graph_ir::{Attrs, DType, Function, Graph, Library, Node, Result, Tensor, require};
 use tfgraph_session::{Request, RunOptions, Session};
 
 use crate::boundary::{array, borrow, from_handle, guarded, into_handle, quietly, text};
+use crate::buffer::TF_Buffer;
 use crate::devices::TF_DeviceList;
 use crate::function::TF_Function;
 use crate::session::{TF_SessionOptions, TF_SetConfig};
@@ -20,18 +22,24 @@ const MAX_CACHED_OPS: usize = 1024;
 /// How a context runs.
 pub struct TFE_ContextOptions {
     options: TF_SessionOptions,
+    policy: TFE_ContextDevicePlacementPolicy,
 }
 
 /// One of the constants `TFE_DEVICE_PLACEMENT_*`. With one device, none makes a difference.
 pub type TFE_ContextDevicePlacementPolicy = c_int;
+
+const PLACEMENT_SILENT: TFE_ContextDevicePlacementPolicy = 2;
 
 /// The variables, tables and functions of eager ops. Many threads may use it at once.
 pub struct TFE_Context {
     session: Session,
     /// Read for as long as an op runs, so that its nodes stay in the graph.
     requests: RwLock<Requests>,
+    policy: TFE_ContextDevicePlacementPolicy,
+    thread_policies: Mutex<ThreadPolicies>,
 }
 
+type ThreadPolicies = HashMap<ThreadId, TFE_ContextDevicePlacementPolicy>;
 type Requests = HashMap<(String, Attrs, Vec<DType>), Request>;
 
 impl TFE_Context {
@@ -41,6 +49,10 @@ impl TFE_Context {
 
     fn requests(&self) -> RwLockWriteGuard<'_, Requests> {
         self.requests.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn thread_policies(&self) -> MutexGuard<'_, ThreadPolicies> {
+        self.thread_policies.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn change_library(&self, change: impl FnOnce(&mut Library) -> Result<()>) -> Result<()> {
@@ -79,7 +91,7 @@ fn add_op(graph: &mut Graph, node: &Node, dtypes: &[DType]) -> Result<Request> {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn TFE_NewContextOptions() -> *mut TFE_ContextOptions {
-    into_handle(TFE_ContextOptions { options: TF_SessionOptions::default() })
+    into_handle(TFE_ContextOptions { options: TF_SessionOptions::default(), policy: PLACEMENT_SILENT })
 }
 
 #[unsafe(no_mangle)]
@@ -99,10 +111,13 @@ pub unsafe extern "C" fn TFE_ContextOptionsSetConfig(
 pub extern "C" fn TFE_ContextOptionsSetAsync(_options: *mut TFE_ContextOptions, _enable: u8) {}
 
 #[unsafe(no_mangle)]
-pub extern "C" fn TFE_ContextOptionsSetDevicePlacementPolicy(
-    _options: *mut TFE_ContextOptions,
-    _policy: TFE_ContextDevicePlacementPolicy,
+pub unsafe extern "C" fn TFE_ContextOptionsSetDevicePlacementPolicy(
+    options: *mut TFE_ContextOptions,
+    policy: TFE_ContextDevicePlacementPolicy,
 ) {
+    if let Some(options) = unsafe { options.as_mut() } {
+        options.policy = policy;
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -114,8 +129,14 @@ pub unsafe extern "C" fn TFE_DeleteContextOptions(options: *mut TFE_ContextOptio
 pub unsafe extern "C" fn TFE_NewContext(opts: *const TFE_ContextOptions, status: *mut TF_Status) -> *mut TFE_Context {
     unsafe {
         guarded(status, null_mut(), || {
-            let session = Session::new(Graph::new(), borrow(opts)?.options.options.clone());
-            Ok(into_handle(TFE_Context { session, requests: RwLock::default() }))
+            let opts = borrow(opts)?;
+            let session = Session::new(Graph::new(), opts.options.options.clone());
+            Ok(into_handle(TFE_Context {
+                session,
+                requests: RwLock::default(),
+                policy: opts.policy,
+                thread_policies: Mutex::default(),
+            }))
         })
     }
 }
@@ -180,3 +201,46 @@ pub unsafe extern "C" fn TFE_ContextRemoveFunction(ctx: *mut TFE_Context, name: 
 pub unsafe extern "C" fn TFE_ContextHasFunction(ctx: *mut TFE_Context, name: *const c_char) -> u8 {
     unsafe { quietly(0, || Ok(borrow(ctx)?.library().get(text(name)?).is_some().into())) }
 }
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFE_ContextSetThreadLocalDevicePlacementPolicy(
+    ctx: *mut TFE_Context,
+    policy: TFE_ContextDevicePlacementPolicy,
+) {
+    if let Some(context) = unsafe { ctx.as_ref() } {
+        context.thread_policies().insert(thread::current().id(), policy);
+    }
+}
+
+/// The policy that the calling thread has set, or else that of the context's options.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFE_ContextGetDevicePlacementPolicy(
+    ctx: *mut TFE_Context,
+) -> TFE_ContextDevicePlacementPolicy {
+    let Some(context) = (unsafe { ctx.as_ref() }) else { return PLACEMENT_SILENT };
+    context.thread_policies().get(&thread::current().id()).copied().unwrap_or(context.policy)
+}
+
+/// Has no effect: no metadata is collected.
+#[unsafe(no_mangle)]
+pub extern "C" fn TFE_ContextEnableRunMetadata(_ctx: *mut TFE_Context) {}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn TFE_ContextDisableRunMetadata(_ctx: *mut TFE_Context) {}
+
+/// Fills `buf` with an empty `RunMetadata`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFE_ContextExportRunMetadata(
+    ctx: *mut TFE_Context,
+    buf: *mut TF_Buffer,
+    status: *mut TF_Status,
+) {
+    unsafe { guarded(status, (), || borrow(ctx).and_then(|_| TF_Buffer::fill(buf, &[]))) }
+}
+
+/// Has no effect: each executed op is a step of its own.
+#[unsafe(no_mangle)]
+pub extern "C" fn TFE_ContextStartStep(_ctx: *mut TFE_Context) {}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn TFE_ContextEndStep(_ctx: *mut TFE_Context) {}

@@ -2,20 +2,40 @@
 
 use std::ffi::{c_char, c_int};
 use std::ptr::{null, null_mut};
+use std::sync::Arc;
 
 use tfgraph_graph_ir::{Result, Tensor, require};
 
 use super::TFE_Context;
-use crate::boundary::{borrow, from_handle, guarded, into_handle, text};
+use crate::boundary::{borrow, from_handle, guarded, into_handle, quietly, text};
 use crate::devices::CPU;
 use crate::operation::item;
 use crate::status::TF_Status;
 use crate::tensor::{TF_DataType, TF_Tensor};
 
 /// A value that eager ops take and give. Release it with `TFE_DeleteTensorHandle`.
-#[derive(Clone)]
 pub struct TFE_TensorHandle {
     pub(super) tensor: Tensor,
+}
+
+impl TFE_TensorHandle {
+    pub(super) fn new(tensor: Tensor) -> *mut Self {
+        Arc::into_raw(Arc::new(Self { tensor })).cast_mut()
+    }
+
+    /// A further owner of a handle that [`new`](Self::new) made.
+    pub(super) unsafe fn share(handle: *const Self) -> Result<Arc<Self>> {
+        unsafe {
+            borrow(handle)?;
+            Arc::increment_strong_count(handle);
+            Ok(Arc::from_raw(handle))
+        }
+    }
+}
+
+/// How a tensor is laid out on its device, which for a CPU is its shape. Release it with `TFE_DeleteTensorDebugInfo`.
+pub struct TFE_TensorDebugInfo {
+    shape: Vec<usize>,
 }
 
 pub(super) fn check_device(name: &str) -> Result<()> {
@@ -33,12 +53,14 @@ pub(super) fn check_device(name: &str) -> Result<()> {
 /// The handle shares the tensor's memory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn TFE_NewTensorHandle(t: *const TF_Tensor, status: *mut TF_Status) -> *mut TFE_TensorHandle {
-    unsafe { guarded(status, null_mut(), || Ok(into_handle(TFE_TensorHandle { tensor: borrow(t)?.lend()? }))) }
+    unsafe { guarded(status, null_mut(), || borrow(t)?.lend().map(TFE_TensorHandle::new)) }
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn TFE_DeleteTensorHandle(h: *mut TFE_TensorHandle) {
-    unsafe { drop(from_handle(h)) }
+    if !h.is_null() {
+        drop(unsafe { Arc::from_raw(h) });
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -83,7 +105,7 @@ pub unsafe extern "C" fn TFE_TensorHandleCopySharingTensor(
     h: *mut TFE_TensorHandle,
     status: *mut TF_Status,
 ) -> *mut TFE_TensorHandle {
-    unsafe { guarded(status, null_mut(), || borrow(h).cloned().map(into_handle)) }
+    unsafe { guarded(status, null_mut(), || Ok(Arc::into_raw(TFE_TensorHandle::share(h)?).cast_mut())) }
 }
 
 /// A tensor with the value, for the caller to release.
@@ -101,7 +123,36 @@ pub unsafe extern "C" fn TFE_TensorHandleCopyToDevice(
 ) -> *mut TFE_TensorHandle {
     unsafe {
         guarded(status, null_mut(), || {
-            borrow(ctx).and(check_device(text(device_name)?)).and(borrow(h)).cloned().map(into_handle)
+            borrow(ctx)?;
+            check_device(text(device_name)?)?;
+            Ok(TFE_TensorHandle::new(borrow(h)?.tensor.clone()))
         })
     }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFE_TensorHandleTensorDebugInfo(
+    h: *mut TFE_TensorHandle,
+    status: *mut TF_Status,
+) -> *mut TFE_TensorDebugInfo {
+    unsafe {
+        guarded(status, null_mut(), || {
+            Ok(into_handle(TFE_TensorDebugInfo { shape: borrow(h)?.tensor.shape().to_vec() }))
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFE_DeleteTensorDebugInfo(debug_info: *mut TFE_TensorDebugInfo) {
+    unsafe { drop(from_handle(debug_info)) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFE_TensorDebugInfoOnDeviceNumDims(debug_info: *mut TFE_TensorDebugInfo) -> c_int {
+    unsafe { debug_info.as_ref().map_or(-1, |info| info.shape.len() as c_int) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFE_TensorDebugInfoOnDeviceDim(debug_info: *mut TFE_TensorDebugInfo, dim_index: c_int) -> i64 {
+    unsafe { quietly(-1, || Ok(item(&borrow(debug_info)?.shape, dim_index)? as i64)) }
 }

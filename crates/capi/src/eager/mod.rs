@@ -1,4 +1,4 @@
-//! The slice of the eager API that bindings link against: one op at a time, over the same kernels.
+//! The eager API: one op at a time, over the same kernels.
 
 mod context;
 mod handle;

@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tfgraph_graph_ir::{Arg, AttrValue, Error, FuncRef, Node, Result, Signature, Tensor, invalid_argument, require};
@@ -26,7 +27,7 @@ pub struct TFE_Op {
     node: Node,
     name: CString,
     device: CString,
-    inputs: Vec<Tensor>,
+    inputs: Vec<Arc<TFE_TensorHandle>>,
     /// How many arguments the inputs make up, unless the tensors of a list were added one by one.
     arguments: usize,
     /// The first from a setter that has no status.
@@ -39,17 +40,17 @@ impl TFE_Op {
     }
 
     unsafe fn add_inputs(&mut self, handles: &[*mut TFE_TensorHandle], is_list: bool) -> Result<()> {
-        let tensors =
-            handles.iter().map(|&handle| Ok(unsafe { borrow(handle) }?.tensor.clone())).collect::<Result<Vec<_>>>()?;
+        let handles =
+            handles.iter().map(|&handle| unsafe { TFE_TensorHandle::share(handle) }).collect::<Result<Vec<_>>>()?;
         let declared = self.with_signature(|signature| Ok(signature.inputs.get(self.arguments).cloned()))?;
         if let Some(arg) = declared.filter(|arg| arg.is_list() == is_list) {
             arg.infer_attrs(
-                &tensors.iter().map(|tensor| Some(tensor.dtype())).collect::<Vec<_>>(),
+                &handles.iter().map(|handle| Some(handle.tensor.dtype())).collect::<Vec<_>>(),
                 &mut self.node.attrs,
             );
             self.arguments += 1;
         }
-        self.inputs.extend(tensors);
+        self.inputs.extend(handles);
         Ok(())
     }
 
@@ -60,7 +61,8 @@ impl TFE_Op {
     fn execute(&mut self, capacity: c_int) -> Result<Vec<Tensor>> {
         static ANONYMOUS_COUNT: AtomicU64 = AtomicU64::new(0);
         self.mistake.clone().map_or(Ok(()), Err)?;
-        let (mut node, inputs) = (self.node.clone(), std::mem::take(&mut self.inputs));
+        let mut node = self.node.clone();
+        let inputs: Vec<Tensor> = self.inputs.drain(..).map(|handle| handle.tensor.clone()).collect();
         self.arguments = 0;
         let count = self.with_signature(|signature| {
             signature
@@ -81,8 +83,18 @@ impl Builder for TFE_Op {
     }
 }
 
+/// As in TensorFlow, an attribute keeps its first value, even one that followed from an input. Clients count on that
+/// when they set every attribute to its default after adding the inputs.
 unsafe fn set(op: *mut TFE_Op, name: *const c_char, value: Result<AttrValue>) {
-    unsafe { TFE_Op::change(op, |op| text(name).and_then(|name| value.map(|value| op.node.attrs.set(name, value)))) }
+    unsafe {
+        TFE_Op::change(op, |op| {
+            let (name, value) = (text(name)?, value?);
+            if op.node.attrs.get(name).is_none() {
+                op.node.attrs.set(name, value);
+            }
+            Ok(())
+        });
+    }
 }
 
 unsafe fn set_or_report(
@@ -185,6 +197,24 @@ pub unsafe extern "C" fn TFE_OpAddInputList(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn TFE_OpGetFlatInputCount(op: *const TFE_Op, status: *mut TF_Status) -> c_int {
     unsafe { guarded(status, -1, || Ok(borrow(op)?.inputs.len() as c_int)) }
+}
+
+/// The handle is borrowed: it lasts until the op is executed or released.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFE_OpGetFlatInput(
+    op: *const TFE_Op,
+    index: c_int,
+    status: *mut TF_Status,
+) -> *mut TFE_TensorHandle {
+    unsafe {
+        guarded(status, null_mut(), || {
+            let inputs = &borrow(op)?.inputs;
+            let input = usize::try_from(index).ok().and_then(|index| inputs.get(index));
+            let input =
+                input.ok_or_else(|| invalid_argument!("there is no input {index}: the op has {}", inputs.len()))?;
+            Ok(Arc::as_ptr(input).cast_mut())
+        })
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -381,11 +411,7 @@ pub unsafe extern "C" fn TFE_Execute(
         guarded(status, (), || {
             let count = borrow_mut(num_retvals)?;
             let results = borrow_mut(op)?.execute(*count)?;
-            *count = fill(
-                retvals,
-                results.len(),
-                results.into_iter().map(|tensor| into_handle(TFE_TensorHandle { tensor })),
-            )?;
+            *count = fill(retvals, results.len(), results.into_iter().map(TFE_TensorHandle::new))?;
             Ok(())
         });
     }

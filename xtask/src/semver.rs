@@ -1,0 +1,18 @@
+//! Checks the crates' public API against the last release.
+
+use anyhow::{Result, ensure};
+
+use crate::{cargo, run};
+
+/// The commit that was released last.
+const RELEASE: &str = "490c7316572476e11c22412a9225f0b880857956";
+
+pub(crate) fn check() -> Result<()> {
+    let is_installed = cargo().args(["semver-checks", "--version"]).output()?.status.success();
+    ensure!(is_installed, "cargo-semver-checks is missing: run `cargo install --locked cargo-semver-checks`");
+    let mut check = cargo();
+    // A minor release may add to the API, but not break it, whatever the version numbers say.
+    check.args(["semver-checks", "--workspace", "--release-type", "minor", "--baseline-rev", RELEASE]);
+    // The C library has no Rust API: `cargo xtask test-c` checks its symbols.
+    run(check.args(["--default-features", "--exclude", "tfgraph-capi"]))
+}
