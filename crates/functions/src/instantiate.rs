@@ -1,10 +1,11 @@
 //! From a definition and attribute values to a graph.
 
+use std::fmt::Display;
 use std::ops::Range;
 
 use hashbrown::HashMap;
 use tfgraph_graph_ir::{
-    Arg, AttrValue, Attrs, FuncRef, Function, Graph, NodeId, Output, Result, error, invalid_argument, require,
+    Arg, AttrValue, Attrs, Error, FuncRef, Function, Graph, NodeId, Output, Result, error, invalid_argument, require,
 };
 
 use crate::Body;
@@ -65,15 +66,17 @@ impl Builder<'_> {
         for item in &function.body {
             let id = nodes[&**item.node.name()];
             for input in &item.inputs {
-                self.link(id, input, &nodes).map_err(|error| error.about(&item.node))?;
+                self.link(id, input, &nodes)?;
             }
         }
 
         for arg in &signature.outputs {
             let source =
                 function.returns.get(&arg.name).ok_or_else(|| invalid_argument!("Return {} missing.", arg.name))?;
-            let (values, ports) =
-                (self.resolve(source, &nodes)?, signature.port_types(std::slice::from_ref(arg), self.attrs)?);
+            let (values, ports) = (
+                self.resolve(source, &format_args!("result {:?}", arg.name), &nodes)?,
+                signature.port_types(std::slice::from_ref(arg), self.attrs)?,
+            );
             let fits = |(&value, port): (&Output, &tfgraph_graph_ir::PortType)| {
                 self.body.graph.dtype(value).is_none_or(|dtype| dtype == port.dtype)
             };
@@ -95,22 +98,26 @@ impl Builder<'_> {
 
     fn link(&mut self, id: NodeId, input: &str, nodes: &HashMap<&str, NodeId>) -> Result<()> {
         let Some(control) = input.strip_prefix('^') else {
-            self.resolve(input, nodes)?.into_iter().for_each(|source| self.body.graph.push_input(id, source));
+            for source in self.resolve(input, &self.body.graph[id], nodes)? {
+                self.body.graph.push_input(id, source);
+            }
             return Ok(());
         };
-        match nodes.get(control) {
-            Some(&before) => self.body.graph.add_control(before, id),
-            None => {
-                self.resolve(control, nodes)?.iter().for_each(|argument| self.body.graph.add_control(argument.node, id))
-            }
+        if let Some(&before) = nodes.get(control) {
+            self.body.graph.add_control(before, id);
+            return Ok(());
+        }
+        for argument in self.resolve(control, &self.body.graph[id], nodes)? {
+            self.body.graph.add_control(argument.node, id);
         }
         Ok(())
     }
 
-    /// The tensors that `argument`, `argument:index`, `node:output` or `node:output:index` stands for.
-    fn resolve(&self, reference: &str, nodes: &HashMap<&str, NodeId>) -> Result<Vec<Output>> {
+    /// The tensors that `argument`, `argument:index`, `node:output` or `node:output:index` stands for. A wrong reference
+    /// is the fault of `reader`; an unknown op or a missing attribute is that of the node that is read.
+    fn resolve(&self, reference: &str, reader: &dyn Display, nodes: &HashMap<&str, NodeId>) -> Result<Vec<Output>> {
         let (list, index) = tfgraph_graph_ir::split_tensor_name(reference);
-        let not_found = || invalid_argument!("input {reference:?} is not found");
+        let not_found = || invalid_argument!("input {reference:?} is not found").about(reader);
         let pick = |range: Range<usize>| match index.map(|index| range.start + index as usize) {
             Some(position) if range.contains(&position) => Ok(position..position + 1),
             Some(_) => Err(not_found()),
@@ -122,10 +129,11 @@ impl Builder<'_> {
         };
         let id = *nodes.get(node).ok_or_else(not_found)?;
         let node = &self.body.graph[id];
-        let signature = self.body.graph.signature(node)?;
+        let blame = |error: Error| error.about(node);
+        let signature = self.body.graph.signature(node).map_err(blame)?;
         let position = signature.outputs.iter().position(|arg| *arg.name == *output).ok_or_else(not_found)?;
-        let start = signature.port_count(&signature.outputs[..position], &node.attrs)?;
-        let len = signature.arg_len(&signature.outputs[position], &node.attrs)?;
+        let start = signature.port_count(&signature.outputs[..position], &node.attrs).map_err(blame)?;
+        let len = signature.arg_len(&signature.outputs[position], &node.attrs).map_err(blame)?;
         Ok(pick(start..start + len)?.map(|port| id.output(port)).collect())
     }
 }
