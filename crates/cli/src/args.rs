@@ -9,7 +9,7 @@ use clap::Args;
 use tfgraph_graph_ir::{Graph, NodeId, Output, Tensor, split_tensor_name, suggestion};
 use tfgraph_session::{Model, Request, SavedModel, SessionOptions, SignatureDef, TensorInfo};
 
-use crate::feed::read_value;
+use crate::feed::{is_data_file, read_value};
 use crate::progress;
 
 #[derive(Args)]
@@ -61,6 +61,24 @@ impl ModelArgs {
     }
 }
 
+#[derive(Args, Clone, Default)]
+pub(crate) struct FileArgs {
+    /// Let the graph read files under this folder, besides its own.
+    #[arg(long, value_name = "FOLDER")]
+    allow_read: Vec<PathBuf>,
+    /// Let the graph read and write files under this folder.
+    #[arg(long, value_name = "FOLDER")]
+    allow_write: Vec<PathBuf>,
+}
+
+impl FileArgs {
+    /// The flag that would allow what an error refused a graph. The system's own refusals have none.
+    pub(crate) fn flag_for(error: &str) -> Option<&'static str> {
+        let (_, refused) = error.split_once("the graph is not allowed to ")?;
+        Some(if refused.starts_with("write") { "--allow-write" } else { "--allow-read" })
+    }
+}
+
 #[derive(Args, Default)]
 pub(crate) struct SessionArgs {
     /// How many threads to use [default: one for each core].
@@ -72,12 +90,8 @@ pub(crate) struct SessionArgs {
     /// Refuse to hold more than this many MiB of computed tensors.
     #[arg(long, value_name = "MIB")]
     memory_limit: Option<usize>,
-    /// Let the graph read files under this folder, besides its own.
-    #[arg(long, value_name = "FOLDER")]
-    allow_read: Vec<PathBuf>,
-    /// Let the graph read and write files under this folder.
-    #[arg(long, value_name = "FOLDER")]
-    allow_write: Vec<PathBuf>,
+    #[command(flatten)]
+    files: FileArgs,
     /// Run the graph as it is.
     #[arg(long)]
     pub(crate) no_optimize: bool,
@@ -88,13 +102,17 @@ pub(crate) fn parse_seconds(text: &str) -> Result<Duration> {
 }
 
 impl SessionArgs {
+    pub(crate) fn with_files(files: &FileArgs) -> Self {
+        Self { files: files.clone(), ..Self::default() }
+    }
+
     pub(crate) fn start(&self, model: Model) -> Result<SavedModel> {
         let mut options = SessionOptions::default();
         options.threads = self.threads.map(usize::from);
         options.timeout = self.timeout;
         options.memory_limit = self.memory_limit.map(|mebibytes| mebibytes.saturating_mul(1 << 20));
-        options.files.readable.clone_from(&self.allow_read);
-        options.files.writable.clone_from(&self.allow_write);
+        options.files.readable.clone_from(&self.files.allow_read);
+        options.files.writable.clone_from(&self.files.allow_write);
         options.optimizer.take_if(|_| self.no_optimize);
         progress::step("loading variables and tables");
         let started = SavedModel::start(model, options)?;
@@ -105,8 +123,8 @@ impl SessionArgs {
 
 #[derive(Args)]
 pub(crate) struct RequestArgs {
-    /// Feed a tensor. VALUE is a .npy file or a literal such as 0.5, [[1,2],[3,4]] or f32[8,8]{0}; for a string tensor
-    /// it is also plain text, or @FILE for that file's bytes.
+    /// Feed a tensor. VALUE is a .npy, .npz or .json file, FILE.npz:ARRAY, a list as Python or JSON writes it, or a
+    /// literal such as 0.5 or f32[8,8]{0}; for a string tensor it is also plain text, or @FILE for that file's bytes.
     #[arg(long = "feed", value_name = "NAME[=VALUE]", value_parser = parse_feed)]
     pub(crate) feeds: Vec<Feed>,
     /// Fetch a tensor, or run a node that has no outputs [default: the signature's outputs].
@@ -128,7 +146,7 @@ pub(crate) struct Feed {
 
 fn parse_feed(text: &str) -> Result<Feed> {
     let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.into())));
-    ensure!(value.is_some() || !name.ends_with(".npy"), "say which tensor it feeds: --feed NAME={name}");
+    ensure!(value.is_some() || !is_data_file(name), "say which tensor it feeds: --feed NAME={name}");
     Ok(Feed { name: name.into(), value })
 }
 
@@ -179,8 +197,9 @@ impl RequestArgs {
         let mut resolved = Resolved::default();
         for Feed { name, value } in &self.feeds {
             let tensor = tensor_named(model, &signature.inputs, name)?;
-            let value =
-                value.as_ref().map(|value| read_value(model, tensor, value).with_context(|| format!("--feed {name}")));
+            let value = value
+                .as_ref()
+                .map(|value| read_value(model, tensor, name, value).with_context(|| format!("--feed {name}")));
             resolved.feeds.push((tensor, value.transpose()?));
         }
         for input in signature.inputs.values().filter(|input| input.default.is_some()) {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tfgraph_session::{NodeTiming, Request, RunOptions};
 
 use crate::args::{ModelArgs, RequestArgs, SessionArgs, parse_seconds};
-use crate::{output, verify};
+use crate::{ending, output, verify};
 
 /// A plan adapts to the times of its first runs.
 const WARM_UP_RUNS: usize = 3;
@@ -71,6 +71,7 @@ impl Bench {
         let mut timings = Vec::new();
         session.profile(&request, values.clone(), |timing| timings.push(timing))?;
         if let Some(path) = &self.trace {
+            ending::warn_unless(path, &["json", "trace"], "JSON");
             output::write_bytes(path, trace(&timings).to_string().as_bytes())?;
         }
 

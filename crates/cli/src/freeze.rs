@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::{Map, json};
 use tfgraph_session::{Output, Request, TABLE_INITIALIZER};
 
-use crate::args::{ModelArgs, RequestArgs, SessionArgs};
+use crate::args::{FileArgs, ModelArgs, RequestArgs, SessionArgs};
 use crate::{output, progress, save};
 
 /// Write one GraphDef that holds the model's variables as constants.
@@ -23,6 +23,8 @@ pub(crate) struct Freeze {
     output: PathBuf,
     #[command(flatten)]
     request: RequestArgs,
+    #[command(flatten)]
+    files: FileArgs,
     /// Print the names to feed, fetch and run as JSON, on standard output.
     #[arg(long)]
     json: bool,
@@ -44,7 +46,7 @@ impl Freeze {
         let request = Request::new(feeds, fetches, resolved.targets.iter().copied());
 
         let source = model.graph.clone();
-        let started = SessionArgs::default().start(model)?;
+        let started = SessionArgs::with_files(&self.files).start(model)?;
         progress::step("freezing");
         let frozen = started.freeze(&request)?;
         let initializer = frozen.find(TABLE_INITIALIZER).map(|_| TABLE_INITIALIZER);

@@ -12,6 +12,7 @@ mod convert;
 mod describe;
 mod diff;
 mod draw;
+mod ending;
 mod feed;
 mod freeze;
 mod inspect;
@@ -103,7 +104,11 @@ fn main() -> ExitCode {
         Ok(status) => status,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            output::report(format_args!("error: {error:#}"));
+            let message = format!("{error:#}");
+            output::report(format_args!("error: {message}"));
+            if let Some(flag) = args::FileArgs::flag_for(&message) {
+                output::report(format_args!("  to allow it, name its folder with {flag} FOLDER"));
+            }
             ExitCode::FAILURE
         }
     }

@@ -1,22 +1,39 @@
 //! Tensors to and from NumPy's files.
 
 use std::fs::File;
-use std::io::{Cursor, Write};
-use std::path::Path;
+use std::io::{Cursor, Read, Write};
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{NpyFile, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 use tfgraph_graph_ir::ndarray::{ArrayD, ShapeBuilder};
 use tfgraph_graph_ir::{Bytes, Complex32, Complex64, DType, Element, Tensor, element_count, f16};
 
-pub(crate) fn read(path: &Path) -> Result<Tensor> {
-    std::fs::read(path)
-        .map_err(Into::into)
-        .and_then(|bytes| decode(&bytes))
-        .with_context(|| format!("cannot read {} as a .npy file", path.display()))
+/// Which array of a `.npz` file is wanted.
+pub(crate) enum Choice<'a> {
+    Exactly(&'a str),
+    /// The only one, or else the one with this name.
+    OnlyOr(&'a str),
 }
 
-fn decode(mut bytes: &[u8]) -> Result<Tensor> {
+pub(crate) fn decode_npz(bytes: &[u8], choice: Choice) -> Result<Tensor> {
+    let mut archive = zip::ZipArchive::new(Cursor::new(bytes))?;
+    let arrays: Vec<&str> = archive.file_names().filter_map(|name| name.strip_suffix(".npy")).collect();
+    let name = match (choice, &arrays[..]) {
+        (Choice::OnlyOr(_), &[name]) | (Choice::OnlyOr(name) | Choice::Exactly(name), _) => name.to_owned(),
+    };
+    ensure!(arrays.contains(&&*name), "its arrays are {arrays:?}, and none is {name:?}; choose one as FILE.npz:ARRAY");
+    let mut member = Vec::new();
+    archive.by_name(&format!("{name}.npy"))?.read_to_end(&mut member)?;
+    decode(&member).with_context(|| format!("array {name:?}"))
+}
+
+pub(crate) fn decode(mut bytes: &[u8]) -> Result<Tensor> {
+    const OBJECTS: &[u8] = b"'descr': '|O'";
+    ensure!(
+        !bytes[..bytes.len().min(64)].windows(OBJECTS.len()).any(|part| part == OBJECTS),
+        "it holds Python objects, which only pickle reads; save array.astype(str) for text, \
+         array.astype(bytes) for bytes, or array.astype(float) for numbers"
+    );
     let header = NpyHeader::from_reader(&mut bytes)?;
     let npyz::DType::Plain(kind) = header.dtype() else { bail!("it holds records, not plain values") };
     let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
@@ -97,6 +114,7 @@ pub(crate) fn write_npz(file: &mut File, tensors: &[(String, Tensor)]) -> Result
     let mut archive = zip::ZipWriter::new_stream(std::io::BufWriter::new(file));
     for (index, (name, tensor)) in tensors.iter().enumerate() {
         let bytes = encode(tensor).with_context(|| format!("fetch {name:?}"))?;
+        warn_of_lost_nuls(name, tensor);
         let is_repeat = tensors[..index].iter().any(|(earlier, _)| earlier == name);
         let member = if is_repeat { format!("{name}.{index}.npy") } else { format!("{name}.npy") };
         archive.start_file(
@@ -106,4 +124,15 @@ pub(crate) fn write_npz(file: &mut File, tensors: &[(String, Tensor)]) -> Result
         archive.write_all(&bytes)?;
     }
     Ok(archive.finish()?.into_inner().flush()?)
+}
+
+/// NumPy pads strings with NULs to one width, and so strips them all when it reads.
+fn warn_of_lost_nuls(name: &str, tensor: &Tensor) {
+    let strings = tensor.as_slice::<Bytes>().unwrap_or_default();
+    let count = strings.iter().filter(|text| text.ends_with(&[0])).count();
+    if count > 0 {
+        tracing::warn!(
+            "{count} of the strings of {name:?} end in NUL bytes, which .npz loses; --json without -o keeps them"
+        );
+    }
 }

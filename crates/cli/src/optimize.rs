@@ -11,7 +11,7 @@ use tfgraph_graph_ir::Graph;
 use tfgraph_session::optimizer::{Options, Report, all_passes, optimize};
 use tfgraph_session::{Format, KernelEvaluator};
 
-use crate::args::{ModelArgs, RequestArgs, Resolved};
+use crate::args::{FileArgs, ModelArgs, RequestArgs, Resolved};
 use crate::inspect::op_counts;
 use crate::{output, progress, save, verify};
 
@@ -31,6 +31,8 @@ pub(crate) struct Optimize {
     output: PathBuf,
     #[command(flatten)]
     request: RequestArgs,
+    #[command(flatten)]
+    files: FileArgs,
     /// Run only these passes or stages. Write +NAME to add one to the default, or -NAME to leave one out.
     #[arg(long, value_name = "NAMES", value_delimiter = ',', allow_hyphen_values = true, long_help = passes_help())]
     passes: Vec<String>,
@@ -79,7 +81,8 @@ impl Optimize {
         let report = optimize(&mut item, &options, &KernelEvaluator)?;
         model.graph = Arc::new(item.graph.sorted());
 
-        let verified = original.map(|original| verify::compare(&original, &model, &resolved)).transpose()?;
+        let verified =
+            original.map(|original| verify::compare(&original, &model, &resolved, &self.files)).transpose()?;
         save::model(&model, &self.output, None)?;
         self.summarize(&before, &Summary::of(&model.graph), &report, verified)
     }

@@ -10,7 +10,7 @@ use tfgraph_session::{Error, Model, RunOptions};
 
 use crate::args::{ModelArgs, RequestArgs, Resolved, SessionArgs};
 use crate::feed::declared_shape;
-use crate::{describe, inspect, npy, output};
+use crate::{describe, ending, inspect, npy, output};
 
 /// How many elements of each result are printed.
 const ELEMENTS_SHOWN: usize = 32;
@@ -52,6 +52,7 @@ impl Run {
 
         let named: Vec<(String, Tensor)> = resolved.fetches.into_iter().map(|(name, _)| name).zip(results).collect();
         if let Some(path) = &self.output {
+            ending::warn_unless(path, &["npz", "zip"], "NumPy's .npz archive");
             output::write_file(path, |file| npy::write_npz(file, &named))?;
         }
         if self.json {

@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use tfgraph_session::{Format, Model};
 use tracing::warn;
 
-use crate::{output, progress};
+use crate::{ending, output, progress};
 
 const BINARY_FILE: &str = "saved_model.pb";
 const TEXT_FILE: &str = "saved_model.pbtxt";
@@ -35,6 +35,16 @@ impl Form {
             "pbtxt" | "textproto" | "txtpb" => Some(Self::Text),
             "tfgraph" => Some(Self::Compact),
             _ => None,
+        }
+    }
+
+    fn warn_of_ending(self, path: &Path) {
+        match self {
+            // The ending chose the form, or `--to` overrode it on purpose.
+            _ if Self::of(path).is_some() => {}
+            Self::Binary => ending::warn_unless(path, &["pb"], "a TensorFlow model in binary form"),
+            Self::Text => ending::warn_unless(path, &["txt"], "a TensorFlow model in text form"),
+            Self::Compact => ending::warn_unless(path, &["txt"], "compact text"),
         }
     }
 
@@ -68,6 +78,7 @@ pub(crate) fn model(model: &Model, path: &Path, form: Option<Form>) -> Result<()
 
 /// As [`model`], with the content that [`Form::encode`] gave. A SavedModel becomes a folder, unless `path` names a file.
 pub(crate) fn encoded(model: &Model, path: &Path, form: Form, content: &[u8]) -> Result<()> {
+    form.warn_of_ending(path);
     if model.format() != Format::SavedModel || form == Form::Compact {
         return output::write_bytes(path, content);
     }

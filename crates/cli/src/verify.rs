@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use tfgraph_graph_ir::{DType, Output, PartialShape, Tensor, element_count};
 use tfgraph_session::{Model, Request, RunOptions};
 
-use crate::args::{Resolved, SessionArgs};
+use crate::args::{FileArgs, Resolved, SessionArgs};
 use crate::feed::declared_shape;
 
 /// The size given to an unknown dimension: the smallest that does not broadcast.
@@ -43,7 +43,7 @@ fn generate(dtype: DType, shape: &PartialShape, unknown_size: usize, seed: usize
 }
 
 /// Fails unless both models give the same results, and says how many tensors were compared.
-pub(crate) fn compare(original: &Model, optimized: &Model, resolved: &Resolved) -> Result<usize> {
+pub(crate) fn compare(original: &Model, optimized: &Model, resolved: &Resolved, files: &FileArgs) -> Result<usize> {
     let mut requests = Vec::new();
     if resolved.fetches.is_empty() && resolved.targets.is_empty() {
         for signature in original.signatures().values() {
@@ -54,7 +54,7 @@ pub(crate) fn compare(original: &Model, optimized: &Model, resolved: &Resolved) 
             requests.push(Resolved { fetches: fetches.collect::<Result<_>>()?, ..Resolved::default() });
         }
     }
-    let mut plain = SessionArgs::default();
+    let mut plain = SessionArgs::with_files(files);
     plain.no_optimize = true;
     let sessions = [plain.start(original.clone())?, plain.start(optimized.clone())?];
 

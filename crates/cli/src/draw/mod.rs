@@ -12,7 +12,7 @@ use tfgraph_graph_ir::suggestion;
 
 use self::picture::Picture;
 use crate::args::SourceArgs;
-use crate::{output, progress};
+use crate::{ending, output, progress};
 
 /// Draw a graph, as a page for a browser or as DOT for Graphviz.
 ///
@@ -73,13 +73,19 @@ impl Draw {
             }
         };
         match &self.output {
-            Some(path) => output::write_bytes(path, text.as_bytes()),
+            Some(path) => {
+                match form {
+                    Form::Html => ending::warn_unless(path, &["html", "htm"], "HTML"),
+                    Form::Dot => ending::warn_unless(path, &["dot", "gv"], "Graphviz's DOT"),
+                }
+                output::write_bytes(path, text.as_bytes())
+            }
             None => output::print_bytes(text.as_bytes()),
         }
     }
 
     fn form(&self) -> Result<Form> {
-        let ending = self.output.as_deref().and_then(|path| path.extension()?.to_str()).map(str::to_lowercase);
+        let ending = self.output.as_deref().and_then(ending::of);
         match (self.to, ending.as_deref()) {
             (Some(form), _) => Ok(form),
             (_, Some("html" | "htm")) => Ok(Form::Html),

@@ -3,6 +3,7 @@
 mod convert;
 mod diff;
 mod draw;
+mod feeds;
 mod manners;
 mod running;
 

@@ -79,3 +79,71 @@ fn only_verbose_logs_the_passes() {
     assert_eq!(outcome(&arguments[..4]).2, "");
     assert!(outcome(&arguments).2.contains("constant-folding"));
 }
+
+#[test]
+fn a_misleading_ending_is_warned_of() {
+    let scratch = Scratch::new();
+    let graph = scratch.file("graph", "y = Neg(1.0)");
+    for (arguments, fitting, misleading) in [
+        (&["run", &graph, "-o"][..], "out.NPZ", "out.csv"),
+        (&["convert", &graph, "-o"], "out.pb", "out.onnx"),
+        (&["convert", &graph, "--to", "text", "-o"], "out.txt", "out.json"),
+        (&["convert", SCALE, "-o"], "folder.v2", "folder.keras"),
+        (&["optimize", &graph, "-o"], "out", "out.tflite"),
+        (&["freeze", SCALE, "-o"], "out.pb", "out.h5"),
+        (&["draw", &graph, "-o"], "out.dot", "out.json"),
+        (&["bench", &graph, "--duration", "0", "--trace"], "out.json", "out.csv"),
+    ] {
+        for name in [fitting, misleading] {
+            let (status, _, reported) = outcome(&[arguments, &[&scratch.path(name)]].concat());
+            assert_eq!((status, reported.contains("whatever its ending says")), (0, name == misleading), "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_refused_file_names_the_flag_that_allows_it() {
+    let (scratch, elsewhere) = (Scratch::new(), Scratch::new());
+    let (folder, note) = (elsewhere.path(""), elsewhere.file("note", "text"));
+    for (node, flag) in
+        [(format!("ReadFile({note:?})"), "--allow-read"), (format!("WriteFile({note:?}, \"a\")"), "--allow-write")]
+    {
+        let graph = scratch.file("graph", format!("y = {node}"));
+        let message = tfgraph(&["run", &graph, "--fetch", "y"]).unwrap_err();
+        assert!(message.contains("PERMISSION_DENIED") && message.contains(flag), "{message}");
+        tfgraph(&["run", &graph, "--fetch", "y", flag, &folder]).unwrap();
+    }
+    let (graph, out) = (scratch.file("graph", format!("y = ReadFile({note:?})")), scratch.path("out.pb"));
+    assert!(tfgraph(&["optimize", &graph, "-o", &out, "--verify"]).unwrap_err().contains("--allow-read"));
+    tfgraph(&["optimize", &graph, "-o", &out, "--verify", "--allow-read", &folder]).unwrap();
+    tfgraph(&["freeze", &graph, "-o", &out, "--allow-read", &folder]).unwrap();
+}
+
+#[test]
+fn an_unknown_op_in_a_function_is_blamed_on_its_own_node() {
+    let scratch = Scratch::new();
+    for result in ["reader:y:0", "culprit:out:0"] {
+        let text = format!(
+            r#"node {{ name: "call" op: "F" }}
+            library {{ function {{
+              signature {{ name: "F" output_arg {{ name: "r" type: DT_FLOAT }} }}
+              node_def {{ name: "culprit" op: "Mystery" }}
+              node_def {{ name: "other" op: "NoOp" }}
+              {}
+              ret {{ key: "r" value: "{result}" }}
+            }} }}"#,
+            if result.starts_with("reader") {
+                r#"node_def { name: "reader" op: "Neg" input: "culprit:out:0" attr { key: "T" value { type: DT_FLOAT } } }"#
+            } else {
+                ""
+            }
+        );
+        let graph = scratch.file("graph", text);
+        for arguments in [&["run", &graph, "--fetch", "call"][..], &["run", &graph, "--fetch", "call", "--no-optimize"]]
+        {
+            let message = tfgraph(arguments).unwrap_err();
+            assert!(message.contains(r#""culprit" (Mystery)"#) && message.contains(r#"function "F""#), "{message}");
+            assert!(!message.contains("reader"), "{message}");
+        }
+    }
+}

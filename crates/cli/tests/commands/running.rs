@@ -88,20 +88,6 @@ fn replacing_a_saved_model_keeps_other_files_in_its_folder() {
 }
 
 #[test]
-fn a_feed_may_be_nested_lists() {
-    let scratch = Scratch::new();
-    let echo = |dtype: &str, value: &str| {
-        let graph = scratch.file("graph", format!("input x: {dtype}; y = Identity(x)"));
-        tfgraph(&["run", &graph, "--feed", &format!("x={value}")])
-    };
-    assert_eq!(echo("f64", "[[1, 0.1], [3, 4]]").unwrap(), "y = f64[2,2]{1.0, 0.1, 3.0, 4.0}\n");
-    assert_eq!(echo("str", r#"[["a"], ["[b]"]]"#).unwrap(), "y = str[2,1]{\"a\", \"[b]\"}\n");
-    for wrong in ["[[1], [2, 3]]", "[1, [2]]", "[[1.5]]", "[[256]]"] {
-        assert!(echo("u8", wrong).unwrap_err().contains("--feed x"), "{wrong}");
-    }
-}
-
-#[test]
 fn a_missing_feed_is_asked_for_by_its_key() {
     assert!(tfgraph(&["run", SCALE]).unwrap_err().contains("missing: --feed x=VALUE, of type f32[?,2]"));
 }
