@@ -5,6 +5,7 @@ use std::ops::Range;
 use crate::epilogue::Destination;
 use crate::gemm::multiply;
 use crate::parallel::{run_tasks, share, task_count};
+use crate::size::product;
 use crate::{Epilogue, Matrix, Parallel, Scratch, Serial, matmul, softmax};
 
 /// The scores of one block.
@@ -31,7 +32,7 @@ pub fn attention(heads: &dyn Heads, count: usize, interleaved: usize, out: &mut 
     let shapes = heads.operands(0).map(Matrix::shape);
     let [[rows, depth], [positions, _], [_, width]] = shapes;
     assert!(shapes == [[rows, depth], [positions, depth], [positions, width]], "the operands do not fit each other");
-    assert!(count.is_multiple_of(interleaved) && out.len() == count * rows * width, "the output does not fit");
+    assert!(count.is_multiple_of(interleaved) && out.len() == product([count, rows, width]), "the output does not fit");
     let wanted = task_count(parallel, (count * rows.max(4)).saturating_mul(positions * (depth + width + 32)));
     let height = (BLOCK_VALUES / positions.max(1)).max(FEWEST_QUERIES);
     let blocks = rows.div_ceil(height).max(wanted.min(parallel.threads()).div_ceil(count)).min(rows);
@@ -41,7 +42,7 @@ pub fn attention(heads: &dyn Heads, count: usize, interleaved: usize, out: &mut 
             let (head, own) = (unit / blocks, share(rows, blocks, unit % blocks));
             let operands @ [queries, keys, values] = heads.operands(head);
             assert!(operands.map(Matrix::shape) == shapes, "the heads differ in size");
-            let mut scores = Scratch::new(own.len() * positions);
+            let mut scores = Scratch::new(product([own.len(), positions]));
             matmul(queries.part(own.clone(), 0..depth), keys.transposed(), Epilogue::default(), &mut scores, &Serial);
             heads.adjust(head, own.clone(), &mut scores);
             softmax(&mut scores, positions, &Serial);

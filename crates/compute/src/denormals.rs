@@ -1,12 +1,12 @@
-//! The thread's treatment of subnormal floats.
+//! The thread's floating-point mode.
 
 use std::marker::PhantomData;
 
-/// While it lives, this thread reads and writes subnormal floats as zero, as TensorFlow's threads do.
-/// Dropping it restores the previous mode.
+/// While it lives, this thread computes as TensorFlow's threads do, whatever the host program has set: it reads and
+/// writes subnormal floats as zero, rounds to the nearest and traps on nothing. Dropping it restores the previous mode.
 #[derive(Debug)]
 pub struct FlushDenormals {
-    previous: Option<control::Word>,
+    previous: control::Mode,
     /// The mode belongs to a thread, so the guard must not leave it.
     not_send: PhantomData<*const ()>,
 }
@@ -16,28 +16,25 @@ impl FlushDenormals {
     #[must_use]
     #[expect(clippy::new_without_default, reason = "creating one has an effect")]
     pub fn new() -> Self {
-        Self::switch(control::FLUSH)
+        Self::switch(true)
     }
 
-    /// Stops flushing instead, for code whose scaling passes through subnormal numbers.
+    /// Keeps subnormal numbers instead, which is the default mode of IEEE 754.
     #[must_use]
     pub fn suspended() -> Self {
-        Self::switch(0)
+        Self::switch(false)
     }
 
-    fn switch(bits: control::Word) -> Self {
-        let word = control::read();
-        let changed = word & control::FLUSH != bits;
-        if changed {
-            control::write(word & !control::FLUSH | bits);
-        }
-        Self { previous: changed.then_some(word), not_send: PhantomData }
+    fn switch(flushes: bool) -> Self {
+        let previous = control::read();
+        control::change(previous, previous.standard(flushes));
+        Self { previous, not_send: PhantomData }
     }
 }
 
 impl Drop for FlushDenormals {
     fn drop(&mut self) {
-        self.previous.into_iter().for_each(control::write);
+        control::change(control::read(), self.previous);
     }
 }
 
@@ -45,20 +42,41 @@ impl Drop for FlushDenormals {
 mod control {
     use std::arch::asm;
 
-    pub(super) type Word = u32;
-    /// MXCSR's flush-to-zero and denormals-are-zero bits.
-    pub(super) const FLUSH: Word = 1 << 15 | 1 << 6;
-
-    pub(super) fn read() -> Word {
-        let mut word = 0;
-        // SAFETY: stores MXCSR into a local.
-        unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut word, options(nostack, preserves_flags)) };
-        word
+    /// MXCSR, and the control word of the x87 unit, which parts of the C library use.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub(super) struct Mode {
+        pub(super) sse: u32,
+        pub(super) x87: u16,
     }
 
-    pub(super) fn write(word: Word) {
-        // SAFETY: `word` came from MXCSR and differs at most in the two flush bits.
-        unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const word, options(nostack)) };
+    impl Mode {
+        pub(super) fn standard(self, flushes: bool) -> Self {
+            const RAISED: u32 = 0x3f;
+            const NO_TRAPS: u32 = 0x1f80;
+            const FLUSH: u32 = 1 << 15 | 1 << 6;
+            Self { sse: self.sse & RAISED | NO_TRAPS | if flushes { FLUSH } else { 0 }, x87: 0x37f }
+        }
+    }
+
+    pub(super) fn read() -> Mode {
+        let mut mode = Mode { sse: 0, x87: 0 };
+        // SAFETY: stores both registers into a local.
+        unsafe {
+            asm!("stmxcsr [{}]", in(reg) &raw mut mode.sse, options(nostack, preserves_flags));
+            asm!("fnstcw [{}]", in(reg) &raw mut mode.x87, options(nostack, preserves_flags));
+        }
+        mode
+    }
+
+    pub(super) fn change(from: Mode, to: Mode) {
+        if from.sse != to.sse {
+            // SAFETY: no reserved bit is set.
+            unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const to.sse, options(nostack)) };
+        }
+        if from.x87 != to.x87 {
+            // SAFETY: as above. Raised exceptions are cleared first, since they would trap once unmasked.
+            unsafe { asm!("fnclex", "fldcw [{}]", in(reg) &raw const to.x87, options(nostack)) };
+        }
     }
 }
 
@@ -66,33 +84,48 @@ mod control {
 mod control {
     use std::arch::asm;
 
-    pub(super) type Word = u64;
-    /// FPCR's flush-to-zero bit.
-    pub(super) const FLUSH: Word = 1 << 24;
+    /// FPCR.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub(super) struct Mode(u64);
 
-    pub(super) fn read() -> Word {
+    impl Mode {
+        pub(super) fn standard(self, flushes: bool) -> Self {
+            const FLUSH: u64 = 1 << 24;
+            Self(if flushes { FLUSH } else { 0 })
+        }
+    }
+
+    pub(super) fn read() -> Mode {
         let word;
         // SAFETY: reads FPCR, which user code may do.
         unsafe { asm!("mrs {}, fpcr", out(reg) word, options(nostack, preserves_flags)) };
-        word
+        Mode(word)
     }
 
-    pub(super) fn write(word: Word) {
-        // SAFETY: `word` came from FPCR and differs at most in the flush bit.
-        unsafe { asm!("msr fpcr, {}", in(reg) word, options(nostack, preserves_flags)) };
+    pub(super) fn change(from: Mode, to: Mode) {
+        if from != to {
+            // SAFETY: no reserved bit is set.
+            unsafe { asm!("msr fpcr, {}", in(reg) to.0, options(nostack, preserves_flags)) };
+        }
     }
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod control {
-    pub(super) type Word = u32;
-    pub(super) const FLUSH: Word = 0;
+    #[derive(Clone, Copy, Debug)]
+    pub(super) struct Mode;
 
-    pub(super) fn read() -> Word {
-        0
+    impl Mode {
+        pub(super) fn standard(self, _: bool) -> Self {
+            self
+        }
     }
 
-    pub(super) fn write(_: Word) {}
+    pub(super) fn read() -> Mode {
+        Mode
+    }
+
+    pub(super) fn change(_: Mode, _: Mode) {}
 }
 
 #[cfg(all(test, any(target_arch = "x86_64", target_arch = "aarch64")))]
@@ -112,5 +145,21 @@ mod tests {
         assert_eq!(halved(), 0);
         drop(guard);
         assert_ne!(halved(), 0);
+    }
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn the_hosts_rounding_and_traps_are_set_aside_and_restored() {
+        use super::control::{Mode, change, read};
+
+        // Rounds upward, and traps on invalid operations, division by zero and overflow.
+        let (original, hosts) = (read(), Mode { sse: 0x5900, x87: 0xb72 });
+        change(original, hosts);
+        let guard = FlushDenormals::new();
+        let results = black_box([black_box(1f32) + black_box(1e-20), black_box(1f32) / black_box(0.0)]);
+        drop(guard);
+        let restored = read();
+        change(restored, original);
+        assert_eq!((results, restored), ([1.0, f32::INFINITY], hosts));
     }
 }

@@ -33,6 +33,7 @@ mod parallel;
 mod pool;
 mod reduce;
 mod simd;
+mod size;
 #[cfg(test)]
 mod testing;
 mod transpose;
@@ -40,7 +41,7 @@ mod window;
 
 pub use attention::{Heads, attention};
 pub use buffer::Scratch;
-pub use conv::{Depthwise, Filter, FilterCache, Pointwise, conv2d, depthwise_conv2d, separable_conv2d};
+pub use conv::{Depthwise, Filter, FilterCache, Pointwise, conv2d, conv2d_direct, depthwise_conv2d, separable_conv2d};
 pub use denormals::FlushDenormals;
 pub use elementwise::{Binary, Operand, Unary, binary, unary, unary_in_place};
 pub use epilogue::Epilogue;

@@ -2,6 +2,10 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::size::product;
 
 /// A fork-join over numbered tasks.
 pub trait Parallel: Sync {
@@ -46,13 +50,36 @@ pub(crate) fn task_count(parallel: &dyn Parallel, work: usize) -> usize {
 /// Part `index` of `0..len` cut into `parts` nearly equal ranges.
 #[inline]
 pub(crate) fn share(len: usize, parts: usize, index: usize) -> Range<usize> {
-    if parts == 1 { 0..len } else { len * index / parts..len * (index + 1) / parts }
+    if parts == 1 { 0..len } else { len * index / parts..product([len, index + 1]) / parts }
 }
 
 /// Runs the tasks, on this thread if there is only one.
 #[inline]
 pub(crate) fn run_tasks(parallel: &dyn Parallel, tasks: usize, task: impl Fn(usize) + Sync) {
-    if tasks == 1 { task(0) } else { parallel.for_each(tasks, &task) }
+    if tasks == 1 { task(0) } else { run_checked(parallel, tasks, &task) }
+}
+
+/// Anyone may implement [`Parallel`] in safe code, yet tasks write through shared pointers and into unwritten
+/// memory. So a task that is repeated, made up or left out panics.
+fn run_checked(parallel: &dyn Parallel, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+    const WAITING: u8 = 0;
+    const CLAIMED: u8 = 1;
+    const FINISHED: u8 = 2;
+    let few = [const { AtomicU8::new(WAITING) }; 64];
+    let many: Vec<_>;
+    let states = if tasks <= few.len() {
+        &few[..tasks]
+    } else {
+        many = (0..tasks).map(|_| AtomicU8::new(WAITING)).collect();
+        &many
+    };
+    parallel.for_each(tasks, &|index| {
+        let is_first = states[index].compare_exchange(WAITING, CLAIMED, Relaxed, Relaxed).is_ok();
+        assert!(is_first, "task {index} was started twice");
+        task(index);
+        states[index].store(FINISHED, Release);
+    });
+    assert!(states.iter().all(|state| state.load(Acquire) == FINISHED), "a task was left unfinished");
 }
 
 /// Cuts `out`, whose rows hold `width` values, into runs of rows, and hands each to `task` with its row numbers.
@@ -108,5 +135,32 @@ impl<'a> SharedOut<'a> {
     pub(crate) unsafe fn slice(&self, range: Range<usize>) -> &'a mut [f32] {
         // SAFETY: the caller's promise.
         unsafe { std::slice::from_raw_parts_mut(self.at(range.start), range.len()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::catch_unwind;
+
+    use super::*;
+
+    /// Runs these indices, whatever it is asked for.
+    struct Scripted(&'static [usize]);
+
+    impl Parallel for Scripted {
+        fn threads(&self) -> usize {
+            2
+        }
+
+        fn for_each(&self, _: usize, task: &(dyn Fn(usize) + Sync)) {
+            self.0.iter().copied().for_each(task);
+        }
+    }
+
+    #[test]
+    fn tasks_that_are_repeated_made_up_or_left_out_panic() {
+        let succeeds = |script| catch_unwind(|| run_tasks(&Scripted(script), 2, |_| {})).is_ok();
+        assert!(succeeds(&[1, 0]));
+        assert!(!succeeds(&[0, 1, 1]) && !succeeds(&[0, 1, 2]) && !succeeds(&[0]));
     }
 }

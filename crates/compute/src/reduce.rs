@@ -2,6 +2,7 @@
 
 use crate::parallel::{SharedOut, for_each_rows, run_tasks, share, task_count};
 use crate::simd::{Vector, multiversion};
+use crate::size::product;
 use crate::{Parallel, Scratch};
 
 /// How values are combined. NaN goes through `Max` and `Min`.
@@ -71,7 +72,10 @@ impl Reduction {
 /// # Panics
 /// If the sizes do not agree.
 pub fn reduce(op: Reduction, x: &[f32], [outer, len, inner]: [usize; 3], out: &mut [f32], parallel: &dyn Parallel) {
-    assert!(out.len() == outer * inner && x.len() == out.len() * len, "the shape does not fit the slices");
+    assert!(
+        out.len() == product([outer, inner]) && x.len() == product([out.len(), len]),
+        "the shape does not fit the slices"
+    );
     let work = 8 * x.len();
     // The pieces do not depend on the number of threads, so neither does the rounding.
     let pieces = if outer < 8 { (x.len() / outer.max(1) / 16_384).min(len / 32).min(16) } else { 0 };

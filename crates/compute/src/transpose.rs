@@ -3,6 +3,7 @@
 use crate::Parallel;
 use crate::parallel::{SharedOut, run_tasks, share, task_count};
 use crate::simd::multiversion;
+use crate::size::product;
 
 /// Transposes each of the matrices of `rows` by `columns` in `x`. Bits are only moved, so any four-byte type may
 /// pass as `f32`.
@@ -12,7 +13,10 @@ use crate::simd::multiversion;
 pub fn transpose(x: &[f32], rows: usize, columns: usize, out: &mut [f32], parallel: &dyn Parallel) {
     /// The output rows of one unit of work.
     const BAND: usize = 32;
-    assert!(x.len() == out.len() && x.len().is_multiple_of(rows * columns), "the matrices do not fit their slices");
+    assert!(
+        x.len() == out.len() && x.len().is_multiple_of(product([rows, columns])),
+        "the matrices do not fit their slices"
+    );
     if x.is_empty() {
         return;
     }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::size::product;
+
 /// How a window slides along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Axis {
@@ -59,12 +61,12 @@ pub struct Window {
 impl Window {
     /// The pixels of all input images.
     pub fn input_pixels(&self) -> usize {
-        self.batch * self.rows.input * self.columns.input
+        product([self.batch, self.rows.input, self.columns.input])
     }
 
     /// The pixels of all output images.
     pub fn output_pixels(&self) -> usize {
-        self.batch * self.rows.output * self.columns.output
+        product([self.batch, self.rows.output, self.columns.output])
     }
 
     /// Panics unless images of these lengths fit the window, and no index into them can overflow.

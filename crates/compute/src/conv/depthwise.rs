@@ -5,6 +5,7 @@ use std::ops::Range;
 use crate::epilogue::Destination;
 use crate::parallel::{run_tasks, share, task_count};
 use crate::simd::{Vector, multiversion};
+use crate::size::product;
 use crate::{Axis, Epilogue, Parallel, Window};
 
 /// The outputs along a row that share their loads. With a row of up to seven taps they fill sixteen registers.
@@ -26,7 +27,7 @@ pub fn depthwise_conv2d(
     parallel: &dyn Parallel,
 ) {
     window.check([x.len(), out.len()], [channels; 2]);
-    assert!(filter.len() == window.size() * channels, "the filter does not fit the window");
+    assert!(filter.len() == product([window.size(), channels]), "the filter does not fit the window");
     if out.is_empty() {
         return;
     }

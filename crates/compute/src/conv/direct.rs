@@ -6,22 +6,26 @@ use crate::epilogue::Destination;
 use crate::gemm::block::{Order, Rows, for_each_block, multiply_block};
 use crate::{PackedMatrix, Parallel, Scratch, Window};
 
+/// Computes these output pixels.
+///
 /// # Safety
-/// The input, the window and each group's weights agree, and `to` is the caller's own whole output.
+/// The input, the window and each group's weights agree, `to` is the whole output, and the pixels are the caller's own.
 pub(super) unsafe fn convolve(
     x: &[f32],
     window: &Window,
     inputs: usize,
     groups: &[PackedMatrix],
+    pixels: Range<usize>,
     to: &Destination,
     parallel: &dyn Parallel,
 ) {
-    let (pixels, channels) = (window.output_pixels(), inputs * groups.len());
+    let channels = inputs * groups.len();
     // Taps that lie next to each other in memory make one segment.
     let joined = if groups.len() == 1 && window.columns.dilation == 1 { window.columns.size.max(1) } else { 1 };
     let (patches, width, depth) = (Patches { x, window, channels, joined }, groups[0].columns(), groups[0].depth());
     // A block takes its pixels through all groups, which share its table and find its input in the cache.
     let block = |rows: Range<usize>, columns: Range<usize>| {
+        let rows = pixels.start + rows.start..pixels.start + rows.end;
         let mut edges = Scratch::new(rows.len() * depth + joined * channels);
         let mut starts = patches.table(rows.clone(), &mut edges);
         for (group, weights) in groups.iter().enumerate() {
@@ -30,13 +34,13 @@ pub(super) unsafe fn convolve(
             }
             let (left, right) =
                 (Rows::Table { starts: &starts, depth: joined * inputs }, weights.panels_from(columns.start));
-            let order = Order::choose(pixels, columns.len(), depth, &right);
+            let order = Order::choose(pixels.len(), columns.len(), depth, &right);
             let to = to.at(rows.start, group * width + columns.start);
             // SAFETY: every segment lies in `x` or `edges`, and blocks are disjoint.
             unsafe { multiply_block(rows.len(), columns.len(), left, &right, &to, order) };
         }
     };
-    for_each_block(parallel, [pixels, width, depth * groups.len()], block);
+    for_each_block(parallel, [pixels.len(), width, depth * groups.len()], block);
 }
 
 /// The input, seen through the window.

@@ -12,7 +12,11 @@ pub use depthwise::depthwise_conv2d;
 pub use separable::{Depthwise, Pointwise, separable_conv2d};
 
 use crate::epilogue::Destination;
-use crate::{Binary, Epilogue, Matrix, Operand, PackedMatrix, Parallel, Scratch, Window, binary, matmul_packed};
+use crate::parallel::{run_tasks, share, task_count};
+use crate::size::product;
+use crate::{
+    Binary, Epilogue, Matrix, Operand, PackedMatrix, Parallel, Scratch, Serial, Window, binary, matmul_packed,
+};
 
 /// The weights of a convolution, as `[rows, columns, inputs, outputs]`. The window gives the first two.
 #[derive(Clone, Copy)]
@@ -35,6 +39,7 @@ pub struct Filter<'a> {
 #[derive(Default)]
 pub struct FilterCache {
     groups: OnceLock<Vec<PackedMatrix>>,
+    suits_winograd: OnceLock<bool>,
     /// By [`winograd::Form::slot`].
     winograd: [OnceLock<PackedMatrix>; 2],
 }
@@ -62,7 +67,7 @@ impl FilterCache {
     }
 }
 
-/// `out = epilogue(x ⋆ filter)`.
+/// `out = epilogue(x ⋆ filter)`, by Winograd's method where that is faster and differs only by rounding.
 ///
 /// # Panics
 /// If the sizes do not agree.
@@ -74,10 +79,37 @@ pub fn conv2d(
     out: &mut [f32],
     parallel: &dyn Parallel,
 ) {
+    convolve(x, window, filter, epilogue, out, parallel, true);
+}
+
+/// As [`conv2d`], but every output is the sum of its own window's products.
+///
+/// # Panics
+/// If the sizes do not agree.
+pub fn conv2d_direct(
+    x: &[f32],
+    window: &Window,
+    filter: Filter<'_>,
+    epilogue: Epilogue<'_>,
+    out: &mut [f32],
+    parallel: &dyn Parallel,
+) {
+    convolve(x, window, filter, epilogue, out, parallel, false);
+}
+
+fn convolve(
+    x: &[f32],
+    window: &Window,
+    filter: Filter<'_>,
+    epilogue: Epilogue<'_>,
+    out: &mut [f32],
+    parallel: &dyn Parallel,
+    may_transform: bool,
+) {
     let Filter { inputs, outputs, groups, .. } = filter;
     window.check([x.len(), out.len()], [inputs.saturating_mul(groups), outputs]);
     assert!(outputs.is_multiple_of(groups), "the groups do not divide the outputs");
-    assert!(filter.values.len() == window.size() * inputs * outputs, "the filter does not fit the window");
+    assert!(filter.values.len() == product([window.size(), inputs, outputs]), "the filter does not fit the window");
     assert!(filter.scale.is_none_or(|scale| scale.len() == outputs), "the scale does not fit the filter");
     if out.is_empty() {
         return;
@@ -87,25 +119,40 @@ pub fn conv2d(
     }
     let temporary = FilterCache::default();
     let cache = filter.cache.unwrap_or(&temporary);
-    if let Some(form) = winograd::Form::best(window, &filter) {
+    let form = may_transform.then(|| winograd::Form::best(window, &filter)).flatten();
+    let form = form.filter(|_| *filled(&cache.suits_winograd, || winograd::suits(filter.values)));
+    let everything = 0..window.output_pixels();
+    let doubtful;
+    let runs = if let Some(form) = form {
         let weights = filled(&cache.winograd[form.slot], || winograd::transform_filter(form, filter, parallel));
+        let to = Destination::new(out, outputs, outputs, epilogue);
         // SAFETY: the sizes agree, and the output is borrowed uniquely.
-        let finite = unsafe {
-            winograd::convolve(form, x, window, weights, &Destination::new(out, outputs, outputs, epilogue), parallel)
-        };
-        // The transforms spread a NaN or an infinity over its whole tile, and may overflow by themselves.
-        if finite {
-            return;
-        }
+        doubtful = unsafe { winograd::convolve(form, x, window, weights, &to, parallel) };
+        &doubtful
+    } else {
+        std::slice::from_ref(&everything)
+    };
+    if runs.is_empty() {
+        return;
     }
+
     let packed = cache.packed(filter, parallel);
     assert!(packed.len() == groups && packed[0].columns() * groups == outputs, "the cache is another filter's");
     assert!(packed[0].depth() == window.size() * inputs, "the cache is another filter's");
     if groups == 1 && window.rows.is_pointwise() && window.columns.is_pointwise() {
         return matmul_packed(Matrix::new(x, window.input_pixels(), inputs), &packed[0], epilogue, out, parallel);
     }
-    // SAFETY: the sizes agree, and the output is borrowed uniquely.
-    unsafe { direct::convolve(x, window, inputs, packed, &Destination::new(out, outputs, outputs, epilogue), parallel) }
+    let to = Destination::new(out, outputs, outputs, epilogue);
+    let tasks = task_count(parallel, runs.len().saturating_mul(4 * filter.values.len())).min(runs.len());
+    // Many runs are short, and are shared out whole.
+    let (tasks, within): (_, &dyn Parallel) =
+        if runs.len() > parallel.threads() { (tasks, &Serial) } else { (1, parallel) };
+    run_tasks(parallel, tasks, |task| {
+        for pixels in &runs[share(runs.len(), tasks, task)] {
+            // SAFETY: the sizes agree, the output is borrowed uniquely, and the runs do not overlap.
+            unsafe { direct::convolve(x, window, inputs, packed, pixels.clone(), &to, within) };
+        }
+    });
 }
 
 /// A group for each channel makes the convolution depthwise.
@@ -193,5 +240,62 @@ mod tests {
     #[test]
     fn winograd_leaves_an_infinity_where_it_belongs() {
         assert_eq!(check(Window::square([1, 24, 24], [3, 1, 1, 0]), [32, 33, 1], true), Some(4));
+    }
+
+    /// The results of both methods, for 32 channels in and out of a window that Winograd's would take.
+    fn both_methods(window: Window, x: &[f32], values: &[f32]) -> [Vec<f32>; 2] {
+        [conv2d, conv2d_direct].map(|method| {
+            let cache = FilterCache::default();
+            let filter = Filter { values, inputs: 32, outputs: 32, groups: 1, scale: None, cache: Some(&cache) };
+            assert!(winograd::Form::best(&window, &filter).is_some());
+            let mut out = vec![f32::NAN; window.output_pixels() * 32];
+            method(x, &window, filter, Epilogue::default(), &mut out, &Threads);
+            out
+        })
+    }
+
+    #[test]
+    fn counts_and_shifts_are_exact() {
+        let window = Window::square([1, 24, 24], [3, 1, 1, 1]);
+        let (x, weights) = (noise(24 * 24 * 32, 3.0), noise(9 * 32 * 32, 100.0));
+        let rounded = |values: &[f32]| values.iter().map(|value| value.round()).collect::<Vec<_>>();
+        let shift: Vec<f32> = (0..weights.len()).map(|at| if at == at / 32 * 33 { 0.3 } else { 0.0 }).collect();
+        at_each_level(|| {
+            for (x, weights) in
+                [(rounded(&x), rounded(&weights)), (rounded(&x), vec![0.25; 9216]), (x.clone(), shift.clone())]
+            {
+                let [default, direct] = both_methods(window, &x, &weights);
+                assert_eq!(default, direct);
+            }
+        });
+    }
+
+    #[test]
+    fn an_output_rounds_in_proportion_to_its_own_window() {
+        let square = Window::square([2, 23, 26], [3, 1, 1, 1]);
+        let flat = crate::Axis::pointwise(1);
+        let long = Window::square([2, 130, 130], [5, 1, 1, 2]);
+        let windows = [
+            square,
+            Window::square([2, 40, 41], [5, 1, 1, 2]),
+            Window { rows: flat, ..long },
+            Window { columns: flat, ..long },
+        ];
+        // By pixel: blank stripes, a blank half, a few pixels alone, and markers of missing data.
+        let gains: [fn(usize) -> f32; 5] = [
+            |pixel| if pixel % 26 > 12 { 0.0 } else { 10.0 },
+            |pixel| if pixel > 149 { 0.0 } else { 1.0 },
+            |pixel| if pixel % 97 == 0 { 1.0 } else { 0.0 },
+            |pixel| if pixel % 101 == 57 { 1e30 } else { 1.0 },
+            |pixel| if pixel % 101 == 57 { 1e5 } else { 1.0 },
+        ];
+        at_each_level(|| {
+            for (window, gain) in windows.into_iter().flat_map(|window| gains.map(|gain| (window, gain))) {
+                let mut x = noise(window.input_pixels() * 32, 1.0);
+                x.iter_mut().enumerate().for_each(|(at, value)| *value *= gain(at / 32));
+                let [default, direct] = both_methods(window, &x, &noise(window.size() * 32 * 32, 1.0));
+                default.chunks(32).zip(direct.chunks(32)).for_each(|(got, want)| assert_close(got, want, window));
+            }
+        });
     }
 }

@@ -7,6 +7,7 @@ use super::sliced::in_slices;
 use crate::epilogue::Destination;
 use crate::gemm::block::panel_width;
 use crate::parallel::{for_each_rows_in, task_count};
+use crate::size::product;
 use crate::{Epilogue, Matrix, PackedMatrix, Parallel, Scratch, Serial, Window, matmul_packed};
 
 /// A 1x1 convolution.
@@ -54,7 +55,8 @@ pub fn separable_conv2d(
     let inputs = expand.map_or(channels, |stage| stage.weights.depth());
     let outputs = project.map_or(channels, |stage| stage.weights.columns());
     window.check([x.len(), out.len()], [inputs, outputs]);
-    assert!(filter.len() == window.size() * channels && expand.is_none_or(|stage| stage.weights.columns() == channels));
+    assert!(filter.len() == product([window.size(), channels]), "the filter does not fit the window");
+    assert!(expand.is_none_or(|stage| stage.weights.columns() == channels), "the stages do not fit each other");
     if out.is_empty() {
         return;
     }
@@ -79,14 +81,14 @@ pub fn separable_conv2d(
     let mut expanded;
     let x = match expand {
         Some(Pointwise { weights, epilogue }) => {
-            expanded = Scratch::new(window.input_pixels() * channels);
+            expanded = Scratch::new(product([window.input_pixels(), channels]));
             matmul_packed(Matrix::new(x, window.input_pixels(), inputs), weights, epilogue, &mut expanded, parallel);
             &expanded
         }
         None => x,
     };
     let Some(project) = project else { return depthwise_conv2d(x, window, channels, filter, epilogue, out, parallel) };
-    let mut mixed = Scratch::new(window.output_pixels() * channels);
+    let mut mixed = Scratch::new(product([window.output_pixels(), channels]));
     depthwise_conv2d(x, window, channels, filter, epilogue, &mut mixed, parallel);
     matmul_packed(
         Matrix::new(&mixed, window.output_pixels(), channels),

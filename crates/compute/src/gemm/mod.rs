@@ -13,6 +13,7 @@ pub(crate) use tile::{Panels, TILE_ROWS};
 use self::block::{Order, Rows, for_each_block, multiply_block, panel_width};
 use crate::epilogue::Destination;
 use crate::parallel::{run_tasks, share, task_count};
+use crate::size::product;
 use crate::transpose::transpose_raw;
 use crate::{Epilogue, Parallel, Scratch, Serial};
 
@@ -50,6 +51,8 @@ impl<'a> Matrix<'a> {
     /// If `values` is too short.
     pub fn strided(values: &'a [f32], shape: [usize; 2], strides: [usize; 2]) -> Self {
         assert!(extent(shape, strides) <= values.len(), "the matrix does not fit its slice");
+        // Strides of zero admit any shape.
+        assert!(product(shape) <= isize::MAX as usize / size_of::<f32>(), "the matrix is larger than any memory");
         // An axis of one element counts as contiguous, which opens the faster paths.
         let stride = |axis: usize| if shape[axis] == 1 { 1 } else { strides[axis] };
         Self { values, rows: shape[0], columns: shape[1], row_stride: stride(0), column_stride: stride(1) }
@@ -92,7 +95,7 @@ pub fn matmul_packed(
     parallel: &dyn Parallel,
 ) {
     let (columns, depth) = (weights.columns(), weights.depth());
-    assert!(left.columns == depth && out.len() == left.rows * columns, "the matrices do not fit each other");
+    assert!(left.columns == depth && out.len() == product([left.rows, columns]), "the matrices do not fit each other");
     let to = Destination::new(out, columns, columns, epilogue);
     for_each_block(parallel, [left.rows, columns, depth], |rows, columns| {
         let right = weights.panels_from(columns.start);
@@ -107,7 +110,7 @@ pub fn matmul_packed(
 /// # Panics
 /// If the sizes do not agree.
 pub fn matmul(left: Matrix<'_>, right: Matrix<'_>, epilogue: Epilogue<'_>, out: &mut [f32], parallel: &dyn Parallel) {
-    assert!(left.columns == right.rows && out.len() == left.rows * right.columns, "the matrices do not fit each other");
+    check_fit(left, right, out);
     // SAFETY: the sizes agree, and the output is borrowed uniquely.
     unsafe { multiply(left, right, &Destination::new(out, right.columns, right.columns, epilogue), parallel) }
 }
@@ -117,10 +120,15 @@ pub fn matmul(left: Matrix<'_>, right: Matrix<'_>, epilogue: Epilogue<'_>, out: 
 /// # Panics
 /// If the sizes do not agree.
 pub fn matmul_add(left: Matrix<'_>, right: Matrix<'_>, out: &mut [f32], parallel: &dyn Parallel) {
-    assert!(left.columns == right.rows && out.len() == left.rows * right.columns, "the matrices do not fit each other");
+    check_fit(left, right, out);
     let to = Destination::plain(out.as_mut_ptr(), right.columns);
     // SAFETY: the sizes agree, and the output is borrowed uniquely.
     unsafe { multiply(left, right, &Destination { residual: to.out, ..to }, parallel) }
+}
+
+fn check_fit(left: Matrix<'_>, right: Matrix<'_>, out: &[f32]) {
+    let fits = left.columns == right.rows && out.len() == product([left.rows, right.columns]);
+    assert!(fits, "the matrices do not fit each other");
 }
 
 /// Many products of one size. `operands` gives the matrices of each.
@@ -142,7 +150,10 @@ pub fn batch_matmul<'a>(
     }
     let (left, right) = operands(0);
     let (rows, columns) = (left.rows, right.columns);
-    assert!(count.is_multiple_of(interleaved) && out.len() == count * rows * columns, "the output does not fit");
+    assert!(
+        count.is_multiple_of(interleaved) && out.len() == product([count, rows, columns]),
+        "the output does not fit"
+    );
     let to = Destination::plain(out.as_mut_ptr(), interleaved * columns);
     let one = |index: usize, parallel: &dyn Parallel| {
         let (left, right) = operands(index);

@@ -9,6 +9,7 @@ use crate::Parallel;
 use crate::buffer::Buffer;
 use crate::parallel::{run_tasks, share, task_count};
 use crate::simd::multiversion;
+use crate::size::product;
 use crate::transpose::transpose_raw;
 
 /// Weights prepared once for many products.
@@ -26,8 +27,11 @@ impl PackedMatrix {
     pub fn new(weights: Matrix<'_>, scale: Option<&[f32]>, parallel: &dyn Parallel) -> Self {
         assert!(scale.is_none_or(|scale| scale.len() == weights.columns), "the scale does not fit the weights");
         let (packed, width) = (Self::unwritten(weights.rows, weights.columns), panel_width());
+        if packed.values.len() == 0 {
+            return packed;
+        }
         let panels = weights.columns.div_ceil(width);
-        let tasks = task_count(parallel, 32 * packed.values.len()).min(panels).max(1);
+        let tasks = task_count(parallel, 32 * packed.values.len()).min(panels);
         run_tasks(parallel, tasks, |task| {
             let part = share(panels, tasks, task);
             let columns = part.start * width..weights.columns.min(part.end * width);
@@ -39,7 +43,8 @@ impl PackedMatrix {
 
     /// Room for the panels, all of which the caller must write.
     pub(crate) fn unwritten(depth: usize, columns: usize) -> Self {
-        Self { values: Buffer::new(depth * columns.next_multiple_of(panel_width())), depth, columns }
+        let len = product([depth, columns.div_ceil(panel_width()), panel_width()]);
+        Self { values: Buffer::new(len), depth, columns }
     }
 
     /// The rows of the weights.

@@ -119,6 +119,8 @@ pub(crate) trait Vector: Copy {
     fn less(self, other: Self) -> Self::Mask;
     fn equal(self, other: Self) -> Self::Mask;
     fn select(mask: Self::Mask, yes: Self, no: Self) -> Self;
+    /// Whether the mask holds in any lane.
+    fn any(mask: Self::Mask) -> bool;
 
     /// Transposes a block of 8 by 8 values.
     /// # Safety

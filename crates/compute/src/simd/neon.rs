@@ -42,6 +42,7 @@ impl Vector for Neon {
             Self(halves!(a = self.0 => vcvtq_f32_u32(vshrq_n_u32::<23>(vreinterpretq_u32_f32(a)))));
         fn less(self, other: Self) -> Self::Mask = halves!(a = self.0, b = other.0 => vcltq_f32(a, b));
         fn equal(self, other: Self) -> Self::Mask = halves!(a = self.0, b = other.0 => vceqq_f32(a, b));
+        fn any(mask: Self::Mask) -> bool = vmaxvq_u32(vorrq_u32(mask[0], mask[1])) != 0;
         fn select(mask: Self::Mask, yes: Self, no: Self) -> Self =
             Self(halves!(m = mask, a = yes.0, b = no.0 => vbslq_f32(m, a, b)));
     }

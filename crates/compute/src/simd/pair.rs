@@ -28,6 +28,7 @@ impl<V: Vector> Vector for Pair<V> {
         fn exponent_bits(self) -> Self = Self(self.0.exponent_bits(), self.1.exponent_bits());
         fn less(self, other: Self) -> Self::Mask = (self.0.less(other.0), self.1.less(other.1));
         fn equal(self, other: Self) -> Self::Mask = (self.0.equal(other.0), self.1.equal(other.1));
+        fn any(mask: Self::Mask) -> bool = V::any(mask.0) | V::any(mask.1);
         fn select(mask: Self::Mask, yes: Self, no: Self) -> Self =
             Self(V::select(mask.0, yes.0, no.0), V::select(mask.1, yes.1, no.1));
         fn sum(self) -> f32 = self.0.add(self.1).sum();

@@ -35,6 +35,7 @@ impl<const N: usize> Vector for Portable<N> {
         fn exponent_bits(self) -> Self = Self(self.0.map(|x| (x.to_bits() >> 23) as i32 as f32));
         fn less(self, other: Self) -> [bool; N] = from_fn(|lane| self.0[lane] < other.0[lane]);
         fn equal(self, other: Self) -> [bool; N] = from_fn(|lane| self.0[lane] == other.0[lane]);
+        fn any(mask: [bool; N]) -> bool = mask.contains(&true);
         fn select(mask: [bool; N], yes: Self, no: Self) -> Self =
             Self(from_fn(|lane| if mask[lane] { yes.0[lane] } else { no.0[lane] }));
     }

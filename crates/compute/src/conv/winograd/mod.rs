@@ -5,10 +5,13 @@
 
 mod line;
 mod transforms;
+mod trust;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
+pub(super) use self::trust::suits;
 use super::Filter;
 use crate::epilogue::Destination;
 use crate::gemm::block::{Order, Rows, multiply_block, panel_width};
@@ -82,19 +85,27 @@ pub(super) fn transform_filter(form: Form, filter: Filter<'_>, parallel: &dyn Pa
     packed
 }
 
+/// A tile's image, and its first output row and column.
+struct Tile {
+    image: usize,
+    top: usize,
+    left: usize,
+    /// Set if its outputs must be computed again.
+    is_doubtful: AtomicBool,
+}
+
 /// Consecutive tiles of a batch.
 #[derive(Clone, Copy)]
 struct Tiles<'a> {
     form: Form,
     window: &'a Window,
-    /// Each one's image, and its first output row and column.
-    corners: &'a [[usize; 3]],
+    list: &'a [Tile],
     inputs: usize,
     /// From one tile's transformed inputs to the next's, and from one position's to the next's.
     strides: [usize; 2],
 }
 
-/// Returns whether all sums were finite. If not, the output is worthless.
+/// Returns the runs of output pixels that cannot be [trusted](trust), which the caller must compute again.
 ///
 /// # Safety
 /// `to` is the caller's own whole output.
@@ -105,7 +116,7 @@ pub(super) unsafe fn convolve(
     weights: &PackedMatrix,
     to: &Destination,
     parallel: &dyn Parallel,
-) -> bool {
+) -> Vec<Range<usize>> {
     let (down, across) = (window.rows.output.div_ceil(form.tile[0]), window.columns.output.div_ceil(form.tile[1]));
     let inputs = weights.depth() / form.positions();
     assert!(
@@ -114,7 +125,8 @@ pub(super) unsafe fn convolve(
     );
     let (count, panels) = (window.batch * down * across, weights.columns().div_ceil(panel_width()));
     let wanted = task_count(parallel, count * weights.depth() * weights.columns().max(32));
-    let (finite, zeros) = (AtomicBool::new(true), vec![0.0; inputs]);
+    let doubtful = Mutex::new(Vec::new());
+    let zeros = vec![0.0; inputs];
 
     // A block's transformed inputs should stay in the L2 cache, but each block loads all the weights.
     let block_tiles = ((BLOCK_VALUES / weights.depth()) / TILE_ROWS).clamp(4, 16) * TILE_ROWS;
@@ -127,41 +139,46 @@ pub(super) unsafe fn convolve(
     };
     let block = |index: usize| {
         let rows = share(count.div_ceil(TILE_ROWS), blocks, index);
-        let corner =
-            |tile: usize| [tile / across / down, tile / across % down * form.tile[0], tile % across * form.tile[1]];
-        let corners: Vec<_> = (rows.start * TILE_ROWS..count.min(rows.end * TILE_ROWS)).map(corner).collect();
+        let tile = |tile: usize| Tile {
+            image: tile / across / down,
+            top: tile / across % down * form.tile[0],
+            left: tile % across * form.tile[1],
+            is_doubtful: AtomicBool::new(false),
+        };
+        let list: Vec<_> = (rows.start * TILE_ROWS..count.min(rows.end * TILE_ROWS)).map(tile).collect();
         let width = inputs.next_multiple_of(lanes());
-        let tiles = Tiles { form, window, corners: &corners, inputs, strides: [width, corners.len() * width + SKEW] };
+        let tiles = Tiles { form, window, list: &list, inputs, strides: [width, list.len() * width + SKEW] };
         let mut scratch = Scratch::new(form.positions() * tiles.strides[1]);
         let transformed = SharedOut::new(&mut scratch);
         let tasks = if splits_panels { wanted } else { 1 };
         run_tasks(parallel, tasks.min(threads), |task| {
-            let part = share(corners.len(), tasks.min(threads), task);
+            let part = share(list.len(), tasks.min(threads), task);
             let to = transformed.at(part.start * width);
             // SAFETY: each task writes the rows of its own tiles.
-            unsafe { transforms::inputs(Tiles { corners: &corners[part], ..tiles }, x, &zeros, to) };
+            unsafe { transforms::inputs(Tiles { list: &list[part], ..tiles }, x, &zeros, to) };
         });
         // With more threads than panels, the tiles are divided too.
         let across = tasks.min(panels);
-        let down = tasks.min(threads).div_ceil(across).min(corners.len().div_ceil(TILE_ROWS));
+        let down = tasks.min(threads).div_ceil(across).min(list.len().div_ceil(TILE_ROWS));
         run_tasks(parallel, down * across, |task| {
-            let (part, panels) = (share(corners.len(), down, task / across), share(panels, across, task % across));
-            let (from, tiles) = (transformed.at(part.start * width), Tiles { corners: &corners[part], ..tiles });
+            let (part, panels) = (share(list.len(), down, task / across), share(panels, across, task % across));
+            let (from, tiles) = (transformed.at(part.start * width), Tiles { list: &list[part], ..tiles });
             // SAFETY: each task writes its own channels of its own tiles.
-            if !unsafe { multiply_panels(tiles, from, weights, panels, to) } {
-                finite.store(false, Ordering::Relaxed);
-            }
+            unsafe { multiply_panels(tiles, from, weights, panels, to) };
         });
+        for tile in list.into_iter().filter(|tile| tile.is_doubtful.load(Ordering::Relaxed)) {
+            doubtful.lock().unwrap_or_else(PoisonError::into_inner).push(tile);
+        }
     };
     if splits_panels || threads == 1 {
         (0..blocks).for_each(block)
     } else {
         run_tasks(parallel, blocks, block)
     }
-    finite.into_inner()
+    trust::pixels_of(&doubtful.into_inner().unwrap_or_else(PoisonError::into_inner), form, window)
 }
 
-/// Computes these panels' channels of the tiles, and says whether all sums were finite.
+/// Computes these panels' channels of the tiles.
 ///
 /// # Safety
 /// `transformed` holds the tiles' inputs, and that part of the output is the caller's own.
@@ -171,10 +188,10 @@ unsafe fn multiply_panels(
     weights: &PackedMatrix,
     panels: Range<usize>,
     to: &Destination,
-) -> bool {
-    let (width, depth, rows) = (panel_width(), tiles.inputs, tiles.corners.len());
+) {
+    let (width, depth, rows) = (panel_width(), tiles.inputs, tiles.list.len());
     let sums_stride = rows * width + SKEW;
-    let (mut sums, mut finite) = (Scratch::new(tiles.form.positions() * sums_stride), true);
+    let mut sums = Scratch::new(tiles.form.positions() * sums_stride);
     let sums = sums.as_mut_ptr();
     for panel in panels {
         let columns = width.min(weights.columns() - panel * width);
@@ -195,8 +212,7 @@ unsafe fn multiply_panels(
                 );
                 multiply_block(rows, columns.next_multiple_of(width / 2), left, &right, &to, order);
             }
-            finite &= transforms::outputs(tiles, sums, sums_stride, columns, &to.at(0, panel * width));
+            transforms::outputs(tiles, sums, sums_stride, columns, &to.at(0, panel * width));
         }
     }
-    finite
 }

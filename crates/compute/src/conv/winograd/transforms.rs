@@ -1,9 +1,11 @@
 //! The transforms of whole tiles, a vector of channels at a time. A vertical line is treated as a horizontal one.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::line::{self, LONGEST};
-use super::{Form, Tiles};
+use super::trust::LEAST_SHARE;
+use super::{Form, Tile, Tiles};
 use crate::conv::Filter;
 use crate::epilogue::Destination;
 use crate::simd::{Vector, multiversion};
@@ -73,7 +75,7 @@ pub(super) unsafe fn inputs(tiles: Tiles<'_>, x: &[f32], zeros: &[f32], mut to: 
         _ => input_tile::<1, 8>,
     };
     let mut pixels = [zeros.as_ptr(); MOST_POSITIONS];
-    for &[image, top, left] in tiles.corners {
+    for &Tile { image, top, left, .. } in tiles.list {
         for (y, line) in pixels.chunks_exact_mut(breadth).take(height).enumerate() {
             let Some(y) = rows.source(top, y) else {
                 line.fill(zeros.as_ptr());
@@ -148,17 +150,11 @@ unsafe fn input_vector<V: Vector, const HEIGHT: usize, const BREADTH: usize>(
     }
 }
 
-/// Turns one panel's sums into outputs, and says whether all were finite.
+/// Turns one panel's sums into outputs, and marks the tiles whose outputs cannot be trusted.
 ///
 /// # Safety
 /// `sums` holds a panel's row for each tile at each position, and those outputs are the caller's own.
-pub(super) unsafe fn outputs(
-    tiles: Tiles<'_>,
-    sums: *const f32,
-    stride: usize,
-    channels: usize,
-    to: &Destination,
-) -> bool {
+pub(super) unsafe fn outputs(tiles: Tiles<'_>, sums: *const f32, stride: usize, channels: usize, to: &Destination) {
     let transform = match tiles.form.taps {
         [3, 3] if tiles.form.tile == [2, 2] => output_tiles::<4, 2, 4, 2>,
         [3, 3] => output_tiles::<6, 4, 6, 4>,
@@ -181,11 +177,9 @@ multiversion! {
         stride: usize,
         channels: usize,
         to: &Destination,
-    ) -> bool {
+    ) {
         let (height, width, is_vertical) = (tiles.window.rows.output, tiles.window.columns.output, tiles.form.tile[1] == 1);
-        // Stays zero until it meets a NaN or an infinity.
-        let mut check = V::zero();
-        for (index, &[image, top, left]) in tiles.corners.iter().enumerate() {
+        for (index, &Tile { image, top, left, ref is_doubtful }) in tiles.list.iter().enumerate() {
             let (rows, columns) = (ROWS.min(height - top), COLUMNS.min(if is_vertical { height - top } else { width - left }));
             let line_of = |y: usize| Destination {
                 stride: if is_vertical { width * to.stride } else { to.stride },
@@ -204,21 +198,25 @@ multiversion! {
                         }
                         *narrowed = line::output::<V, BREADTH, COLUMNS>(line);
                     }
-                    let (mut tile, mut total) = ([[V::zero(); COLUMNS]; ROWS], V::zero());
+                    let mut tile = [[V::zero(); COLUMNS]; ROWS];
                     for x in 0..COLUMNS {
                         let mut line = [V::zero(); LONGEST];
                         for y in 0..HEIGHT {
                             line[y] = lines[y][x];
                         }
                         let line = line::output::<V, HEIGHT, ROWS>(line);
-                        let mut sum = line[0];
                         for y in 0..ROWS {
-                            sum = if y == 0 { sum } else { sum.add(line[y]) };
-                            tile[y][x] = line[y].add(bias);
+                            tile[y][x] = line[y];
                         }
-                        total = total.add(sum);
                     }
-                    check = total.mul_add(V::zero(), check);
+                    if !stands_out_from_noise(&tile, rows, columns) {
+                        is_doubtful.store(true, Relaxed);
+                    }
+                    for y in 0..ROWS {
+                        for x in 0..COLUMNS {
+                            tile[y][x] = tile[y][x].add(bias);
+                        }
+                    }
                     for y in 0..rows {
                         if count >= V::LANES && columns == COLUMNS {
                             line_of(y).store_rows(tile[y], COLUMNS, channel, V::LANES);
@@ -232,6 +230,37 @@ multiversion! {
                 }
             }
         }
-        check.sum() == 0.0
     }
+}
+
+/// Whether all sums are finite, and each of the first `rows` by `columns` pixels has a channel that is far above
+/// the rounding of its tile.
+#[inline(always)]
+fn stands_out_from_noise<V: Vector, const ROWS: usize, const COLUMNS: usize>(
+    sums: &[[V; COLUMNS]; ROWS],
+    rows: usize,
+    columns: usize,
+) -> bool {
+    let mut total = V::zero();
+    for y in 0..ROWS {
+        let mut line = sums[y][0].abs();
+        for x in 1..COLUMNS {
+            line = line.add(sums[y][x].abs());
+        }
+        total = if y == 0 { line } else { total.add(line) };
+    }
+    let not_finite = V::select(total.less(V::splat(f32::INFINITY)), V::zero(), V::splat(1.0));
+    if V::any(V::zero().less(not_finite)) {
+        return false;
+    }
+    let floor = total.mul(V::splat(LEAST_SHARE));
+    for y in 0..ROWS {
+        for x in 0..COLUMNS {
+            if !V::any(floor.less(sums[y][x].abs())) && y < rows && x < columns {
+                // A tile of nothing but zeros has no rounding.
+                return !V::any(V::zero().less(total));
+            }
+        }
+    }
+    true
 }
