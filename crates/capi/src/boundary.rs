@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Once;
 
 use tfgraph_graph_ir::{Error, Result, error, invalid_argument};
+use tfgraph_session::FlushDenormals;
 
 use crate::status::TF_Status;
 
@@ -13,6 +14,7 @@ pub(crate) unsafe fn guarded<T>(status: *mut TF_Status, on_error: T, body: impl 
     // This library's copy of `std` is its own, so its hook silences nobody else's panics.
     static SILENCE: Once = Once::new();
     SILENCE.call_once(|| std::panic::set_hook(Box::new(|_| {})));
+    let _mode = FlushDenormals::suspended();
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
         let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
         Err(error!(Internal, "a bug in tfgraph: {}", message.unwrap_or("no details")))

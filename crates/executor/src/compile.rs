@@ -13,7 +13,7 @@ use tfgraph_kernels::{Site, make_kernel};
 
 use crate::code::{Access, Action, Choice, Draft, Label, Lifetime, NOWHERE, Operand, Place, Program, Step};
 use crate::layout::{Item, Layout, Loop};
-use crate::plan::{Executor, runs_op};
+use crate::plan::{Executor, RunControl, runs_op};
 use crate::reschedule::Reorderable;
 use crate::tape::{Tape, add_tapes};
 
@@ -21,9 +21,14 @@ use crate::tape::{Tape, add_tapes};
 const MAX_PROGRAMS: usize = 100_000;
 
 /// Compiles a body and every function that it can reach. The body's program comes first.
-pub(crate) fn compile(executor: &Executor, main: Body) -> Result<(Vec<Program>, Option<Reorderable>)> {
+pub(crate) fn compile(
+    executor: &Executor,
+    main: Body,
+    control: &RunControl,
+) -> Result<(Vec<Program>, Option<Reorderable>)> {
     let mut unit = Unit {
         executor,
+        control,
         runtime: Runtime::new(&main.graph),
         bodies: Vec::new(),
         indices: HashMap::new(),
@@ -56,6 +61,7 @@ pub(crate) fn compile(executor: &Executor, main: Body) -> Result<(Vec<Program>, 
 /// What the programs of one plan share while they are compiled.
 struct Unit<'a> {
     executor: &'a Executor,
+    control: &'a RunControl,
     runtime: Runtime,
     bodies: Vec<(Option<Name>, Arc<Body>)>,
     indices: HashMap<*const Body, u32>,
@@ -140,6 +146,7 @@ impl<'a, 'u> Compiler<'a, 'u> {
         for &item in &layout.items {
             match item {
                 Item::Node(id) => {
+                    self.unit.control.check()?;
                     let first = self.draft.steps.len();
                     self.node(id).map_err(|error| error.at(format_args!("at {}", graph[id])))?;
                     steps_of.push((id, (self.draft.steps.len() > first).then_some(first)));

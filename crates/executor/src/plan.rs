@@ -57,8 +57,9 @@ pub struct RunControl {
 }
 
 impl RunControl {
+    /// Fails if the run is to end.
     #[inline(always)]
-    pub(crate) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         if self.cancellations.iter().flatten().any(Cancellation::is_cancelled) {
             return Err(error!(Cancelled, "the run was cancelled"));
         }
@@ -141,8 +142,13 @@ impl Executor {
 
     /// Verifies and compiles a body, all of whose nodes will run, and the functions that it reaches.
     pub fn compile(&self, body: Body) -> Result<Plan> {
+        self.compile_within(body, &RunControl::default())
+    }
+
+    /// As [`compile`](Self::compile), for a run that may end meanwhile.
+    pub fn compile_within(&self, body: Body, control: &RunControl) -> Result<Plan> {
         let (arg_types, _flush) = (body.arg_types()?, FlushDenormals::new());
-        let (programs, reorderable) = catching_panics(|| compile(self, body))?;
+        let (programs, reorderable) = catching_panics(|| compile(self, body, control))?;
         Ok(Plan {
             programs,
             arg_types,

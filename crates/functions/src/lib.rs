@@ -28,6 +28,7 @@ mod inline;
 mod instantiate;
 mod purity;
 mod runtime;
+mod streams;
 
 pub use self::backprop::{add_gradients, add_weighted_gradients, symbolic_gradient};
 pub use self::body::Body;
@@ -39,3 +40,5 @@ pub use self::gradients::has_gradient;
 pub use self::inline::Inliner;
 pub use self::purity::Purity;
 pub use self::runtime::{Runtime, callee};
+#[doc(hidden)]
+pub use self::streams::name_random_streams;

@@ -33,6 +33,7 @@ mod shape;
 mod slicing;
 mod sliding;
 mod tensor;
+mod unwinding;
 
 pub use bytes::Bytes;
 pub use half::{bf16, f16};
@@ -53,6 +54,8 @@ pub use self::library::{Function, Library, NodeDef};
 pub use self::op::{Arg, ArgType, AttrDef, Op, PortType, Properties, Signature};
 pub use self::shape::{Dim, MAX_RANK, PartialShape, Shape, element_count};
 pub use self::tensor::{Element, Object, Tensor};
+#[doc(hidden)]
+pub use self::unwinding::catching_panics;
 // What tfgraph's other crates share with this one. It may change in any release.
 #[doc(hidden)]
 pub use self::{
@@ -71,3 +74,7 @@ pub type Name = std::sync::Arc<str>;
 pub(crate) fn join<T: std::fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
+
+/// The attribute by which a seeded random node that came from a function names its stream.
+#[doc(hidden)]
+pub const STREAM_ATTR: &str = "_stream";

@@ -1,11 +1,11 @@
-//! Turning a panic in a kernel into an error.
+//! Turning a panic in a kernel or a pass into an error.
 
 use std::alloc::Layout;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tfgraph_graph_ir::{Result, error};
+use crate::{Result, error};
 
-/// Runs work that makes or calls kernels. Scratch memory that the system refuses unwinds with its [`Layout`].
+/// Runs work that may panic. Working memory that the system refuses unwinds with its [`Layout`].
 pub fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
         if let Some(refused) = payload.downcast_ref::<Layout>() {
@@ -18,14 +18,12 @@ pub fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 #[cfg(test)]
 mod tests {
-    use tfgraph_compute::Scratch;
-    use tfgraph_graph_ir::Code;
-
     use super::*;
+    use crate::Code;
 
     #[test]
     fn refused_scratch_is_told_from_a_bug() {
-        let refused = catching_panics(|| Ok(Scratch::new(isize::MAX as usize / 8).len())).unwrap_err();
+        let refused = catching_panics::<()>(|| std::panic::resume_unwind(Box::new(Layout::new::<u64>()))).unwrap_err();
         assert_eq!(refused.code(), Code::ResourceExhausted);
         let bug = catching_panics::<()>(|| panic!("out of step")).unwrap_err();
         assert!(bug.code() == Code::Internal && bug.message().ends_with("out of step"), "{bug}");

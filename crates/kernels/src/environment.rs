@@ -63,13 +63,20 @@ impl FileAccess {
 pub struct Environment {
     pub(crate) buffers: Arc<BufferPool>,
     files: FileAccess,
+    pub(crate) is_strict: bool,
     resources: Mutex<HashMap<(String, String), Object>>,
 }
 
 impl Environment {
     /// An environment with no resources yet, whose kernels may allocate `memory_limit` bytes at a time.
     pub fn new(files: FileAccess, memory_limit: Option<usize>) -> Self {
-        Self { buffers: BufferPool::new(memory_limit), files, resources: Mutex::default() }
+        Self { buffers: BufferPool::new(memory_limit), files, is_strict: false, resources: Mutex::default() }
+    }
+
+    /// With `true`, kernels sum the products that define their op, and take no shortcut such as Winograd's.
+    #[must_use]
+    pub fn with_strict_arithmetic(self, is_strict: bool) -> Self {
+        Self { is_strict, ..self }
     }
 
     /// The pool that kernels allocate from.

@@ -11,7 +11,7 @@ pub struct KernelEvaluator;
 
 impl Evaluator for KernelEvaluator {
     fn evaluate(&self, node: &Node, inputs: &[Tensor], max_bytes: usize) -> Result<Vec<Tensor>> {
-        let environment = Environment::new(FileAccess::default(), Some(max_bytes));
+        let environment = Environment::new(FileAccess::default(), Some(max_bytes)).with_strict_arithmetic(true);
         let context = Context::new(&environment, &Serial);
         let site = Site::new(node, context, Vec::new())?;
         node.registered_op().iter().try_for_each(|op| op.signature().check_attrs(&node.attrs))?;

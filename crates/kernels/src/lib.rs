@@ -27,11 +27,12 @@ mod ops;
 mod registry;
 mod scalar;
 mod support;
-mod unwinding;
 mod variable;
 mod wide;
 
 pub use tfgraph_compute::{FlushDenormals, Parallel, Serial};
+#[doc(hidden)]
+pub use tfgraph_graph_ir::catching_panics;
 
 pub use self::environment::{Environment, FileAccess};
 pub use self::evaluator::KernelEvaluator;
@@ -39,6 +40,4 @@ pub use self::kernel::{Context, Kernel, Site};
 pub use self::registry::{has_kernel, make_kernel};
 #[doc(hidden)]
 pub use self::scalar::ScalarForm;
-#[doc(hidden)]
-pub use self::unwinding::catching_panics;
 pub use self::variable::Variable;

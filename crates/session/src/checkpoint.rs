@@ -6,7 +6,7 @@ use tfgraph_graph_ir::{Bytes, DType, Graph, Node, Output, Result, Tensor};
 
 use crate::saved_model::path_tensor;
 use crate::variables::variable_of;
-use crate::{Request, SavedModel};
+use crate::{Request, RunOptions, SavedModel};
 
 impl SavedModel {
     /// Writes the variables as a checkpoint that TensorFlow restores: `prefix.index` and `prefix.data-*`. The folder
@@ -16,7 +16,11 @@ impl SavedModel {
     pub fn save_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
         let prefix = path_tensor(prefix.as_ref());
         if let Some(saver) = &self.model().meta.proto.saver_def {
-            return self.run_once(&[(&saver.filename_tensor_name, prefix)], &[&saver.save_tensor_name]);
+            return self.run_once(
+                &[(&saver.filename_tensor_name, prefix)],
+                &[&saver.save_tensor_name],
+                &RunOptions::default(),
+            );
         }
         let (mut graph, mut inputs, dtypes) = self.by_name(prefix)?;
         for node in self.variable_nodes() {
@@ -26,17 +30,21 @@ impl SavedModel {
             );
         }
         let save = graph.add_unique(Node::new("save", "SaveV2").with("dtypes", dtypes), &inputs);
-        self.session().run_once_in(&graph, &Request::new([], [], [save]), Vec::new()).map(drop)
+        self.session().run_once_in(&graph, &Request::new([], [], [save]), Vec::new(), &RunOptions::default()).map(drop)
     }
 
     /// Gives the variables the values of a checkpoint, whose folder the session must be allowed to read.
     pub fn restore_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
-        let prefix = path_tensor(prefix.as_ref());
+        self.restore(prefix.as_ref(), &RunOptions::default())
+    }
+
+    pub(crate) fn restore(&self, prefix: &Path, options: &RunOptions) -> Result<()> {
+        let prefix = path_tensor(prefix);
         if let Some(saver) = &self.model().meta.proto.saver_def {
             let assets = self.asset_feeds()?;
             let assets = assets.iter().map(|(name, path)| (&**name, path.clone()));
             let feeds: Vec<_> = assets.chain([(&*saver.filename_tensor_name, prefix)]).collect();
-            return self.run_once(&feeds, &[&saver.restore_op_name]);
+            return self.run_once(&feeds, &[&saver.restore_op_name], options);
         }
         let (mut graph, inputs, dtypes) = self.by_name(prefix)?;
         let count = dtypes.len();
@@ -45,7 +53,9 @@ impl SavedModel {
         }
         let restore = graph.add_unique(Node::new("restore", "RestoreV2").with("dtypes", dtypes), &inputs);
         let request = Request::new([], (0..count).map(|port| restore.output(port)), []);
-        for (node, value) in self.variable_nodes().zip(self.session().run_once_in(&graph, &request, Vec::new())?) {
+        for (node, value) in
+            self.variable_nodes().zip(self.session().run_once_in(&graph, &request, Vec::new(), options)?)
+        {
             if let Some(variable) = variable_of(node, self.session().environment())? {
                 *variable.write() = Some(value);
             }

@@ -2,7 +2,7 @@
 
 use tfgraph_functions::Body;
 use tfgraph_graph_ir::{Graph, Node, Result, error, split_tensor_name};
-use tfgraph_kernels::KernelEvaluator;
+use tfgraph_kernels::{FlushDenormals, KernelEvaluator};
 use tfgraph_optimizer::{Item, Options, optimize};
 
 use crate::inlining::allow_inlining;
@@ -17,6 +17,7 @@ impl SavedModel {
     /// If it has lookup tables, its node `init_all_tables` fills them and must be run first; asset files are then
     /// read from where they are now. Fails, naming the variable, if one is written or has no value.
     pub fn freeze(&self, request: &Request) -> Result<Graph> {
+        let _mode = FlushDenormals::suspended();
         let mut graph = (*self.model().graph).clone();
         request.check(&graph)?;
         let mut targets = request.targets.to_vec();

@@ -29,12 +29,22 @@ pub struct SessionOptions {
     pub files: FileAccess,
     /// Whether a feed must fit the shape that its placeholder declares. TensorFlow's C API does not check.
     pub checks_feed_shapes: bool,
+    /// Whether float arithmetic is done as the graph writes it: no sum or product is regrouped, and no convolution
+    /// takes Winograd's shortcut. Slower. It is implied when no optimizer runs.
+    pub strict_arithmetic: bool,
 }
 
 impl Default for SessionOptions {
     fn default() -> Self {
-        let (optimizer, files) = (Some(Options::default()), FileAccess::default());
-        Self { threads: None, optimizer, memory_limit: None, timeout: None, files, checks_feed_shapes: true }
+        Self {
+            threads: None,
+            optimizer: Some(Options::default()),
+            memory_limit: None,
+            timeout: None,
+            files: FileAccess::default(),
+            checks_feed_shapes: true,
+            strict_arithmetic: false,
+        }
     }
 }
 
@@ -46,6 +56,14 @@ impl SessionOptions {
     pub(crate) fn thread_count(&self) -> usize {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         self.threads.filter(|&threads| threads > 0).unwrap_or_else(cores).min(MAX_THREADS)
+    }
+
+    /// Makes the session and its optimizer agree on strict arithmetic.
+    pub(crate) fn settle_strictness(&mut self) {
+        self.strict_arithmetic |= self.optimizer.as_ref().is_none_or(|it| it.strict_arithmetic || it.runs_nothing());
+        if let Some(optimizer) = &mut self.optimizer {
+            optimizer.strict_arithmetic = self.strict_arithmetic;
+        }
     }
 
     /// Takes threads, timeout and optimizer switches from an encoded `ConfigProto`.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hashbrown::{HashMap, HashSet};
 use tfgraph_graph_ir::{Graph, NodeId, Output, Result, Tensor, error, require};
 
-use crate::{Request, Session};
+use crate::{Request, RunOptions, Session};
 
 /// A run that is fed and fetched in stages, and does each effect once.
 ///
@@ -112,7 +112,12 @@ impl PartialRun {
         let (feeds, values): (Vec<Output>, Vec<Tensor>) =
             self.values.iter().map(|(feed, value)| (*feed, value.clone())).unzip();
         let request = Request::new(feeds, fetches.iter().copied(), rest.targets.iter().copied());
-        self.values.extend(fetches.into_iter().zip(session.run_once_in(graph, &request, values)?));
+        self.values.extend(fetches.into_iter().zip(session.run_once_in(
+            graph,
+            &request,
+            values,
+            &RunOptions::default(),
+        )?));
         for id in nodes {
             self.done.insert(id);
             if self.keepable[id.index()] {

@@ -6,10 +6,11 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tfgraph_executor::{Executor, Plan};
+use tfgraph_executor::{Executor, Plan, RunControl};
+use tfgraph_functions::name_random_streams;
 use tfgraph_graph_ir::{DType, Graph, PartialShape, Result, Tensor, require};
-use tfgraph_kernels::KernelEvaluator;
-use tfgraph_optimizer::{Item, Options, Target, optimize};
+use tfgraph_kernels::{FlushDenormals, KernelEvaluator};
+use tfgraph_optimizer::{Item, Options, Target, optimize_while};
 
 use crate::Request;
 use crate::inlining::{allow_inlining, asks_for_xla};
@@ -43,6 +44,7 @@ pub(crate) struct Compiler<'a> {
     pub(crate) executor: &'a Executor,
     pub(crate) optimizer: Option<&'a Options>,
     pub(crate) request: &'a Request,
+    pub(crate) control: &'a RunControl,
 }
 
 impl Plans {
@@ -91,8 +93,10 @@ impl Plans {
 impl Compiler<'_> {
     fn compile(self, feeds: &[(DType, PartialShape)], freezes: bool) -> Result<(Plan, Vec<Frozen>, Vec<Declared>)> {
         let _span = tracing::debug_span!("plan").entered();
+        let _mode = FlushDenormals::suspended();
         let dtypes: Vec<_> = feeds.iter().map(|(dtype, _)| *dtype).collect();
         let mut body = self.request.extract(self.graph, &dtypes)?;
+        name_random_streams(&mut body.graph);
         let (mut frozen, mut declared) = (Vec::new(), Vec::new());
         if let Some(options) = self.optimizer {
             body.graph.verify()?;
@@ -111,11 +115,11 @@ impl Compiler<'_> {
             body.args.iter().chain(&body.results).chain(&body.control_results).for_each(|&id| item.keep(id));
             let mut options = options.clone();
             options.target = Target::Session;
-            optimize(&mut item, &options, &KernelEvaluator)?;
+            optimize_while(&mut item, &options, &KernelEvaluator, &|| self.control.check())?;
             body.graph = item.graph;
         }
         tracing::trace!("compiling\n{:.4}", body.graph);
         let _span = tracing::debug_span!("compile", nodes = body.graph.len()).entered();
-        Ok((self.executor.compile(body)?, frozen, declared))
+        Ok((self.executor.compile_within(body, self.control)?, frozen, declared))
     }
 }

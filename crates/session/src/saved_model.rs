@@ -37,25 +37,30 @@ impl SavedModel {
     }
 
     /// Starts a session for a model, restores its variables if it has a checkpoint, and fills its tables.
-    pub fn start(model: Model, mut options: SessionOptions) -> Result<Self> {
+    pub fn start(model: Model, options: SessionOptions) -> Result<Self> {
+        Self::start_with(model, options, &RunOptions::default())
+    }
+
+    /// As [`start`](Self::start), with a timeout or a way to cancel for restoring and for filling the tables.
+    pub fn start_with(model: Model, mut options: SessionOptions, run_options: &RunOptions) -> Result<Self> {
         let checkpoint_folder =
             model.checkpoint.as_ref().and_then(|prefix| Some(Path::new(".").join(prefix.parent()?)));
         options.files.readable.extend(model.folder.iter().chain(&model.real_folder).cloned().chain(checkpoint_folder));
         options.files.in_memory.extend(model.files.clone());
         let this = Self { session: Session::new(model.graph.clone(), options), model };
         let place = this.model.folder.as_deref().unwrap_or(Path::new("the model"));
-        this.initialize().map_err(|error| error.about(format_args!("loading {}", place.display())))?;
+        this.initialize(run_options).map_err(|error| error.about(format_args!("loading {}", place.display())))?;
         Ok(this)
     }
 
-    fn initialize(&self) -> Result<()> {
+    fn initialize(&self, options: &RunOptions) -> Result<()> {
         let Model { folder, files, meta, graph, .. } = &self.model;
         let index = folder.clone().unwrap_or_default().join("variables/variables.index");
         if let Some(prefix) = &self.model.checkpoint {
-            self.restore_checkpoint(prefix)?;
+            self.restore(prefix, options)?;
         } else if self.model.format() == Format::SavedModel && meta.proto.saver_def.is_some() {
             if files.contains_key(&index) || (folder.is_some() && index.exists()) {
-                self.restore_checkpoint(index.with_extension(""))?;
+                self.restore(&index.with_extension(""), options)?;
             } else if graph.nodes().any(|(_, node)| node.is_variable()) {
                 return Err(error!(
                     NotFound,
@@ -65,7 +70,8 @@ impl SavedModel {
             }
         }
         let assets = self.asset_feeds()?;
-        self.run_once(&assets.iter().map(|(name, path)| (&**name, path.clone())).collect::<Vec<_>>(), &self.init_ops())
+        let feeds: Vec<_> = assets.iter().map(|(name, path)| (&**name, path.clone())).collect();
+        self.run_once(&feeds, &self.init_ops(), options)
     }
 
     /// Each tensor that stands for an asset, with the asset's path.
@@ -83,12 +89,13 @@ impl SavedModel {
         }
     }
 
-    pub(crate) fn run_once(&self, feeds: &[(&str, Tensor)], targets: &[&str]) -> Result<()> {
+    pub(crate) fn run_once(&self, feeds: &[(&str, Tensor)], targets: &[&str], options: &RunOptions) -> Result<()> {
         if targets.is_empty() {
             return Ok(());
         }
         let (names, values): (Vec<&str>, Vec<Tensor>) = feeds.iter().cloned().unzip();
-        self.session.run_once(&Request::named(&self.model.graph, &names, &[], targets)?, values).map(drop)
+        let request = Request::named(&self.model.graph, &names, &[], targets)?;
+        self.session.run_once_in(&self.session.graph(), &request, values, options).map(drop)
     }
 
     /// The graph, tags and signatures.

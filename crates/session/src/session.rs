@@ -27,9 +27,11 @@ pub struct Session {
 
 impl Session {
     /// A session over a graph.
-    pub fn new(graph: impl Into<Arc<Graph>>, options: SessionOptions) -> Self {
+    pub fn new(graph: impl Into<Arc<Graph>>, mut options: SessionOptions) -> Self {
+        options.settle_strictness();
+        let environment = Environment::new(options.files.clone(), options.memory_limit);
         let executor =
-            Executor::new(options.thread_count(), Environment::new(options.files.clone(), options.memory_limit));
+            Executor::new(options.thread_count(), environment.with_strict_arithmetic(options.strict_arithmetic));
         Self {
             graph: RwLock::new(graph.into()),
             options,
@@ -70,7 +72,7 @@ impl Session {
     /// Runs a request, with one value for each of its feeds.
     pub fn run_request(&self, request: &Request, values: Vec<Tensor>, options: &RunOptions) -> Result<Vec<Tensor>> {
         let control = self.control(options)?;
-        self.executor.run(&*self.plan(request, &values)?, values, &control)
+        self.executor.run(&*self.plan(request, &values, &control)?, values, &control)
     }
 
     /// Runs a request one kernel at a time, and tells `report` how long each took.
@@ -81,18 +83,24 @@ impl Session {
         mut report: impl FnMut(NodeTiming),
     ) -> Result<Vec<Tensor>> {
         let control = self.control(&RunOptions::default())?;
-        self.executor.profile(&*self.plan(request, &values)?, values, &control, &mut report)
+        self.executor.profile(&*self.plan(request, &values, &control)?, values, &control, &mut report)
     }
 
     /// Runs a request that will not come again, so its plan is neither optimized nor kept.
     pub fn run_once(&self, request: &Request, values: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        self.run_once_in(&self.graph(), request, values)
+        self.run_once_in(&self.graph(), request, values, &RunOptions::default())
     }
 
-    pub(crate) fn run_once_in(&self, graph: &Graph, request: &Request, values: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let control = self.control(&RunOptions::default())?;
+    pub(crate) fn run_once_in(
+        &self,
+        graph: &Graph,
+        request: &Request,
+        values: Vec<Tensor>,
+        options: &RunOptions,
+    ) -> Result<Vec<Tensor>> {
+        let control = self.control(options)?;
         check_feed_count(request, &values)?;
-        let compiler = Compiler { graph, executor: &self.executor, optimizer: None, request };
+        let compiler = Compiler { graph, executor: &self.executor, optimizer: None, request, control: &control };
         self.executor.run(&*Plans::default().select(compiler, &values)?, values, &control)
     }
 
@@ -121,7 +129,7 @@ impl Session {
         Ok(control)
     }
 
-    fn plan(&self, request: &Request, values: &[Tensor]) -> Result<Arc<Plan>> {
+    fn plan(&self, request: &Request, values: &[Tensor], control: &RunControl) -> Result<Arc<Plan>> {
         let graph = self.graph();
         check_feed_count(request, values)?;
         if self.options.checks_feed_shapes {
@@ -136,7 +144,7 @@ impl Session {
             plans.entry(request.clone()).or_default().clone()
         });
         let optimizer = self.options.optimizer.as_ref();
-        plans.select(Compiler { graph: &graph, executor: &self.executor, optimizer, request }, values)
+        plans.select(Compiler { graph: &graph, executor: &self.executor, optimizer, request, control }, values)
     }
 }
 

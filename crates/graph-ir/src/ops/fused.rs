@@ -63,10 +63,12 @@ pub(super) fn register(ops: &mut Registry) {
 
     // Each input and the output has a letter for every axis: T for queries, S for keys, H for the depth that they
     // share, V for that of the values, and others for the batch. A float mask is added to the scaled scores; a
-    // bool one chooses between them and `filler`. Axes of size one broadcast.
+    // bool one chooses between them and `filler`. Axes of size one broadcast, but for those that
+    // `matched` lists for the first product and for the second.
     ops.declare(
         "_Attention(queries: f32, keys: f32, values: f32, mask: Tmask) -> (output: f32) [Tmask: list(type) >= 0, \
-         labels: list(string), output_labels: string, scale: float, filler: float]",
+         labels: list(string), output_labels: string, scale: float, filler: float, \
+         matched: list(string) = [\"H\", \"S\"]]",
     );
     ops.shape("_Attention", attention);
 

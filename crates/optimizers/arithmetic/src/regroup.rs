@@ -1,7 +1,7 @@
 //! Regrouping trees of one associative op, so that small operands meet before they are broadcast.
 
 use tfgraph_graph_ir::{Dim, PartialShape};
-use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Target, Value};
+use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Target, Value, offsets};
 
 use crate::is_common;
 
@@ -48,6 +48,10 @@ impl<'a> Tree<'a> {
         }
         Skip::unless(tree.nodes.len() > 1)?;
         Skip::require(tree.leaves.iter().all(|leaf| leaf.shape().rank().is_some()), "a shape is unknown")?;
+        if root.op() != "Mul" {
+            let constants: Vec<_> = tree.leaves.iter().filter_map(|leaf| leaf.constant().ok()).collect();
+            offsets::require_regroupable(&constants)?;
+        }
         Ok(tree)
     }
 

@@ -1,7 +1,7 @@
 //! Arithmetic with a constant that does nothing, or that can join another.
 
 use tfgraph_graph_ir::{DType, Tensor};
-use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Value};
+use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Value, offsets};
 
 const SUMS: &[&str] = &["Add", "AddV2", "Sub"];
 
@@ -39,7 +39,7 @@ pub(crate) const RULES: &[Rule] = &[
     ),
     Rule::rounding(
         "push-down-constants",
-        "(x ± a) ± b => x ± (a ± b); (x * a) * b => x * (a * b); unless the new constant overflows or underflows",
+        "(x ± a) ± b => x ± (a ± b); (x * a) * b => x * (a * b); unless that overflows, underflows or swallows a term",
         &["Add", "AddV2", "Sub", "Mul"],
         push_down,
     ),
@@ -148,6 +148,9 @@ fn push_down(outer: NodeRef<'_>) -> Result<Patch, Skip> {
     let ((rest, negates_rest), (b, negates_b)) = split_constant(outer)?;
     let ((x, negates_x), (a, negates_a)) = split_constant(rest.solely_produced_by(ops)?)?;
     let (negates_x, negates_a) = (negates_x != negates_rest, negates_a != negates_rest);
+    if outer.op() != "Mul" {
+        offsets::require_regroupable(&[a, b])?;
+    }
     // The result is ±x ± a ± b, and never -x - a - b.
     let (constant, op) = match (negates_a, negates_b) {
         _ if outer.op() == "Mul" => (join(outer, "Mul", a, b)?, "Mul"),
@@ -168,6 +171,7 @@ fn join_constant_terms(sum: NodeRef<'_>) -> Result<Patch, Skip> {
     Skip::unless(
         !rest.is_empty() && is_common(first.dtype()) && rest.iter().all(|other| other.shape() == first.shape()),
     )?;
+    offsets::require_regroupable(&constants)?;
     let total = rest.iter().try_fold((*first).clone(), |total, term| join(sum, "AddV2", &total, term))?;
     let mut patch = Patch::new();
     let mut terms: Vec<Source> = sum.operands().filter(|term| term.constant().is_err()).map(Into::into).collect();

@@ -14,6 +14,9 @@ use crate::{Context, Guards, Item, NodeRef, Patch, Rule, Skip, Source};
 /// Rules that keep undoing each other stop after this many rewrites that began at one node.
 const REWRITES_PER_NODE: usize = 64;
 
+/// Looking at a node that no rule changes takes hardly longer than looking at the clock.
+const NODES_BETWEEN_CHECKS: usize = 64;
+
 /// Tries the enabled rules on every node, in topological order, and again on whatever a rewrite made.
 pub fn rewrite(item: &mut Item, context: &mut Context<'_>, rules: &[Rule]) -> Result<()> {
     let rules: Vec<&Rule> = rules.iter().filter(|rule| context.is_enabled(&rule.stage)).collect();
@@ -32,7 +35,12 @@ pub fn rewrite(item: &mut Item, context: &mut Context<'_>, rules: &[Rule]) -> Re
     let mut driver =
         Driver { item, shapes, guards, evaluator: context.evaluator, stale: HashSet::new(), pending: Vec::new() };
 
-    for id in order {
+    let mut checked_at = context.changes();
+    for (position, id) in order.into_iter().enumerate() {
+        if position.is_multiple_of(NODES_BETWEEN_CHECKS) || context.changes() > checked_at {
+            checked_at = context.changes();
+            (context.proceed)()?;
+        }
         driver.pending.push(id);
         let mut budget = REWRITES_PER_NODE + driver.item.graph.get(id).map_or(0, |node| node.inputs().len());
         while let Some(id) = driver.pending.pop() {

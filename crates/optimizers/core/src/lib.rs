@@ -25,6 +25,8 @@ mod driver;
 mod guards;
 mod item;
 mod matcher;
+#[doc(hidden)]
+pub mod offsets;
 mod pass;
 mod patch;
 

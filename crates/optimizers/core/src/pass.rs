@@ -144,6 +144,10 @@ pub struct Context<'a> {
     pub events: Option<Vec<Event>>,
     /// No rule fires once this many changes are made. Lower it to bisect a wrong result.
     pub max_changes: usize,
+    /// Whether only the stages that keep float results run.
+    pub strict_arithmetic: bool,
+    /// Asked between steps; its error ends the optimization.
+    pub proceed: &'a dyn Fn() -> Result<()>,
     changes: usize,
 }
 
@@ -156,13 +160,16 @@ impl<'a> Context<'a> {
             switches: HashMap::new(),
             events: None,
             max_changes: usize::MAX,
+            strict_arithmetic: false,
+            proceed: &|| Ok(()),
             changes: 0,
         }
     }
 
     /// Whether a stage is to run.
     pub fn is_enabled(&self, stage: &Stage) -> bool {
-        self.changes < self.max_changes && self.switches.get(stage.name).copied().unwrap_or(stage.is_default)
+        let is_allowed = self.changes < self.max_changes && (stage.is_exact || !self.strict_arithmetic);
+        is_allowed && self.switches.get(stage.name).copied().unwrap_or(stage.is_default)
     }
 
     /// How many changes were made so far.

@@ -52,6 +52,7 @@ pub(crate) fn inline_calls(item: &mut Item, context: &mut Context<'_>) -> Result
     let mut pending: Vec<_> = calls.map(|id| (id, guards.is_conditional(id))).collect();
     let (mut inliner, before) = (Inliner::default(), context.changes());
     while let Some((id, may_be_dead)) = pending.pop() {
+        (context.proceed)()?;
         let (node, name) = (&item.graph[id], item.graph[id].name().clone());
         let named = library.named_by(node);
         let body = Inliner::inlinable(&runtime, &item.graph, id);

@@ -25,7 +25,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tfgraph_function_optimizer::specialize;
-use tfgraph_graph_ir::{Evaluator, Graph, Result, invalid_argument, suggestion};
+use tfgraph_graph_ir::{Evaluator, Graph, Node, Result, catching_panics, error, invalid_argument, suggestion};
 use tfgraph_optimizer_core::Context;
 pub use tfgraph_optimizer_core::{Event, Item, Pass, Stage, Target};
 
@@ -47,6 +47,8 @@ pub struct Options {
     pub explain: bool,
     /// No rule fires once this many changes are made. Lower it to bisect a wrong result.
     pub max_changes: Option<usize>,
+    /// Whether only the stages that keep float results run, so that no sum or product is regrouped.
+    pub strict_arithmetic: bool,
     switches: BTreeMap<&'static str, bool>,
 }
 
@@ -55,6 +57,13 @@ impl Options {
     pub fn none() -> Self {
         let switches = all_passes().iter().flat_map(|pass| pass.stages()).map(|stage| (stage.name, false)).collect();
         Self { switches, ..Self::default() }
+    }
+
+    /// Whether every stage is switched off.
+    #[doc(hidden)]
+    pub fn runs_nothing(&self) -> bool {
+        let is_on = |stage: Stage| self.switches.get(stage.name).copied().unwrap_or(stage.is_default);
+        !self.switches.is_empty() && !all_passes().iter().flat_map(|pass| pass.stages()).any(is_on)
     }
 
     /// Switches a stage on or off, or a whole pass. Switching a pass on restores its stages' defaults.
@@ -95,7 +104,42 @@ pub struct Report {
 
 /// Optimizes a graph. It must pass the verifier, and so will the result.
 pub fn optimize(item: &mut Item, options: &Options, evaluator: &dyn Evaluator) -> Result<Report> {
+    optimize_while(item, options, evaluator, &|| Ok(()))
+}
+
+/// As [`optimize`], but asks `proceed` between steps, and ends with its error. The item is then of no use.
+pub fn optimize_while(
+    item: &mut Item,
+    options: &Options,
+    evaluator: &dyn Evaluator,
+    proceed: &dyn Fn() -> Result<()>,
+) -> Result<Report> {
+    let had_fused_op = fused_op(&item.graph).is_some();
+    let report = catching_panics(|| run_passes(item, options, evaluator, proceed))?;
+    match fused_op(&item.graph) {
+        Some(node) if options.target == Target::Portable && !had_fused_op => {
+            Err(error!(Internal, "a pass made {node}, which TensorFlow cannot run"))
+        }
+        _ => Ok(report),
+    }
+}
+
+/// A node whose op exists only inside a session.
+fn fused_op(graph: &Graph) -> Option<&Node> {
+    let in_functions = graph.library.functions().flat_map(|function| &function.body).map(|item| &item.node);
+    let mut nodes = graph.nodes().map(|(_, node)| node).chain(in_functions);
+    nodes.find(|node| node.registered_op().is_some_and(|op| !op.is_stock()))
+}
+
+fn run_passes(
+    item: &mut Item,
+    options: &Options,
+    evaluator: &dyn Evaluator,
+    proceed: &dyn Fn() -> Result<()>,
+) -> Result<Report> {
     let mut context = Context::new(evaluator);
+    context.proceed = proceed;
+    context.strict_arithmetic = options.strict_arithmetic;
     context.target = options.target;
     context.switches = options.switches.iter().map(|(&name, &on)| (name.into(), on)).collect();
     context.events = options.explain.then(Vec::new);
@@ -148,6 +192,7 @@ fn run_to_fixed_point(passes: &[&dyn Pass], item: &mut Item, context: &mut Conte
     let mut idle = 0;
     for pass in passes.iter().cycle().take(MAX_ROUNDS * passes.len()) {
         let _span = tracing::debug_span!("pass", name = pass.name()).entered();
+        (context.proceed)()?;
         let before = context.changes();
         pass.run(item, context)?;
         tracing::debug!(changes = context.changes() - before, nodes = item.graph.len());

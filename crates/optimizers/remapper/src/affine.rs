@@ -1,7 +1,7 @@
 //! Nodes that scale and shift each channel by constants.
 
 use tfgraph_graph_ir::{DType, Dim, PartialShape, Tensor};
-use tfgraph_optimizer_core::{NodeRef, Skip, Value};
+use tfgraph_optimizer_core::{NodeRef, Skip, Value, offsets};
 
 pub(crate) const OPS: &[&str] =
     &["Mul", "RealDiv", "Add", "AddV2", "Sub", "BiasAdd", "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"];
@@ -91,7 +91,9 @@ impl Affine {
         let epsilon: f32 = node.attr("epsilon")?;
         let scale: Vec<f32> =
             gamma?.iter().zip(variance?).map(|(gamma, variance)| gamma / (variance + epsilon).sqrt()).collect();
-        let shift = beta?.iter().zip(mean?).zip(&scale).map(|((beta, mean), scale)| beta - mean * scale).collect();
+        let centres: Vec<f32> = mean?.iter().zip(&scale).map(|(mean, scale)| mean * scale).collect();
+        require_moderate(&centres)?;
+        let shift = beta?.iter().zip(centres).map(|(beta, centre)| beta - centre).collect();
         Ok(Self { scale: Some(scale), shift: Some(shift) })
     }
 
@@ -108,12 +110,21 @@ impl Affine {
         };
         let scale = scaled(self.scale)?.or(next.scale.clone());
         let shift = match (scaled(self.shift)?, next.shift) {
-            (Some(a), Some(b)) => Some(a.iter().zip(b).map(|(a, b)| a + b).collect()),
-            (a, b) => a.or(b),
+            (Some(a), Some(b)) => {
+                require_moderate(&a)?;
+                require_moderate(&b)?;
+                Some(a.iter().zip(b).map(|(a, b)| a + b).collect())
+            }
+            (Some(a), None) => require_moderate(&a).map(|()| Some(a))?,
+            (None, b) => b,
         };
         Skip::require(scale.iter().chain(&shift).flatten().all(|value| value.is_finite()), OUT_OF_RANGE)?;
         Ok(Self { scale, shift })
     }
+}
+
+fn require_moderate(shift: &[f32]) -> Result<(), Skip> {
+    offsets::require_moderate(shift.iter().map(|&term| f64::from(term)))
 }
 
 const OUT_OF_RANGE: &str = "a folded constant would overflow or underflow";

@@ -44,6 +44,12 @@ fn spell(labels: &[usize], scores: &[usize], letters: &[u8], own: char) -> Resul
     Skip::unless(text.chars().all(|letter| text.matches(letter).count() == 1)).map(|()| text)
 }
 
+/// The letters of the axes that an equation names, which do not broadcast.
+fn named(labels: &[usize], letters: &str) -> String {
+    let axes = labels.iter().zip(letters.chars());
+    axes.filter(|&(&label, _)| label < Equation::ELLIPSIS).map(|(_, letter)| letter).collect()
+}
+
 /// The scores before their scale and mask.
 struct Logits<'a> {
     product: NodeRef<'a>,
@@ -97,11 +103,13 @@ fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
             && output.len() == rank
             && output.ends_with('V');
     Skip::unless(is_attention)?;
+    let matched = vec![named(&first.operands[0].1, &labels[0]), named(&values.1, &labels[2])];
     if let Some(mask) = mask {
         let own = mask.shape().rank().filter(|&own| own <= rank).ok_or(Skip::NoMatch)?;
         labels.push(String::from_utf8_lossy(&letters[rank - own..]).into_owned());
     }
     let node = Node::new("", "_Attention").with("labels", labels).with("output_labels", output);
+    let node = node.with("matched", matched);
     let node = node.with("scale", scale).with("filler", filler).with("Tmask", Vec::from_iter(mask.map(Value::dtype)));
     Ok(Patch::new().finish_with(node, [first.operands[0].0, first.operands[1].0, values.0].into_iter().chain(mask)))
 }

@@ -1,5 +1,6 @@
 //! Models that are hostile, huge or careless, and sessions under strain.
 
+mod arithmetic;
 mod files;
 mod findings;
 mod limits;

@@ -77,6 +77,22 @@ impl Heads for Operands<'_> {
     }
 }
 
+/// Fails where one of the two products would: they do not broadcast the axes that they name.
+fn check_matched(matched: &[Bytes], labels: &[Bytes], inputs: &[Tensor]) -> Result<()> {
+    const VALUES: usize = 2;
+    let size = |input: usize, label: u8| {
+        let axis = labels.get(input)?.iter().position(|&own| own == label)?;
+        Some(inputs[input].shape()[axis])
+    };
+    let scores = |label| [0, 1, 3].into_iter().filter_map(|input| size(input, label)).max_by_key(|&size| size != 1);
+    let first = matched[0].iter().map(|&label| (size(0, label), size(1, label)));
+    let second = matched[1].iter().map(|&label| (scores(label), size(VALUES, label)));
+    for (a, b) in first.chain(second).filter_map(|(a, b)| a.zip(b)) {
+        require!(a == b, "Matrix size-incompatible: an axis of attention has sizes {a} and {b}");
+    }
+    Ok(())
+}
+
 pub(super) fn attend(site: &Site<'_>) -> Made {
     let (labels, output): (Vec<Bytes>, Bytes) = (site.attr("labels")?, site.attr("output_labels")?);
     let (scale, filler): (f32, f32) = (site.attr("scale")?, site.attr("filler")?);
@@ -85,6 +101,8 @@ pub(super) fn attend(site: &Site<'_>) -> Made {
     let is_laid_out =
         output.len() == batch.len() + 2 && output.last() == Some(&WIDTH) && labels.len() == site.inputs.len();
     require!(is_laid_out && labels.len() <= 4 && labels.iter().flatten().all(u8::is_ascii), "the labels are malformed");
+    let matched: Vec<Bytes> = site.attr("matched")?;
+    require!(matched.len() == 2, "each of the two products must list the axes that it matches");
     kernel(move |context, inputs| {
         let mut sizes = [1; 128];
         for (labels, input) in labels.iter().zip(&*inputs) {
@@ -94,6 +112,7 @@ pub(super) fn attend(site: &Site<'_>) -> Made {
                 require!(known == 1 || known == size, "Incompatible shapes: an axis has sizes {known} and {size}");
             }
         }
+        check_matched(&matched, &labels, inputs)?;
         let size = |label: u8| sizes[usize::from(label & 127)];
         let matrices = [[QUERY, DEPTH], [KEY, DEPTH], [KEY, WIDTH], [QUERY, KEY]];
         let strides = std::array::from_fn(|input| {

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use tfgraph_compute::{Epilogue, Filter, FilterCache, conv2d};
+use tfgraph_compute::{Epilogue, Filter, FilterCache, Window, conv2d, conv2d_direct};
 use tfgraph_graph_ir::{DType, Result, Shape, Sliding, Tensor, element_count, require};
 
 use super::geometry::{Geometry, channels_last, channels_last_shape, in_data_format};
@@ -125,6 +125,18 @@ impl Sizes {
     }
 }
 
+fn convolve_images(
+    context: &Context<'_>,
+    x: &[f32],
+    window: &Window,
+    filter: Filter<'_>,
+    epilogue: Epilogue<'_>,
+    out: &mut [f32],
+) {
+    let method = if context.environment.is_strict { conv2d_direct } else { conv2d };
+    method(x, window, filter, epilogue, out, context.parallel);
+}
+
 /// A convolution of `f32` images, with what is kept of a constant filter.
 pub(crate) struct Convolution {
     sliding: Sliding,
@@ -176,7 +188,7 @@ impl Convolution {
         let filter =
             Filter { values, inputs, outputs, groups, scale, cache: self.constant.as_ref().map(|it| &it.cache) };
         context.count(out.len(), geometry.taps() * inputs);
-        conv2d(x.as_slice()?, &geometry.window(), filter, epilogue, out, context.parallel);
+        convolve_images(context, x.as_slice()?, &geometry.window(), filter, epilogue, out);
         Ok(())
     }
 }
@@ -225,14 +237,8 @@ fn input_gradient<T: Wide>(site: &Site<'_>, axes: usize) -> Made {
                 }
                 let (values, inputs, outputs) = (flipped.as_slice()?, sizes.outputs, sizes.inputs);
                 let filter = Filter { values, inputs, outputs, groups: 1, scale: None, cache: None };
-                conv2d(
-                    gradient.as_slice()?,
-                    &window,
-                    filter,
-                    Epilogue::default(),
-                    out.as_mut_slice()?,
-                    context.parallel,
-                );
+                let (gradient, out) = (gradient.as_slice()?, out.as_mut_slice()?);
+                convolve_images(context, gradient, &window, filter, Epilogue::default(), out);
             }
             _ => scatter_patches::<T>(&sizes, gradient.as_slice()?, filter.as_slice()?, out.as_mut_slice()?, context),
         }

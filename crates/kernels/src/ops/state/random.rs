@@ -3,6 +3,8 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 
+use tfgraph_graph_ir::STREAM_ATTR;
+
 use super::locked;
 use super::philox::{Philox, join, normals_f32, normals_f64, unit_f32, unit_f64};
 use super::variables::own_value;
@@ -69,10 +71,8 @@ impl Source {
             return Ok(Self::Stateful(Arc::new(Mutex::new(Philox::seeded(entropy.hash_one(0), entropy.hash_one(1))))));
         }
         let start = || Mutex::new(Philox::seeded(seed as u64, seed2 as u64));
-        site.context
-            .environment
-            .resource(&format!("random:{seed}:{seed2}"), site.node.name(), start)
-            .map(Self::Stateful)
+        let name = site.attr(STREAM_ATTR).unwrap_or(&**site.node.name());
+        site.context.environment.resource(&format!("random:{seed}:{seed2}"), name, start).map(Self::Stateful)
     }
 
     /// A stream of which so many blocks are this run's own.
