@@ -97,6 +97,7 @@ impl<'a> Reader<'a> {
         } else if !self.dtype.is_complex() && self.eat('(') {
             ')'
         } else {
+            ensure!(!self.rest.is_empty(), "there is no value");
             ensure!(!self.rest.starts_with('{'), "expected a list, but found an object; give just one of its values");
             element(self)?;
             ensure!(self.sizes.len() == depth, MIXED);

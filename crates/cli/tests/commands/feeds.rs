@@ -114,6 +114,7 @@ fn a_json_file_holds_lists() {
     assert_read("f32[?,?]", &scratch.file("X.JSON", "[[1, NaN]]"), "f32[1,2]{1.0, NaN}");
     assert_refused("str", &scratch.file("s.json", r#"{"x": ["a"]}"#), "found an object");
     assert_refused("str", &scratch.file("s.json", b"\xff\xfe[\0]\0"), "UTF-8");
+    assert_refused("str", &scratch.file("s.json", "\n"), "there is no value");
     assert_refused("f32", &scratch.file("x.csv", "1,2\n"), "no .npy, .npz or .json");
     assert_read("str", &format!("@{}", scratch.file("s.json", "[1]")), r#"str[]{"[1]"}"#);
 }
