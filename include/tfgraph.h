@@ -908,6 +908,10 @@ TF_CAPI_EXPORT void TFG_SetThreads(struct TF_SessionOptions *options, size_t thr
 // with `TF_RESOURCE_EXHAUSTED`.
 TF_CAPI_EXPORT void TFG_SetMemoryLimit(struct TF_SessionOptions *options, size_t bytes);
 
+// Unless `is_strict` is 0, float arithmetic is done as the graph writes it: no sum or product is regrouped, and every
+// convolution is direct. Slower. A `ConfigProto` that switches the optimizers off implies it.
+TF_CAPI_EXPORT void TFG_SetStrictArithmetic(struct TF_SessionOptions *options, uint8_t is_strict);
+
 // Lets a graph read only under its SavedModel's folder and the `readable` and `writable` folders, and write only under
 // the `writable` ones. Any other file fails the run with `TF_PERMISSION_DENIED`. A later call replaces the lists; one
 // that fails leaves them empty.
@@ -1266,7 +1270,8 @@ struct TF_Session *TF_NewSession(struct TF_Graph *graph,
                                  struct TF_Status *status);
 
 // Loads the graph with exactly these tags from a SavedModel folder into `graph`, and restores it in a new session.
-// `meta_graph_def`, unless NULL, is filled with the encoded `MetaGraphDef`.
+// The timeout of `run_options` covers restoring and initializing. `meta_graph_def`, unless NULL, is filled with the
+// encoded `MetaGraphDef`.
 TF_CAPI_EXPORT
 struct TF_Session *TF_LoadSessionFromSavedModel(const struct TF_SessionOptions *session_options,
                                                 const struct TF_Buffer *run_options,

@@ -62,6 +62,15 @@ pub unsafe extern "C" fn TFG_SetMemoryLimit(options: *mut TF_SessionOptions, byt
     }
 }
 
+/// Unless `is_strict` is 0, float arithmetic is done as the graph writes it: no sum or product is regrouped, and every
+/// convolution is direct. Slower. A `ConfigProto` that switches the optimizers off implies it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFG_SetStrictArithmetic(options: *mut TF_SessionOptions, is_strict: u8) {
+    if let Some(options) = unsafe { options.as_mut() } {
+        options.options.strict_arithmetic = is_strict != 0;
+    }
+}
+
 /// Lets a graph read only under its SavedModel's folder and the `readable` and `writable` folders, and write only under
 /// the `writable` ones. Any other file fails the run with `TF_PERMISSION_DENIED`. A later call replaces the lists; one
 /// that fails leaves them empty.

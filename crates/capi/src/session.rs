@@ -182,7 +182,8 @@ pub(crate) unsafe fn start_model(
 }
 
 /// Loads the graph with exactly these tags from a SavedModel folder into `graph`, and restores it in a new session.
-/// `meta_graph_def`, unless NULL, is filled with the encoded `MetaGraphDef`.
+/// The timeout of `run_options` covers restoring and initializing. `meta_graph_def`, unless NULL, is filled with the
+/// encoded `MetaGraphDef`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn TF_LoadSessionFromSavedModel(
     session_options: *const TF_SessionOptions,
@@ -198,12 +199,12 @@ pub unsafe extern "C" fn TF_LoadSessionFromSavedModel(
         guarded(status, null_mut(), || {
             let (options, folder) =
                 (TF_SessionOptions::local(session_options)?, OsStr::from_bytes(c_bytes(export_dir)?));
-            run_options_of(run_options, null_mut())?;
+            let run_options = run_options_of(run_options, null_mut())?;
             let model = Model::open_tagged(folder, Some(&texts(tags, tags_len)?))?;
             if model.format() != Format::SavedModel {
                 return Err(error!(DataLoss, "{} is not a SavedModel", folder.display()));
             }
-            start_model(model, graph, meta_graph_def, |model| SavedModel::start(model, options))
+            start_model(model, graph, meta_graph_def, |model| SavedModel::start_with(model, options, &run_options))
         })
     }
 }

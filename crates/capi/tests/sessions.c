@@ -94,6 +94,47 @@ static void restrictions(void) {
   TF_DeleteSessionOptions(options), TF_DeleteGraph(graph);
 }
 
+static TF_Output float_constant(const char* name, float value) {
+  TF_Tensor* tensor = TF_AllocateTensor(TF_FLOAT, NULL, 0, sizeof value);
+  *(float*)TF_TensorData(tensor) = value;
+  TF_OperationDescription* node = TF_NewOperation(graph, "Const", name);
+  TF_SetAttrTensor(node, "value", tensor, status), TF_SetAttrType(node, "dtype", TF_FLOAT);
+  TF_DeleteTensor(tensor);
+  return finish(node);
+}
+
+/* Whether x * 0.3 * 0.7 is rounded after each product, for x from 1 to 20. */
+static bool rounds_as_written(bool is_strict) {
+  graph = TF_NewGraph();
+  TF_Output x = input("x");
+  TF_OperationDescription* cast = describe("Cast", "cast", OF(x));
+  TF_SetAttrType(cast, "DstT", TF_FLOAT);
+  TF_Output scaled = apply("Mul", "scaled", OF(finish(cast), float_constant("a", 0.3f)));
+  TF_Output y = apply("Mul", "y", OF(scaled, float_constant("b", 0.7f)));
+  TF_SessionOptions* options = TF_NewSessionOptions();
+  TFG_SetStrictArithmetic(options, is_strict);
+  TF_Session* session = TF_NewSession(graph, options, status);
+  bool agrees = true;
+  for (int32_t value = 1; value <= 20; value++) {
+    TF_Tensor *fed = integers(&value, 1), *result;
+    TF_SessionRun(session, NULL, &x, &fed, 1, &y, &result, 1, NULL, 0, NULL, status);
+    CHECK_OK();
+    agrees &= *(float*)TF_TensorData(result) == value * 0.3f * 0.7f;
+    TF_DeleteTensor(fed), TF_DeleteTensor(result);
+  }
+  TF_DeleteSession(session, status), TF_DeleteSessionOptions(options), TF_DeleteGraph(graph);
+  return agrees;
+}
+
+static void a_timeout_covers_loading(const TF_SessionOptions* options) {
+  /* RunOptions { timeout_in_ms: 50 } */
+  TF_Buffer* run_options = TF_NewBufferFromString("\x10\x32", 2);
+  const char *folder = "crates/tests/models/endless_start", *tag = "serve";
+  CHECK(!TF_LoadSessionFromSavedModel(options, run_options, folder, &tag, 1, graph = TF_NewGraph(), NULL, status));
+  CHECK(TF_GetCode(status) == TF_DEADLINE_EXCEEDED);
+  TF_DeleteBuffer(run_options), TF_DeleteGraph(graph);
+}
+
 static void run_and_delete(TF_Session* session) {
   CHECK_OK();
   TF_Output x = TFG_SignatureInput(session, "serving_default", "x", status);
@@ -145,5 +186,7 @@ int main(int argc, char** argv) {
   TF_SessionOptions* options = TF_NewSessionOptions();
   TFG_SetThreads(options, 2);
   partial_run(), unusual_names(), bad_handles(), restrictions();
+  CHECK(rounds_as_written(true) && !rounds_as_written(false));
+  a_timeout_covers_loading(options);
   from_memory(argv[1], options), many_sessions(argv[1], options);
 }

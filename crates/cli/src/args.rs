@@ -92,6 +92,9 @@ pub(crate) struct SessionArgs {
     memory_limit: Option<usize>,
     #[command(flatten)]
     files: FileArgs,
+    /// Do float arithmetic as the graph writes it: regroup nothing, and compute each convolution directly.
+    #[arg(long)]
+    pub(crate) strict_arithmetic: bool,
     /// Run the graph as it is.
     #[arg(long)]
     pub(crate) no_optimize: bool,
@@ -113,6 +116,7 @@ impl SessionArgs {
         options.memory_limit = self.memory_limit.map(|mebibytes| mebibytes.saturating_mul(1 << 20));
         options.files.readable.clone_from(&self.files.allow_read);
         options.files.writable.clone_from(&self.files.allow_write);
+        options.strict_arithmetic = self.strict_arithmetic;
         options.optimizer.take_if(|_| self.no_optimize);
         progress::step("loading variables and tables");
         let started = SavedModel::start(model, options)?;

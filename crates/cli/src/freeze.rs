@@ -25,6 +25,9 @@ pub(crate) struct Freeze {
     request: RequestArgs,
     #[command(flatten)]
     files: FileArgs,
+    /// Make no change that alters how floats are rounded.
+    #[arg(long)]
+    strict_arithmetic: bool,
     /// Print the names to feed, fetch and run as JSON, on standard output.
     #[arg(long)]
     json: bool,
@@ -46,7 +49,9 @@ impl Freeze {
         let request = Request::new(feeds, fetches, resolved.targets.iter().copied());
 
         let source = model.graph.clone();
-        let started = SessionArgs::with_files(&self.files).start(model)?;
+        let mut session = SessionArgs::with_files(&self.files);
+        session.strict_arithmetic = self.strict_arithmetic;
+        let started = session.start(model)?;
         progress::step("freezing");
         let frozen = started.freeze(&request)?;
         let initializer = frozen.find(TABLE_INITIALIZER).map(|_| TABLE_INITIALIZER);

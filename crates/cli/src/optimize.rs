@@ -36,6 +36,9 @@ pub(crate) struct Optimize {
     /// Run only these passes or stages. Write +NAME to add one to the default, or -NAME to leave one out.
     #[arg(long, value_name = "NAMES", value_delimiter = ',', allow_hyphen_values = true, long_help = passes_help())]
     passes: Vec<String>,
+    /// Make no change that alters how floats are rounded.
+    #[arg(long)]
+    strict_arithmetic: bool,
     /// Run both graphs, on the given feeds or generated ones, and write nothing if their results differ.
     #[arg(long)]
     verify: bool,
@@ -94,6 +97,7 @@ impl Optimize {
             options.switch(name.trim_start_matches(['+', '-']), !name.starts_with('-'))?;
         }
         (options.explain, options.max_changes) = (self.explain, self.max_changes);
+        options.strict_arithmetic = self.strict_arithmetic;
         Ok(options)
     }
 

@@ -47,7 +47,9 @@ impl SavedModel {
         request.feeds.iter().for_each(|&feed| item.feed(feed));
         request.fetches.iter().for_each(|&fetch| item.fetch(fetch));
         targets.into_iter().for_each(|target| item.keep(target));
-        optimize(&mut item, &Options::default(), &KernelEvaluator)?;
+        let mut options = Options::default();
+        options.strict_arithmetic = self.session().has_strict_arithmetic();
+        optimize(&mut item, &options, &KernelEvaluator)?;
         check_stateless(&item.graph)?;
         Ok(item.graph.sorted())
     }

@@ -41,6 +41,10 @@ impl Session {
         }
     }
 
+    pub(crate) fn has_strict_arithmetic(&self) -> bool {
+        self.options.strict_arithmetic
+    }
+
     /// The graph.
     pub fn graph(&self) -> Arc<Graph> {
         self.graph.read().unwrap_or_else(PoisonError::into_inner).clone()

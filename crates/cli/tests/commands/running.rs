@@ -109,3 +109,28 @@ fn a_comment_ends_at_any_line_end() {
         assert!(tfgraph(&["convert", &graph]).unwrap().ends_with("a = NoOp()\nb = NoOp()\n"));
     }
 }
+
+#[test]
+fn strict_arithmetic_rounds_as_the_graph_is_written() {
+    let scratch = Scratch::new();
+    let graph = scratch.file("graph", "input x: f32[?]; scaled = Mul(x, 0.3); y = Mul(scaled, 0.7)");
+    let inputs: Vec<f32> = (1..=20_u8).map(f32::from).collect();
+    let as_written: Vec<f32> = inputs.iter().map(|x| x * 0.3 * 0.7).collect();
+    let is_as_written = |model: &str, flags: &[&str]| {
+        let report =
+            json(&tfgraph(&[&["run", model, "--json", "--feed", &format!("x={inputs:?}")], flags].concat()).unwrap());
+        let values = report["results"][0]["values"].as_array().unwrap();
+        values.iter().map(|value| value.as_f64().unwrap() as f32).eq(as_written.iter().copied())
+    };
+    assert!(is_as_written(&graph, &["--strict-arithmetic"]) && !is_as_written(&graph, &[]));
+
+    let out = scratch.path("out.pb");
+    for command in ["optimize", "freeze"] {
+        for flags in [&["--strict-arithmetic"][..], &[]] {
+            tfgraph(&[&[command, &graph, "-o", &out], flags].concat()).unwrap();
+            assert_eq!(is_as_written(&out, &["--no-optimize"]), !flags.is_empty(), "{command} {flags:?}");
+        }
+    }
+    let report = json(&tfgraph(&["bench", &graph, "--duration", "0", "--json", "--strict-arithmetic"]).unwrap());
+    assert_eq!(report["runs"], 1);
+}
