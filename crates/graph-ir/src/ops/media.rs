@@ -41,6 +41,8 @@ pub(super) fn register(ops: &mut Registry) {
     ops.shape("DecodePng DecodeJpeg DecodeAndCropJpeg DecodeBmp", decoded);
     ops.shape("DecodeImage", |c| if c.attr("expand_animations")? { Ok(()) } else { decoded(c) });
     ops.shape("DecodeGif", |c| c.set(0, PartialShape::from([-1, -1, -1, 3])));
+    ops.shape("DecodeWebP", |c| c.set(0, PartialShape::of_rank(4)));
+    ops.shape("EncodeJpeg EncodeJpegVariableQuality", |c| c.set(0, PartialShape::scalar()));
     ops.shape("ExtractJpegShape", |c| c.set(0, PartialShape::from([3])));
     ops.shape("EncodePng", |c| {
         let batch = c.shape(0).dims().map(|dims| dims[..dims.len().saturating_sub(3)].iter().copied().collect());

@@ -3,9 +3,7 @@
 mod colour;
 mod crop;
 #[cfg(feature = "images")]
-mod decode;
-#[cfg(feature = "images")]
-mod formats;
+mod files;
 mod resample;
 mod resize;
 mod suppression;
@@ -17,7 +15,7 @@ pub(super) fn register(kernels: &mut Registry) {
     colour::register(kernels);
     crop::register(kernels);
     #[cfg(feature = "images")]
-    decode::register(kernels);
+    files::register(kernels);
     resample::register(kernels);
     resize::register(kernels);
     suppression::register(kernels);
