@@ -1,0 +1,130 @@
+//! Regular expressions in RE2's syntax.
+
+mod syntax;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::{map_strings, quoted};
+use crate::support::*;
+
+/// Enough for the longest repeats of Unicode classes that RE2 compiles.
+const MOST_COMPILED_BYTES: usize = 64 << 20;
+
+pub(super) fn register(kernels: &mut Registry) {
+    kernels.add("RegexFullMatch StaticRegexFullMatch", |site| {
+        let pattern = Pattern::of(site, true)?;
+        kernel(move |_, inputs| {
+            let regex = pattern.compiled(inputs)?;
+            map_strings(&inputs[0], |text| Ok(regex.is_match(text)))
+        })
+    });
+    kernels.add("RegexReplace StaticRegexReplace", |site| {
+        let (pattern, everywhere, fixed) =
+            (Pattern::of(site, false)?, site.attr("replace_global")?, site.attr::<Bytes>("rewrite").ok());
+        kernel(move |context, inputs| {
+            let (regex, rewrite) =
+                (pattern.compiled(inputs)?, fixed.clone().map_or_else(|| scalar(&inputs[2], "rewrite"), Ok)?);
+            let pieces = rewrite_pieces(&rewrite);
+            // RE2 replaces nothing if the rewrite names a group that the pattern lacks.
+            if pieces.iter().any(|piece| matches!(piece, Piece::Group(group) if *group >= regex.captures_len())) {
+                return Ok(take(&mut inputs[0]));
+            }
+            map_strings(&inputs[0], |text| replace(context, &regex, text, &pieces, everywhere))
+        })
+    });
+}
+
+/// A node's pattern, compiled again only when it changes.
+struct Pattern {
+    anchored: bool,
+    last: Mutex<(Bytes, Arc<Regex>)>,
+}
+
+impl Pattern {
+    fn of(site: &Site<'_>, anchored: bool) -> Result<Self> {
+        let source: Bytes = site.attr("pattern").unwrap_or_default();
+        Ok(Self { anchored, last: Mutex::new((source.clone(), compile(&source, anchored)?)) })
+    }
+
+    fn compiled(&self, inputs: &[Tensor]) -> Result<Arc<Regex>> {
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(source) = inputs
+            .get(1)
+            .map(|source| scalar::<Bytes>(source, "pattern"))
+            .transpose()?
+            .filter(|source| *source != last.0)
+        {
+            *last = (source.clone(), compile(&source, self.anchored)?);
+        }
+        Ok(last.1.clone())
+    }
+}
+
+fn compile(source: &[u8], anchored: bool) -> Result<Arc<Regex>> {
+    let invalid = |reason: &str| invalid_argument!("Invalid pattern {}: {reason}", quoted(source));
+    let build = |pattern: &str| {
+        RegexBuilder::new(pattern)
+            .size_limit(MOST_COMPILED_BYTES)
+            .build()
+            .map_err(|error| invalid(error.to_string().lines().last().unwrap_or_default()))
+    };
+    let pattern = str::from_utf8(source)
+        .ok()
+        .and_then(syntax::translate)
+        .ok_or_else(|| invalid("it has a bad escape, a bad range or an open class"))?;
+    // It is built bare even when anchored, since the wrapping could balance stray parentheses.
+    let bare = build(&pattern)?;
+    Ok(Arc::new(if anchored { build(&format!(r"\A(?:{pattern})\z"))? } else { bare }))
+}
+
+enum Piece {
+    Byte(u8),
+    Group(usize),
+}
+
+/// As in RE2, a backslash before anything but a digit or a backslash ends the rewrite.
+fn rewrite_pieces(mut rest: &[u8]) -> Vec<Piece> {
+    let mut pieces = Vec::new();
+    loop {
+        let piece;
+        (piece, rest) = match rest {
+            [b'\\', digit @ b'0'..=b'9', after @ ..] => (Piece::Group((digit - b'0').into()), after),
+            [b'\\', b'\\', after @ ..] => (Piece::Byte(b'\\'), after),
+            [b'\\', ..] | [] => return pieces,
+            [byte, after @ ..] => (Piece::Byte(*byte), after),
+        };
+        pieces.push(piece);
+    }
+}
+
+fn replace(context: &Context<'_>, regex: &Regex, text: &Bytes, pieces: &[Piece], everywhere: bool) -> Result<Bytes> {
+    let uses_groups = pieces.iter().any(|piece| matches!(piece, Piece::Group(1..)));
+    let splits_character = |at: usize| at > 0 && text.get(at).is_some_and(|byte| byte & 0xc0 == 0x80);
+    let matches = regex.find_iter(text).filter(|found| !(found.is_empty() && splits_character(found.start())));
+    let (mut out, mut copied) = (Vec::new(), None);
+    for found in matches.take(if everywhere { usize::MAX } else { 1 }) {
+        let gap = &text[copied.unwrap_or(0)..found.start()];
+        let most = pieces.iter().map(|piece| if let Piece::Byte(_) = piece { 1 } else { found.len() }).sum::<usize>();
+        if gap.len() + most > out.capacity() - out.len() {
+            let mut larger = room_for(context, 2 * out.len() + gap.len() + most)?;
+            larger.append(&mut out);
+            out = larger;
+        }
+        out.extend_from_slice(gap);
+        let groups = uses_groups.then(|| regex.captures_at(text, found.start())).flatten();
+        for piece in pieces {
+            match *piece {
+                Piece::Byte(byte) => out.push(byte),
+                Piece::Group(0) => out.extend_from_slice(found.as_bytes()),
+                Piece::Group(group) => {
+                    out.extend(groups.iter().flat_map(|groups| groups.get(group)).flat_map(|part| part.as_bytes()))
+                }
+            }
+        }
+        copied = Some(found.end());
+    }
+    let Some(copied) = copied else { return Ok(text.clone()) };
+    join_texts(context, &[&out, &text[copied..]], b"")
+}
