@@ -4,6 +4,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
 use num_traits::Zero;
 
+use super::narrow;
 use super::unary::{Map, MapFn, map_bytes};
 use crate::support::*;
 
@@ -40,9 +41,24 @@ truncate!(f32, f64);
 
 type Steps = SmallVec<[Map; 3]>;
 
+fn steps(mut from: DType, to: DType) -> Result<Steps> {
+    let mut steps = Steps::new();
+    if from == to {
+        return Ok(steps);
+    }
+    if let Some((widen, wide)) = narrow::widening(from) {
+        steps.push(Map::new(widen, wide));
+        from = wide;
+    }
+    let narrowing = narrow::narrowing(to);
+    steps.extend(usual_steps(from, narrowing.map_or(to, |(_, wide)| wide))?);
+    steps.extend(narrowing.map(|(narrow, _)| Map::new(narrow, to)));
+    Ok(steps)
+}
+
 /// Halves and complex numbers go by way of a float.
 #[allow(clippy::unnecessary_cast, reason = "bodies serve several types")]
-fn steps(mut from: DType, to: DType) -> Result<Steps> {
+fn usual_steps(mut from: DType, to: DType) -> Result<Steps> {
     macro_rules! map {
         (|$x:ident: $t:ty| $body:expr) => {
             (|x, out| map_bytes(x, out, |$x: $t| $body)) as MapFn

@@ -4,6 +4,7 @@ pub(crate) mod binary;
 pub(crate) mod broadcast;
 pub(crate) mod cast;
 mod counting;
+mod narrow;
 mod quantize;
 pub(crate) mod reduce;
 mod scan;
