@@ -12,8 +12,11 @@ use crate::table;
 
 const FORMAT_VERSION: i32 = 1;
 
+#[derive(Default)]
 pub(crate) struct Index {
     pub(crate) shard_count: i32,
+    /// The byte order of the numbers in the shards.
+    pub(crate) is_big_endian: bool,
     /// By tensor name, or by the key of a slice.
     pub(crate) entries: BTreeMap<Vec<u8>, BundleEntryProto>,
 }
@@ -26,15 +29,14 @@ impl Index {
         let mut rows = table::read(bytes).map_err(|fault| corrupt(&fault))?.into_iter();
         let (_, header) = rows.next().filter(|(key, _)| key.is_empty()).ok_or_else(|| corrupt(&"it has no header"))?;
         let header = BundleHeaderProto::decode(&header[..]).map_err(|fault| corrupt(&fault))?;
-        if header.endianness() != Endianness::Little
-            || header.version.is_some_and(|version| version.min_consumer > FORMAT_VERSION)
-        {
+        if header.version.as_ref().is_some_and(|version| version.min_consumer > FORMAT_VERSION) {
             return Err(error!(
                 Unimplemented,
-                "{} is big-endian, or newer than version {FORMAT_VERSION} of the format",
+                "{} is newer than version {FORMAT_VERSION} of the format",
                 path.display()
             ));
         }
+        let is_big_endian = header.endianness() == Endianness::Big;
         let entries = rows.map(|(key, value)| match BundleEntryProto::decode(&value[..]) {
             Ok(entry) if entry.slices.is_empty() && !(0..header.num_shards).contains(&entry.shard_id) => {
                 Err(corrupt(&"a tensor lies in no shard"))
@@ -42,12 +44,13 @@ impl Index {
             Ok(entry) => Ok((key, entry)),
             Err(fault) => Err(corrupt(&fault)),
         });
-        Ok(Self { shard_count: header.num_shards, entries: entries.collect::<Result<_>>()? })
+        Ok(Self { shard_count: header.num_shards, is_big_endian, entries: entries.collect::<Result<_>>()? })
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
         let version = Some(VersionDef { producer: FORMAT_VERSION, ..Default::default() });
-        let header = BundleHeaderProto { num_shards: self.shard_count, version, ..Default::default() };
+        let endianness = if self.is_big_endian { Endianness::Big } else { Endianness::Little };
+        let header = BundleHeaderProto { num_shards: self.shard_count, endianness: endianness.into(), version };
         let entries = self.entries.iter().map(|(key, entry)| (&key[..], entry.encode_to_vec()));
         table::write([(&[][..], header.encode_to_vec())].into_iter().chain(entries))
     }

@@ -18,16 +18,22 @@
 #![warn(missing_docs)]
 
 mod checksum;
+#[doc(hidden)]
+pub mod draft;
 mod files;
+mod first_format;
 mod index;
+mod install;
 mod reader;
+mod shard;
 mod slice;
 mod strings;
 mod table;
+mod variants;
 mod writer;
 
 #[doc(hidden)]
-pub use self::files::write_whole;
+pub use self::files::{local_path, write_whole};
 pub use self::reader::Checkpoint;
 pub use self::slice::Slice;
 pub use self::writer::{Writer, merge};

@@ -11,7 +11,7 @@ use tfgraph_proto::BundleEntryProto;
 
 use crate::files::{index_path, shard_path};
 use crate::index::{Index, header};
-use crate::{Slice, checksum, strings};
+use crate::{Slice, checksum, first_format, strings, variants};
 
 /// A checkpoint whose index has been read. Tensors are read when asked for.
 pub struct Checkpoint {
@@ -34,6 +34,8 @@ fn unreadable(path: &Path, error: std::io::Error) -> Error {
 
 impl Checkpoint {
     /// Opens the checkpoint whose files start with `prefix`, such as `model/variables/variables`.
+    ///
+    /// If there is no index, `prefix` may name a file in the format of the `Save` op, which is read whole.
     pub fn open(prefix: impl Into<PathBuf>) -> Result<Self> {
         Self::open_checked(prefix, &|_| Ok(()))
     }
@@ -50,6 +52,11 @@ impl Checkpoint {
         let prefix = prefix.into();
         let path = index_path(&prefix);
         check(&path)?;
+        if !path.exists() && prefix.is_file() {
+            check(&prefix)?;
+            let file = std::fs::read(&prefix).map_err(|error| unreadable(&prefix, error))?;
+            return Self::from_first_format(prefix, &file);
+        }
         let index = Index::decode(&path, &std::fs::read(&path).map_err(|error| unreadable(&path, error))?)?;
         let shards: BTreeSet<_> = index.entries.values().map(|entry| entry.shard_id).collect();
         shards.into_iter().try_for_each(|shard| check(&shard_path(&prefix, shard, index.shard_count)))?;
@@ -60,8 +67,17 @@ impl Checkpoint {
     pub fn from_memory(prefix: impl Into<PathBuf>, files: BTreeMap<PathBuf, Bytes>) -> Result<Self> {
         let prefix = prefix.into();
         let path = index_path(&prefix);
+        if let (None, Some(file)) = (files.get(&path), files.get(&prefix)) {
+            return Self::from_first_format(prefix, file);
+        }
         let index = Index::decode(&path, files.get(&path).ok_or_else(|| missing(&path))?)?;
         Ok(Self { prefix, index, in_memory: files })
+    }
+
+    fn from_first_format(prefix: PathBuf, file: &[u8]) -> Result<Self> {
+        let shard = first_format::convert(&prefix, file)?;
+        let in_memory = BTreeMap::from([(shard_path(&prefix, 0, 1), shard.data.into())]);
+        Ok(Self { prefix, index: shard.index, in_memory })
     }
 
     /// The names of the tensors, sorted.
@@ -74,7 +90,7 @@ impl Checkpoint {
         header(self.entry(name)?).map_err(|error| self.about(name, error))
     }
 
-    /// A whole tensor, however it was saved.
+    /// A whole tensor, however it was saved. Each element of a variant tensor is a `VariantTensorDataProto`.
     pub fn read(&self, name: &str) -> Result<Tensor> {
         self.read_slice(name, &Slice::all_of(&self.header(name)?.1))
     }
@@ -128,6 +144,7 @@ impl Checkpoint {
         {
             return self.load(entry);
         }
+        require!(!dtype.is_handle(), "a {dtype} tensor cannot be restored from or as a slice");
         stored.iter().try_for_each(|(_, entry)| self.locate(entry).map(drop))?;
         let (mut tensor, mut is_filled) = (Tensor::zeros(dtype, &shape)?, Tensor::zeros(DType::U8, &shape)?);
         for (slice, entry) in &stored {
@@ -146,12 +163,13 @@ impl Checkpoint {
         let (path, count) =
             (shard_path(&self.prefix, entry.shard_id, self.index.shard_count), shape.iter().product::<usize>());
         let (offset, size, io) = (entry.offset as u64, entry.size as u64, |error| unreadable(&path, error));
-        if dtype.is_handle() {
-            return Err(error!(Unimplemented, "a {dtype} tensor cannot be restored"));
+        // A variant's tensors have the byte order of their writer too, and do not say so.
+        if dtype == DType::Resource || dtype == DType::Variant && self.index.is_big_endian {
+            return Err(error!(Unimplemented, "this {dtype} tensor cannot be restored"));
         }
-        // A string takes at least the byte that gives its length.
+        // A string or a variant takes at least the byte that gives its length.
         let least = count.saturating_mul(dtype.size().max(1)) as u64;
-        if size < least || size > least && dtype != DType::String {
+        if size < least || size > least && dtype.size() > 0 {
             return Err(error!(DataLoss, "{size} bytes do not make a {dtype} tensor of shape {shape:?}"));
         }
 
@@ -179,13 +197,49 @@ impl Checkpoint {
         file.read_exact(stored.bytes_mut()?).map_err(|error| unreadable(&path, error))?;
 
         let corrupt = || error!(DataLoss, "{} is corrupt: the tensor does not match its checksum", path.display());
-        let (tensor, crc) = if dtype == DType::String {
-            let (strings, crc) = strings::decode(&Bytes::copy_from_slice(stored.bytes()), count).ok_or_else(corrupt)?;
-            (Tensor::from_vec(&shape, strings)?, crc)
-        } else {
-            let crc = crc32c::crc32c(stored.bytes());
-            (stored.bitcast(dtype, &shape)?, crc)
+        let (tensor, crc) = match dtype {
+            DType::String => {
+                let decoded = strings::decode(&Bytes::copy_from_slice(stored.bytes()), count, self.index.is_big_endian);
+                let (strings, crc) = decoded.ok_or_else(corrupt)?;
+                (Tensor::from_vec(&shape, strings)?, crc)
+            }
+            DType::Variant => {
+                let (messages, crc) = variants::decode(stored.bytes(), count).ok_or_else(corrupt)?;
+                (Tensor::from_vec(&shape, messages)?, crc)
+            }
+            _ => {
+                let crc = crc32c::crc32c(stored.bytes());
+                if self.index.is_big_endian {
+                    let number_size = if dtype.is_complex() { dtype.size() / 2 } else { dtype.size() };
+                    stored.bytes_mut()?.chunks_exact_mut(number_size).for_each(<[u8]>::reverse);
+                }
+                (stored.bitcast(dtype, &shape)?, crc)
+            }
         };
         if checksum::mask(crc) == entry.crc32c { Ok(tensor) } else { Err(corrupt()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tfgraph_graph_ir::Complex32;
+
+    use super::*;
+    use crate::index::entry_for;
+
+    #[test]
+    fn big_endian_numbers_are_turned_around() {
+        let cases = [
+            (Tensor::from([0x0102i16, -2]), &b"\x01\x02\xff\xfe"[..]),
+            (Tensor::scalar(1.5f64), b"\x3f\xf8\0\0\0\0\0\0"),
+            (Tensor::scalar(Complex32::new(1.0, -2.0)), b"\x3f\x80\0\0\xc0\0\0\0"),
+        ];
+        for (tensor, stored) in cases {
+            let (size, crc32c) = (stored.len() as i64, checksum::mask(crc32c::crc32c(stored)));
+            let entry = BundleEntryProto { size, crc32c, ..entry_for(tensor.dtype(), tensor.shape()) };
+            let index = Index { shard_count: 1, is_big_endian: true, entries: [(b"x".to_vec(), entry)].into() };
+            let files = [("a.index".into(), index.encode().into()), ("a.data-00000-of-00001".into(), stored.into())];
+            assert_eq!(Checkpoint::from_memory("a", files.into()).unwrap().read("x").unwrap(), tensor);
+        }
     }
 }

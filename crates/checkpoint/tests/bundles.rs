@@ -1,9 +1,10 @@
-//! `data/sharded.*` was written by TensorFlow 2.22, with `SaveV2` and `MergeV2Checkpoints`, from the tensors below.
+//! `data/sharded.*` was written by TensorFlow 2.22, with `SaveV2` and `MergeV2Checkpoints`, from the tensors below,
+//! and `data/first_format.ckpt` from the same with `SaveSlices`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use tfgraph_checkpoint::{Checkpoint, Writer, merge};
+use tfgraph_checkpoint::{Checkpoint, Writer, merge, write_whole};
 use tfgraph_graph_ir::{Bytes, Code, Result, Tensor};
 
 const FILES: [&str; 3] = ["sharded.index", "sharded.data-00000-of-00002", "sharded.data-00001-of-00002"];
@@ -103,5 +104,44 @@ fn overlapping_slices_do_not_pass_for_a_whole_tensor() -> Result<()> {
     }
     writer.finish()?;
     assert!(Checkpoint::open(folder.path().join("model"))?.read("w").unwrap_err().message().contains("overlap"));
+    Ok(())
+}
+
+#[test]
+fn reads_the_format_of_the_save_op() -> Result<()> {
+    let checkpoint = Checkpoint::open(data().join("first_format.ckpt"))?;
+    assert!(checkpoint.names().eq(tensors().map(|(name, _)| name)));
+    for (name, tensor) in tensors() {
+        assert_eq!(checkpoint.read(name)?, tensor);
+    }
+    for not_a_prefix in FILES {
+        assert_eq!(Checkpoint::open(data().join(not_a_prefix)).err().unwrap().code(), Code::DataLoss);
+    }
+    Ok(())
+}
+
+#[test]
+#[cfg(unix)]
+fn replaced_files_keep_their_modes() -> Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    let [model, part, text] = ["model", "part", "text"].map(|name| folder.path().join(name));
+    let files = ["model.index", "model.data-00000-of-00001", "text"].map(|name| folder.path().join(name));
+    let save = |prefix: &Path| Writer::create(prefix)?.finish();
+    let modes = || files.each_ref().map(|file| file.metadata().unwrap().permissions().mode() & 0o777);
+    save(&model)?;
+    write_whole(&text, b"old")?;
+    for (file, mode) in files.iter().zip([0o600, 0o440, 0o660]) {
+        std::fs::set_permissions(file, PermissionsExt::from_mode(mode)).unwrap();
+    }
+
+    save(&model)?;
+    write_whole(&text, b"new")?;
+    assert_eq!(modes(), [0o600, 0o440, 0o660]);
+    save(&part)?;
+    merge(&[part], &model)?;
+    assert_eq!(modes(), [0o600, 0o440, 0o660]);
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), files.len());
     Ok(())
 }

@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use tfgraph_checkpoint::draft::Draft;
 
 use crate::progress;
 
@@ -79,11 +80,9 @@ pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()
         }
         // A link stays, and the file that it names is replaced.
         let path = &path.canonicalize().unwrap_or_else(|_| path.into());
-        let mut file =
-            tempfile::Builder::new().prefix(".tfgraph").make_in(folder_of(path), |path| File::create_new(path))?;
-        write(file.as_file_mut())?;
-        file.persist(path)?;
-        Ok(())
+        let (draft, mut file) = Draft::file(path)?;
+        write(&mut file)?;
+        Ok(draft.publish(&file, path)?)
     };
     attempt().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use tfgraph_checkpoint::draft::{Draft, inherit_access, sync_folder, uninterrupted};
 use tfgraph_session::{Format, Model};
 use tracing::warn;
 
@@ -106,7 +107,7 @@ fn write_folder(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<(
     let present: Vec<_> = if path.exists() { path.read_dir()?.collect::<Result<_, _>>()? } else { Vec::new() };
     let is_saved_model = [BINARY_FILE, TEXT_FILE].iter().any(|file| path.join(file).exists());
     ensure!(present.is_empty() || is_saved_model, "it exists and is not a SavedModel");
-    let staging = tempfile::Builder::new().prefix(".tfgraph").tempdir_in(output::folder_of(path))?;
+    let staging = Draft::folder(path)?;
     let (new, old) = (staging.path().join("new"), staging.path().join("old"));
     fs::create_dir(&new)?;
     fill(&new)?;
@@ -114,10 +115,30 @@ fn write_folder(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<(
     for other in present.iter().filter(|entry| !is_part(&entry.file_name())) {
         copy_tree(&other.path(), &new.join(other.file_name()))?;
     }
-    if path.exists() {
-        fs::rename(path, &old)?;
+    settle(&new, path)?;
+
+    uninterrupted(|| {
+        if path.exists() {
+            fs::rename(path, &old)?;
+        }
+        fs::rename(&new, path).inspect_err(|_| drop(fs::rename(&old, path)))
+    })?;
+    sync_folder(output::folder_of(path));
+    Ok(())
+}
+
+/// Puts a file, or a folder with all that is in it, on the disk, with the modes of what it will replace.
+fn settle(new: &Path, old: &Path) -> Result<()> {
+    if new.is_dir() {
+        for entry in new.read_dir()? {
+            let entry = entry?;
+            settle(&entry.path(), &old.join(entry.file_name()))?;
+        }
+        sync_folder(new);
+    } else {
+        fs::File::open(new)?.sync_all()?;
     }
-    Ok(fs::rename(&new, path).inspect_err(|_| drop(fs::rename(&old, path)))?)
+    Ok(inherit_access(new, old)?)
 }
 
 /// Copies a file, or a folder with all that is in it. Links are followed.

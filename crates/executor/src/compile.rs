@@ -287,7 +287,9 @@ impl<'a, 'u> Compiler<'a, 'u> {
             writes || node.predecessors().any(|source| self.nodes[source.index()].follows_write);
 
         let mut source = node.inputs().first().map(|&input| self.value(input));
-        if node.op() == "Const" {
+        // A stored tensor list is for its kernel to decode.
+        let is_constant = node.op() == "Const" && node.attr("dtype") != Ok(tfgraph_graph_ir::DType::Variant);
+        if is_constant {
             let (constant, pool): (&tfgraph_graph_ir::Constant, _) =
                 (node.attr("value")?, self.unit.executor.environment().buffers());
             let operand = self.constant(constant.tensor_admitted(pool)?.clone());
@@ -301,7 +303,8 @@ impl<'a, 'u> Compiler<'a, 'u> {
             inputs = smallvec![operand];
         }
         let is_invariant = node.flow() == Some(Flow::Enter) && node.attr("is_constant")?;
-        let is_plain_copy = matches!(node.op(), "Const" | "Identity" | "StopGradient" | "LoopCond")
+        let is_plain_copy = is_constant
+            || matches!(node.op(), "Identity" | "StopGradient" | "LoopCond")
             || is_invariant && inputs[0].access == Access::Constant;
         if let Some(source) = source.filter(|_| is_plain_copy && guards.is_empty() && !inputs[0].reads_variable) {
             self.nodes[id.index()].outputs = smallvec![source];

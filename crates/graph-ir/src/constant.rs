@@ -37,7 +37,9 @@ impl Constant {
         }
     }
 
-    pub(crate) fn to_proto(&self) -> Result<TensorProto> {
+    /// The message that a file holds it as.
+    #[doc(hidden)]
+    pub fn to_proto(&self) -> Result<TensorProto> {
         self.encoded().map_or_else(|| tensor_to_proto(self.tensor()?), |proto| Ok(proto.clone()))
     }
 

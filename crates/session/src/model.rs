@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tfgraph_checkpoint::local_path;
 use tfgraph_graph_ir::{
     Bytes, Error, Flow, Graph, Node, NodeId, Output, Result, error, invalid_argument, require, split_tensor_name,
     suggestion,
@@ -78,7 +79,7 @@ impl Model {
 
     /// As [`open`](Self::open), for the graph of a SavedModel that has exactly these tags, if any are given.
     pub fn open_tagged(path: impl AsRef<Path>, tags: Option<&[&str]>) -> Result<Self> {
-        let mut path = path.as_ref().to_owned();
+        let mut path = local_path(path.as_ref())?.to_owned();
         if path.is_dir() {
             let found = MAIN_FILES.map(|name| path.join(name)).into_iter().find(|file| file.exists());
             path = found.ok_or_else(|| {

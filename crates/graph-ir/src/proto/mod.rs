@@ -12,6 +12,8 @@ use tfgraph_proto::wire::{self, Field};
 
 pub use self::attr::{shape_from_proto, shape_to_proto};
 pub use self::graph::GraphDef;
+#[doc(hidden)]
+pub use self::tensor::listed_to_proto;
 pub(crate) use self::tensor::{repeated_to_proto, tensor_header};
 pub use self::tensor::{tensor_from_proto, tensor_to_proto};
 use crate::{Error, Result, invalid_argument};

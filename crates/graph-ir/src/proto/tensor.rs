@@ -1,5 +1,6 @@
 //! `TensorProto`.
 
+use bytemuck::pod_collect_to_vec;
 use bytes::Bytes;
 use tfgraph_proto::TensorProto;
 
@@ -98,26 +99,36 @@ pub fn tensor_to_proto(tensor: &Tensor) -> Result<TensorProto> {
 
 /// Encodes a tensor of this shape whose elements all equal the one of `value`.
 pub(crate) fn repeated_to_proto(value: &Tensor, shape: &[usize]) -> Result<TensorProto> {
-    let tensor_shape = Some(shape_to_proto(&shape.into()));
-    let mut proto = TensorProto { dtype: value.dtype().number(), tensor_shape, ..TensorProto::default() };
-    let bytes = value.bytes();
-    match value.dtype().storage() {
-        DType::F32 => proto.float_val.push(value.item()?),
-        DType::F64 => proto.double_val.push(value.item()?),
-        DType::F16 | DType::BF16 => proto.half_val.push(bytemuck::pod_read_unaligned::<u16>(bytes).into()),
-        DType::C64 => proto.scomplex_val = bytemuck::pod_collect_to_vec(bytes),
-        DType::C128 => proto.dcomplex_val = bytemuck::pod_collect_to_vec(bytes),
-        DType::I32 => proto.int_val.push(value.item()?),
-        DType::I16 => proto.int_val.push(value.item::<i16>()?.into()),
-        DType::U16 => proto.int_val.push(value.item::<u16>()?.into()),
-        DType::I8 => proto.int_val.push(value.item::<i8>()?.into()),
-        DType::I64 => proto.int64_val.push(value.item()?),
-        DType::U32 => proto.uint32_val.push(value.item()?),
-        DType::U64 => proto.uint64_val.push(value.item()?),
-        DType::Bool => proto.bool_val.push(value.item()?),
-        DType::String => proto.string_val.push(value.item()?),
-        _ if value.dtype().name().starts_with("f8") => proto.float8_val = Bytes::copy_from_slice(bytes),
-        _ => proto.int_val.push(value.item::<u8>()?.into()),
+    Ok(TensorProto { tensor_shape: Some(shape_to_proto(&shape.into())), ..listed_to_proto(value)? })
+}
+
+/// Encodes a tensor with each of its values in the field for its dtype.
+#[doc(hidden)]
+pub fn listed_to_proto(tensor: &Tensor) -> Result<TensorProto> {
+    fn ints<T: bytemuck::Pod + Into<i32>>(bytes: &[u8]) -> Vec<i32> {
+        pod_collect_to_vec::<u8, T>(bytes).into_iter().map(Into::into).collect()
+    }
+    let tensor_shape = Some(shape_to_proto(&tensor.shape().into()));
+    let mut proto = TensorProto { dtype: tensor.dtype().number(), tensor_shape, ..TensorProto::default() };
+    let bytes = tensor.bytes();
+    match tensor.dtype().storage() {
+        DType::F32 => proto.float_val = pod_collect_to_vec(bytes),
+        DType::F64 => proto.double_val = pod_collect_to_vec(bytes),
+        DType::F16 | DType::BF16 => proto.half_val = ints::<u16>(bytes),
+        DType::C64 => proto.scomplex_val = pod_collect_to_vec(bytes),
+        DType::C128 => proto.dcomplex_val = pod_collect_to_vec(bytes),
+        DType::I32 => proto.int_val = pod_collect_to_vec(bytes),
+        DType::I16 => proto.int_val = ints::<i16>(bytes),
+        DType::U16 => proto.int_val = ints::<u16>(bytes),
+        DType::I8 => proto.int_val = ints::<i8>(bytes),
+        DType::I64 => proto.int64_val = pod_collect_to_vec(bytes),
+        DType::U32 => proto.uint32_val = pod_collect_to_vec(bytes),
+        DType::U64 => proto.uint64_val = pod_collect_to_vec(bytes),
+        DType::Bool => proto.bool_val = tensor.as_slice()?.to_vec(),
+        DType::String => proto.string_val = tensor.as_slice()?.to_vec(),
+        DType::Variant => return Err(error!(Unimplemented, "a handle cannot be stored in a graph")),
+        _ if tensor.dtype().name().starts_with("f8") => proto.float8_val = Bytes::copy_from_slice(bytes),
+        _ => proto.int_val = ints::<u8>(bytes),
     }
     Ok(proto)
 }

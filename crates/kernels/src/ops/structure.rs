@@ -5,6 +5,7 @@ use std::mem::take;
 use tfgraph_graph_ir::{Constant, DType, PartialShape, Shape, invalid_argument, require};
 
 use crate::kernel::{Made, Site, kernel, kernel_with_outputs};
+use crate::ops::state::serialized;
 use crate::registry::Registry;
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -25,8 +26,12 @@ pub(super) fn register(kernels: &mut Registry) {
 }
 
 fn constant(site: &Site<'_>) -> Made {
-    let value = site.attr::<&Constant>("value")?.tensor_admitted(site.context.environment.buffers())?.clone();
-    let declared = site.outputs[0].dtype;
+    let (constant, declared): (&Constant, _) = (site.attr("value")?, site.outputs[0].dtype);
+    let value = match constant.tensor_admitted(site.context.environment.buffers()) {
+        // Only the kernels know what a variant holds.
+        Err(_) if declared == DType::Variant => serialized::decode(&site.context, &constant.to_proto()?)?,
+        value => value?.clone(),
+    };
     require!(value.dtype() == declared, "the value is {}, but attr 'dtype' says {declared}", value.dtype());
     kernel(move |_, _| Ok(value.clone()))
 }

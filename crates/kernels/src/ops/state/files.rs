@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use tfgraph_checkpoint::{Checkpoint, Slice, Writer, merge, write_whole};
+use tfgraph_checkpoint::{Checkpoint, Slice, Writer, local_path, merge, write_whole};
 use tfgraph_graph_ir::{Code, Error};
 
+use super::serialized;
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -26,9 +27,10 @@ fn text(bytes: &Bytes) -> Result<&str> {
 
 fn path(bytes: &Bytes) -> Result<PathBuf> {
     #[cfg(unix)]
-    return Ok(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into());
+    let name = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes);
     #[cfg(not(unix))]
-    return text(bytes).map(PathBuf::from);
+    let name = text(bytes)?;
+    local_path(Path::new(name)).map(Path::to_owned)
 }
 
 fn writable(context: &Context<'_>, name: &Bytes) -> Result<PathBuf> {
@@ -68,6 +70,7 @@ fn save(context: &Context<'_>, inputs: &[Tensor]) -> Result<()> {
     let listed = listed(inputs, inputs.len() - 3)?;
     let mut writer = Writer::create(writable(context, &inputs[0].item()?)?)?;
     for ((name, slice), tensor) in listed.into_iter().zip(&inputs[3..]) {
+        let tensor = &serialized::for_checkpoint(tensor)?;
         match slice {
             Some(slice) => writer.add_slice(name, &slice, tensor)?,
             None => writer.add(name, tensor)?,
@@ -107,7 +110,10 @@ fn restore(site: &Site<'_>) -> Made {
                     slice.as_ref().map_or_else(|| checkpoint.read(name), |slice| checkpoint.read_slice(name, slice));
             }
         });
-        tensors.into_iter().try_for_each(|tensor| tensor.map(|tensor| outputs.push(tensor)))
+        for tensor in tensors {
+            outputs.push(serialized::from_checkpoint(context, &tensor?)?);
+        }
+        Ok(())
     })
 }
 

@@ -48,15 +48,15 @@ pub(super) fn register(kernels: &mut Registry) {
 }
 
 #[derive(Clone)]
-struct TensorList {
-    dtype: DType,
-    element_shape: PartialShape,
-    max_len: Option<usize>,
+pub(super) struct TensorList {
+    pub(super) dtype: DType,
+    pub(super) element_shape: PartialShape,
+    pub(super) max_len: Option<usize>,
     /// An item that was never set reads as zeros.
-    items: Vec<Option<Tensor>>,
+    pub(super) items: Vec<Option<Tensor>>,
 }
 
-struct Optional(Option<Vec<Tensor>>);
+pub(super) struct Optional(pub(super) Option<Vec<Tensor>>);
 
 fn variant(value: impl std::any::Any + Send + Sync) -> Tensor {
     Tensor::handle(DType::Variant, Arc::new(value))

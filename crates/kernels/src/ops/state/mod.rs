@@ -5,6 +5,7 @@ pub(crate) mod files;
 pub(crate) mod list;
 mod philox;
 mod random;
+pub(crate) mod serialized;
 mod stack;
 mod summaries;
 mod tensor_array;

@@ -3,12 +3,12 @@
 use base64::Engine;
 use base64::alphabet::URL_SAFE;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use tfgraph_graph_ir::proto::{tensor_from_proto, tensor_to_proto};
 use tfgraph_proto::{Message, TensorProto};
 
 use super::printf::{self, Notation};
 use super::{each_string, map_strings, quoted, trim};
 use crate::ops::math::cast::cast;
+use crate::ops::state::serialized;
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -33,7 +33,7 @@ pub(super) fn register(kernels: &mut Registry) {
         })
     });
     kernels.add("SerializeTensor", |_| {
-        kernel(|_, inputs| Ok(Tensor::scalar(Bytes::from(tensor_to_proto(&inputs[0])?.encode_to_vec()))))
+        kernel(|_, inputs| Ok(Tensor::scalar(Bytes::from(serialized::encode(&inputs[0])?.encode_to_vec()))))
     });
     kernels.add("ParseTensor", parse_tensor);
 }
@@ -83,7 +83,10 @@ fn as_string(site: &Site<'_>) -> Made {
     kernel(move |context, inputs| {
         let x = &inputs[0];
         let padded = |number: String| printf::padded(&number, fill.first().copied(), width);
-        let float = |value: f64| padded(printf::float(value, notation, precision.unwrap_or(6)));
+        let float = |value: f64| {
+            let number = printf::float(value, notation, precision.unwrap_or(6));
+            padded(if fill == "#" { printf::with_point(number) } else { number })
+        };
         let texts: Vec<String> = match dtype {
             DType::String => {
                 return map_strings(x, |text| {
@@ -141,9 +144,7 @@ fn parse_tensor(site: &Site<'_>) -> Made {
     kernel(move |context, inputs| {
         let proto = TensorProto::decode(scalar::<Bytes>(&inputs[0], "serialized")?)
             .map_err(|error| invalid_argument!("not a TensorProto: {error}"))?;
-        let sizes = proto.tensor_shape.iter().flat_map(|shape| &shape.dim).map(|dim| dim.size.max(0) as usize);
-        context.environment.buffers().admit(sizes.fold(dtype.size().max(1), usize::saturating_mul))?;
-        let tensor = tensor_from_proto(&proto)?;
+        let tensor = serialized::decode(context, &proto)?;
         require!(tensor.dtype() == dtype, "the parsed tensor is {}, but out_type is {dtype}", tensor.describe());
         Ok(tensor)
     })

@@ -8,7 +8,7 @@ pub(super) enum Notation {
     Scientific,
     /// `%g`
     Shortest,
-    /// `%#g`
+    /// `%g` without dropping the zeros at the end, as under the flag `#`.
     ShortestWithZeros,
 }
 
@@ -38,10 +38,8 @@ pub(super) fn float(value: f64, notation: Notation, precision: usize) -> String 
             (_, (mantissa, exponent)) => (mantissa, format!("e{exponent:+03}")),
         },
     };
-    match (notation, digits.contains('.')) {
-        (Notation::Shortest, true) => digits.truncate(digits.trim_end_matches('0').trim_end_matches('.').len()),
-        (Notation::ShortestWithZeros, false) => digits.push('.'),
-        _ => {}
+    if notation == Notation::Shortest && digits.contains('.') {
+        digits.truncate(digits.trim_end_matches('0').trim_end_matches('.').len());
     }
     digits + &exponent
 }
@@ -62,4 +60,12 @@ pub(super) fn padded(number: &str, flag: Option<u8>, width: usize) -> String {
         }
         _ => [&" ".repeat(gap), sign, digits].concat(),
     }
+}
+
+/// What the flag `#` does to a float: it has a point even if no digit follows.
+pub(super) fn with_point(mut number: String) -> String {
+    if !number.contains('.') && number.ends_with(|last: char| last.is_ascii_digit()) {
+        number.insert(number.find('e').unwrap_or(number.len()), '.');
+    }
+    number
 }
