@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 use tfgraph_graph_ir::{
-    Arg, AttrValue, Attrs, Error, FuncRef, Function, Graph, NodeId, Output, Result, error, invalid_argument, require,
+    Arg, AttrValue, Attrs, Error, FuncRef, Function, Graph, Node, NodeId, Output, Result, error, invalid_argument,
+    require,
 };
 
 use crate::Body;
@@ -59,6 +60,9 @@ impl Builder<'_> {
             if node.op() == "VarHandleOp" {
                 // From within a function, nothing shows whether a caller assigns the variable another shape.
                 node.attrs.set("shape", tfgraph_graph_ir::PartialShape::unknown());
+            }
+            if node.is_private_table() && node.attrs.get(Node::OWNER).is_none() {
+                node.attrs.set(Node::OWNER, &**function.name());
             }
             let earlier = nodes.insert(&**item.node.name(), self.body.graph.add_unique(node, &[]));
             require!(earlier.is_none(), "two nodes are named {:?}", item.node.name());

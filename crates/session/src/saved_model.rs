@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use tfgraph_graph_ir::{Bytes, Result, Tensor, error, invalid_argument};
+use tfgraph_graph_ir::{Bytes, Result, Tensor, invalid_argument};
 
 use crate::meta::no_such;
 use crate::{Format, Model, Request, RunOptions, Session, SessionOptions, SignatureDef};
@@ -62,11 +62,8 @@ impl SavedModel {
             if files.contains_key(&index) || (folder.is_some() && index.exists()) {
                 self.restore(&index.with_extension(""), options)?;
             } else if graph.nodes().any(|(_, node)| node.is_variable()) {
-                return Err(error!(
-                    NotFound,
-                    "the graph has variables, but the checkpoint {} is missing",
-                    index.display()
-                ));
+                // As in TensorFlow it loads: its init op may set them, or its signatures may not read them.
+                tracing::warn!("the graph has variables, but the checkpoint {} is missing", index.display());
             }
         }
         let assets = self.asset_feeds()?;
@@ -77,7 +74,9 @@ impl SavedModel {
     /// Each tensor that stands for an asset, with the asset's path.
     pub(crate) fn asset_feeds(&self) -> Result<Vec<(String, Tensor)>> {
         let folder = self.model.folder.as_ref().and_then(|folder| std::path::absolute(folder).ok()).unwrap_or_default();
-        let feed = |(tensor, file): (String, String)| (tensor, path_tensor(&folder.join("assets").join(file)));
+        let feed = |(tensor, file): (String, String)| {
+            (tensor, path_tensor(&folder.join("assets").join(file.trim_start_matches('/'))))
+        };
         Ok(self.model.meta.assets()?.into_iter().map(feed).collect())
     }
 

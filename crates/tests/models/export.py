@@ -1,7 +1,9 @@
 """Writes the small models beside this script, with TensorFlow 2.22. The tests read them."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import keras
 import tensorflow as tf
 
 HERE = Path(__file__).parent
@@ -48,8 +50,45 @@ def version_1() -> None:
         tf.compat.v1.train.Saver().save(session, str(HERE / "version_1/model"), write_state=False)
 
 
+def vocabulary() -> None:
+    """Gives a word's line in an asset, its count in a table of the checkpoint, and the text of another asset."""
+    with TemporaryDirectory() as folder:
+        Path(folder, "words.txt").write_text("red\ngreen\nblue\n")
+        Path(folder, "motto.txt").write_text("hello")
+        model = tf.Module()
+        lines = tf.lookup.TextFileInitializer(f"{folder}/words.txt", tf.string, -2, tf.int64, -1)
+        model.lines = tf.lookup.StaticHashTable(lines, -1)
+        model.counts = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, 0)
+        model.counts.insert(["pink", "red"], tf.constant([7, 9], tf.int64))
+        model.motto = tf.saved_model.Asset(f"{folder}/motto.txt")
+
+        def serve(word: tf.Tensor) -> dict[str, tf.Tensor]:
+            motto = tf.io.read_file(model.motto)
+            return {"count": model.counts.lookup(word), "line": model.lines.lookup(word), "motto": motto}
+
+        signature = tf.function(serve).get_concrete_function(tf.TensorSpec([None], tf.string))
+        tf.saved_model.save(model, str(HERE / "vocabulary"), signature)
+
+
+def recurrent() -> None:
+    """A Keras 3 export of a small GRU with seeded weights."""
+    keras.utils.set_random_seed(0)
+    steps = keras.Input((3, 2), name="steps")
+    keras.Model(steps, keras.layers.Dense(1)(keras.layers.GRU(2)(steps))).export(str(HERE / "recurrent"))
+
+
+def saved_list() -> None:
+    """A checkpoint of a tensor list with three places, of which the second holds [1, 2]."""
+    empty = tf.raw_ops.TensorListReserve(element_shape=[2], num_elements=3, element_dtype=tf.float32)
+    items = tf.raw_ops.TensorListSetItem(input_handle=empty, index=1, item=[1.0, 2.0])
+    tf.raw_ops.SaveV2(prefix=str(HERE / "list/saved"), tensor_names=["list"], shape_and_slices=[""], tensors=[items])
+
+
 if __name__ == "__main__":
     (HERE / "version_1").mkdir(exist_ok=True)
     scale()
     colours()
     version_1()
+    vocabulary()
+    recurrent()
+    saved_list()

@@ -161,6 +161,18 @@ impl Node {
         matches!(self.op(), "VarHandleOp" | "VariableV2" | "Variable")
     }
 
+    /// The attribute that names the function that a private table was written in. Copies of the function keep it.
+    #[doc(hidden)]
+    pub const OWNER: &str = "_owner_function";
+
+    /// Whether it makes a lookup table that no other node can name, even one with the same name in another function.
+    #[doc(hidden)]
+    pub fn is_private_table(&self) -> bool {
+        self.op().contains("HashTable")
+            && self.attr("use_node_name_sharing") == Ok(false)
+            && self.attr("shared_name") == Ok("")
+    }
+
     /// An attribute as stated, or else the op's default.
     pub fn attr_value(&self, name: &str) -> Option<&AttrValue> {
         self.attrs.get(name).or_else(|| self.registered_op()?.signature().attr(name)?.default.as_ref())

@@ -52,6 +52,7 @@ impl NodeDecoder {
         let mut node = Node::new(name, op).on((!device.is_empty()).then(|| device.into()));
         node.attrs = self.attrs(&attrs).map_err(|error| error.about(&node))?;
         node.unmodelled = unmodelled.into();
+        fill_unset_lists(&mut node);
         Ok(NodeDef { node, inputs })
     }
 
@@ -73,6 +74,17 @@ impl NodeDecoder {
         let attrs = decode_all()?;
         self.known_attrs.insert(self.key.clone(), attrs.clone());
         Ok(attrs)
+    }
+}
+
+/// Early writers left the value of an empty list unset, and TensorFlow reads that in a graph of any version.
+fn fill_unset_lists(node: &mut Node) {
+    let is_unset = |value: &AttrValue| matches!(value, AttrValue::Opaque(bytes) if bytes.is_empty());
+    let Some(op) = node.registered_op().filter(|_| node.attrs.iter().any(|(_, value)| is_unset(value))) else { return };
+    for list in op.signature().attrs.iter().filter(|attr| attr.kind.starts_with("list(")) {
+        if node.attrs.get(&list.name).is_some_and(is_unset) {
+            node.attrs.set(&list.name, AttrValue::List(Arc::new([])));
+        }
     }
 }
 

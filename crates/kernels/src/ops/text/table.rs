@@ -3,7 +3,7 @@
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use hashbrown::HashMap;
-use tfgraph_graph_ir::PartialShape;
+use tfgraph_graph_ir::{Node, PartialShape};
 
 use super::convert::parse_numbers;
 use super::{hash, quoted};
@@ -251,6 +251,20 @@ fn export(site: &Site<'_>) -> Made {
     })
 }
 
+/// The container and name under which the session keeps a node's table. An anonymous table has none.
+fn lasting_name(node: &Node) -> Option<(String, String)> {
+    let shared_name: &str = node.attr("shared_name").ok()?;
+    let container: &str = node.attr("container").unwrap_or("");
+    Some(match shared_name {
+        _ if node.is_private_table() => {
+            let function: &str = node.attr(Node::OWNER).unwrap_or("");
+            (format!("private table:{function}"), node.name().to_string())
+        }
+        "" => (format!("table:{container}"), node.name().to_string()),
+        name => (format!("table:{container}"), name.into()),
+    })
+}
+
 fn create(site: &Site<'_>) -> Made {
     let op = site.node.op();
     let (key_dtype, value_dtype, is_mutable) =
@@ -258,11 +272,7 @@ fn create(site: &Site<'_>) -> Made {
     let value_shape = site.attr("value_shape").unwrap_or(PartialShape::scalar());
     let value_shape =
         value_shape.to_shape().ok_or_else(|| invalid_argument!("value_shape {value_shape} must be known"))?;
-    let container = format!("table:{}", site.attr("container").unwrap_or(""));
-    let name = site
-        .attr::<&str>("shared_name")
-        .ok()
-        .map(|name| if name.is_empty() { site.node.name() } else { name }.to_owned());
+    let name = lasting_name(site.node);
     let fresh = move |inputs: &[Tensor]| {
         let kind = match inputs {
             [empty_key, deleted_key] if empty_key.rank() == 0 => {
@@ -277,8 +287,8 @@ fn create(site: &Site<'_>) -> Made {
     let is_shared = name.is_some();
     let handle = move |context: &Context<'_>, inputs: &mut [Tensor]| {
         let fresh = fresh(inputs)?;
-        let table = if let Some(name) = &name {
-            context.environment.resource(&container, name, || fresh)?
+        let table = if let Some((container, name)) = &name {
+            context.environment.resource(container, name, || fresh)?
         } else {
             Arc::new(fresh)
         };
@@ -291,6 +301,14 @@ fn create(site: &Site<'_>) -> Made {
         return kernel(move |_, _| Ok(handle.clone()));
     }
     kernel(handle)
+}
+
+/// A carriage return belongs to a line unless it is the last byte.
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split_inclusive(|&byte| byte == b'\n').filter(|line| *line != b"\r").map(|line| {
+        let line = line.strip_suffix(b"\n").unwrap_or(line);
+        line.strip_suffix(b"\r").unwrap_or(line)
+    })
 }
 
 fn from_text_file(site: &Site<'_>) -> Made {
@@ -307,18 +325,17 @@ fn from_text_file(site: &Site<'_>) -> Made {
         if let Kind::Fixed { is_filled: true } = table.kind {
             return Ok(());
         }
-        let (mut contents, name) = (read_file(context, &inputs[1])?, quoted(&inputs[1].item::<Bytes>()?));
-        if contents.contains(&b'\r') {
-            contents = contents.iter().copied().filter(|&byte| byte != b'\r').collect();
-        }
-        let lines =
-            contents.split_inclusive(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\n").unwrap_or(line));
-        let lines: Vec<_> = lines.take(wanted.unwrap_or(usize::MAX)).collect();
+        let (contents, name) = (read_file(context, &inputs[1])?, quoted(&inputs[1].item::<Bytes>()?));
+        let lines: Vec<_> = lines(&contents).take(wanted.unwrap_or(usize::MAX)).collect();
         require!(
             wanted.is_none_or(|wanted| lines.len() == wanted),
             "{name} has {} lines, fewer than vocab_size",
             lines.len()
         );
+        if lines.is_empty() {
+            let cause = if wanted.is_some() { "vocab_size is 0" } else { "the file is empty" };
+            return Err(error!(OutOfRange, "cannot fill a table from {name}: {cause}"));
+        }
         let column = |index: i64, dtype: DType| {
             if index == LINE_NUMBER {
                 return Ok(Tensor::vector((0..lines.len() as i64).map(|line| line.wrapping_add(offset)).collect()));
