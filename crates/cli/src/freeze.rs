@@ -71,7 +71,7 @@ impl Freeze {
             });
         }
         if let Some(node) = initializer {
-            output::report(format_args!("run {node} first; it reads any asset files from where they are now"));
+            output::report(format_args!("run {node} first, to fill the lookup tables"));
         }
         Ok(())
     }

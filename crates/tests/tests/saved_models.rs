@@ -109,3 +109,52 @@ fn freezing_reaches_into_a_call_that_asks_to_stay() {
     let frozen = model.freeze(&Request::named(&model.model().graph, &[], &["y"], &[]).unwrap()).unwrap();
     assert_eq!(start(frozen.into()).unwrap().session().run(&[], &["y"]).unwrap(), [tensor("4.0")]);
 }
+
+/// The frozen graph, through its file, in a session that may read no other.
+fn frozen(model: &SavedModel, request: &Request) -> SavedModel {
+    start(Graph::decode(&model.freeze(request).unwrap().encode().unwrap()).unwrap().into()).unwrap()
+}
+
+#[test]
+fn a_frozen_graph_holds_its_assets_and_the_entries_of_its_tables() {
+    let model = SavedModel::load(path("vocabulary")).unwrap();
+    let frozen = frozen(&model, &signature_request(&model, "serving_default"));
+    assert!(!frozen.model().graph.to_string().contains("assets"));
+
+    let signature = &model.signatures()["serving_default"];
+    let feeds = [(&*signature.inputs["word"].name, tensor(r#"["blue", "pink", "red"]"#))];
+    let fetches = ["line", "count", "motto"].map(|key| &*signature.outputs[key].name);
+    let expected = ["i64[3]{2, -1, 0}", "i64[3]{0, 7, 9}", r#""hello""#].map(tensor);
+    assert_eq!(frozen.session().run(&feeds, &fetches).unwrap(), expected);
+}
+
+#[test]
+fn freezing_follows_a_handle_into_a_dataflow_loop_and_branch() {
+    let text = r#"
+        input limit: i32[]
+        v = VarHandleOp() dtype=i32 shape=shape[3]; init = AssignVariableOp(v, [1, 2, 4])
+        handle = Enter(v) frame_name="loop" is_constant=true
+        bound = Enter(limit) frame_name="loop" is_constant=true
+        first = Enter(0) frame_name="loop"
+        total = Merge(first, next) T=i32 N=2
+        less = Less(total, bound); goes_on = LoopCond(less)
+        switch = Switch(total, goes_on); current = Identity(switch:1)
+        three = Const() dtype=i32 value=i32[]{3} ^current; axis = Const() dtype=i32 value=i32[]{0} ^current
+        index = FloorMod(current, three); is_first = Equal(index, axis)
+
+        branch = Switch(handle, is_first); branch_index = Switch(index, is_first)
+        all = ReadVariableOp(branch:1) dtype=i32; sum = Sum(all, axis)
+        one = ResourceGather(branch, branch_index) dtype=i32
+        step = Merge(sum, one)
+        shape = VariableShape(handle) ^current; length = Sum(shape, axis)
+        added = AddN(current, step, length); next = NextIteration(added)
+        y = Exit(switch)"#;
+    let model = start(tfgraph_tests::graph(text).into()).unwrap();
+    model.session().run_targets(&[], &[], &["init"]).unwrap();
+    let frozen = frozen(&model, &Request::named(&model.model().graph, &["limit"], &["y"], &[]).unwrap());
+    assert!(!frozen.model().graph.to_string().contains("resource"));
+    // The totals are 0, 10, 15 and 25.
+    for (limit, total) in [(0, 0), (1, 10), (11, 15), (16, 25)] {
+        assert_eq!(frozen.session().run(&[("limit", limit.into())], &["y"]).unwrap(), [total.into()]);
+    }
+}
