@@ -16,12 +16,15 @@ mod ending;
 mod feed;
 mod freeze;
 mod inspect;
+#[cfg(unix)]
+mod interrupt;
 mod npy;
 mod optimize;
 mod output;
 mod progress;
 mod run;
 mod save;
+mod shrink;
 mod verify;
 
 use std::process::ExitCode;
@@ -97,6 +100,8 @@ impl Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    #[cfg(unix)]
+    interrupt::clean_up_on_signals();
     progress::start(cli.verbose);
     let result = cli.command.execute();
     progress::stop();

@@ -9,10 +9,11 @@ use clap::Args;
 use serde_json::json;
 use tfgraph_graph_ir::Graph;
 use tfgraph_session::optimizer::{Options, Report, all_passes, optimize};
-use tfgraph_session::{Format, KernelEvaluator};
+use tfgraph_session::{Format, KernelEvaluator, Model};
 
 use crate::args::{FileArgs, ModelArgs, RequestArgs, Resolved};
 use crate::inspect::op_counts;
+use crate::shrink::shrink;
 use crate::{output, progress, save, verify};
 
 /// Write a smaller, faster model that stock TensorFlow runs too.
@@ -48,6 +49,9 @@ pub(crate) struct Optimize {
     /// Stop after this many changes, to find one that goes wrong.
     #[arg(long, value_name = "N")]
     max_changes: Option<usize>,
+    /// In a SavedModel, keep the names of the nodes within functions, which are otherwise replaced by short ones.
+    #[arg(long)]
+    keep_names: bool,
     /// Print the summary as JSON, on standard output.
     #[arg(long)]
     json: bool,
@@ -65,9 +69,9 @@ impl Optimize {
     pub(crate) fn execute(self) -> Result<()> {
         output::check_destination(&self.output)?;
         let options = self.options()?;
-        let mut model = self.model.open()?;
-        let by_signature =
-            model.format() == Format::SavedModel && self.request.fetches.is_empty() && self.request.feeds.is_empty();
+        let model = self.model.open()?;
+        let is_saved_model = model.format() == Format::SavedModel;
+        let by_signature = is_saved_model && self.request.fetches.is_empty() && self.request.feeds.is_empty();
         let resolved = if by_signature && self.request.targets.is_empty() {
             Resolved::default()
         } else {
@@ -76,18 +80,55 @@ impl Optimize {
         let (original, before) = (self.verify.then(|| model.clone()), Summary::of(&model.graph));
 
         progress::step("optimizing");
-        let mut item = model.take_item()?;
-        resolved.feeds.iter().for_each(|(tensor, _)| item.feed(*tensor));
-        resolved.fetches.iter().for_each(|(_, tensor)| item.fetch(*tensor));
-        resolved.targets.iter().for_each(|&id| item.keep(id));
-        item.graph.verify().with_context(|| self.model.source.path.display().to_string())?;
-        let report = optimize(&mut item, &options, &KernelEvaluator)?;
-        model.graph = Arc::new(item.graph.sorted());
+        let (model, report) = if is_saved_model {
+            self.optimize_saved_model(&model, &resolved, options)?
+        } else {
+            self.optimize_graph(model, &resolved, &options)?
+        };
 
         let verified =
             original.map(|original| verify::compare(&original, &model, &resolved, &self.files)).transpose()?;
         save::model(&model, &self.output, None)?;
         self.summarize(&before, &Summary::of(&model.graph), &report, verified)
+    }
+
+    fn optimize_graph(&self, mut model: Model, resolved: &Resolved, options: &Options) -> Result<(Model, Report)> {
+        let mut item = model.take_item()?;
+        resolved.feeds.iter().for_each(|(tensor, _)| item.feed(*tensor));
+        resolved.fetches.iter().for_each(|(_, tensor)| item.fetch(*tensor));
+        resolved.targets.iter().for_each(|&id| item.keep(id));
+        item.graph.verify().with_context(|| self.model.source.path.display().to_string())?;
+        let report = optimize(&mut item, options, &KernelEvaluator)?;
+        model.graph = Arc::new(item.graph.sorted());
+        Ok((model, report))
+    }
+
+    fn optimize_saved_model(
+        &self,
+        model: &Model,
+        resolved: &Resolved,
+        mut options: Options,
+    ) -> Result<(Model, Report)> {
+        let attempt = |options: &Options| -> Result<_> {
+            let (mut optimized, report) = self.optimize_graph(model.clone(), resolved, options)?;
+            shrink(Arc::make_mut(&mut optimized.graph), &model.graph, self.keep_names)?;
+            Ok((optimized.encode()?.len(), (optimized, report)))
+        };
+        let (size, inlined) = attempt(&options)?;
+        let is_tuned = !self.passes.is_empty() || self.max_changes.is_some() || self.keep_names;
+        if is_tuned || size < model.encode()?.len() {
+            return Ok(inlined);
+        }
+
+        // Each signature that calls a function got a copy of it.
+        options.switch("inline-calls", false)?;
+        options.switch("optimize-bodies", false)?;
+        let (size_with_calls, with_calls) = attempt(&options)?;
+        if size_with_calls >= size {
+            return Ok(inlined);
+        }
+        output::report("calls stay, since inlining would make the file larger; --passes +inline-calls inlines them");
+        Ok(with_calls)
     }
 
     fn options(&self) -> Result<Options> {

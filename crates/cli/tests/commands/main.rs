@@ -5,7 +5,9 @@ mod diff;
 mod draw;
 mod feeds;
 mod manners;
+mod replacing;
 mod running;
+mod shrinking;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
