@@ -111,7 +111,7 @@ impl Optimize {
     ) -> Result<(Model, Report)> {
         let attempt = |options: &Options| -> Result<_> {
             let (mut optimized, report) = self.optimize_graph(model.clone(), resolved, options)?;
-            shrink(Arc::make_mut(&mut optimized.graph), &model.graph, self.keep_names)?;
+            shrink(Arc::make_mut(&mut optimized.graph), model, self.keep_names)?;
             Ok((optimized.encode()?.len(), (optimized, report)))
         };
         let (size, inlined) = attempt(&options)?;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tfgraph_graph_ir::{AttrValue, Attrs, FuncRef, Function, Graph, Name, Node};
+use tfgraph_session::Model;
 
 /// Notes for building on a graph in Python. Running it needs none.
 const NOTES: [&str; 3] = ["_output_shapes", "_has_manual_control_dependencies", "_acd_function_control_output"];
@@ -15,7 +16,9 @@ const NOTES: [&str; 3] = ["_output_shapes", "_has_manual_control_dependencies", 
 const RESOURCE_NAMES: [&str; 4] = ["shared_name", "var_name", "tensor_array_name", "stack_name"];
 
 /// Shrinks what the optimizer added to `original`, and the functions. Nodes that `original` has are left alone.
-pub(crate) fn shrink(graph: &mut Graph, original: &Graph, keeps_names: bool) -> Result<()> {
+pub(crate) fn shrink(graph: &mut Graph, original: &Model, keeps_names: bool) -> Result<()> {
+    let captured: HashSet<&str> = original.captured_nodes().into_iter().collect();
+    let original = &*original.graph;
     let added: Vec<_> =
         graph.nodes().filter(|(_, node)| original.find(node.name()).is_none()).map(|(id, _)| id).collect();
     for &id in &added {
@@ -38,7 +41,7 @@ pub(crate) fn shrink(graph: &mut Graph, original: &Graph, keeps_names: bool) -> 
             function.body.iter_mut().for_each(|item| drop_notes(&mut item.node.attrs));
         }
         if !keeps_names {
-            shorten_names(&mut function);
+            shorten_names(&mut function, &captured);
         }
         Arc::make_mut(&mut graph.library).replace(function);
     }
@@ -70,7 +73,7 @@ fn short_name(counter: &mut usize, is_taken: impl Fn(&str) -> bool) -> String {
     }
 }
 
-fn shorten_names(function: &mut Function) {
+fn shorten_names(function: &mut Function, captured: &HashSet<&str>) {
     let nodes = || function.body.iter().map(|item| &item.node);
     let ports = function.signature.inputs.iter().chain(&function.signature.outputs).map(|arg| &*arg.name);
     let ports: HashSet<&str> = ports.collect();
@@ -79,7 +82,8 @@ fn shorten_names(function: &mut Function) {
 
     let mut counter = 0;
     let mut renamed = HashMap::<Name, String>::new();
-    for node in nodes().filter(|node| may_rename(node, &colocated) && !ports.contains(&**node.name())) {
+    let is_looked_up = |node: &Node| ports.contains(&**node.name()) || captured.contains(&**node.name());
+    for node in nodes().filter(|node| may_rename(node, &colocated) && !is_looked_up(node)) {
         renamed.insert(node.name().clone(), short_name(&mut counter, |name| taken.contains(name)));
     }
 

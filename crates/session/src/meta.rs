@@ -10,6 +10,11 @@ use tfgraph_proto::{self as pb, Message, wire};
 
 const GRAPH_DEF_FIELD: u32 = 2;
 const OBJECT_GRAPH_FIELD: u32 = 7;
+// Paths of field numbers within a `SavedObjectGraph`.
+const CONCRETE_FUNCTION_KEYS: [u32; 2] = [2, 1];
+const CONSTANT_OPERATIONS: [u32; 3] = [1, 9, 1];
+const CAPTURED_TENSOR_NAMES: [u32; 3] = [1, 12, 1];
+const CAPTURED_TENSOR_FUNCTIONS: [u32; 3] = [1, 12, 2];
 /// Signatures with this prefix name the init op and the train op, and are not for calling.
 const INTERNAL_PREFIX: &str = "__saved_model_";
 
@@ -131,16 +136,24 @@ impl Meta {
         assets.into_iter().map(named).collect()
     }
 
+    /// The strings that these field numbers lead to within the object graph.
+    fn object_strings(&self, path: &[u32]) -> Vec<&str> {
+        let mut found = vec![&self.encoded[..]];
+        for &number in [OBJECT_GRAPH_FIELD].iter().chain(path) {
+            let fields = found.into_iter().flat_map(|message| wire::fields(message).flatten());
+            found = fields.filter(|field| field.number == number).map(|field| field.payload).collect();
+        }
+        found.into_iter().filter_map(|text| std::str::from_utf8(text).ok()).collect()
+    }
+
     /// The functions that the object graph names, which loading the model in Python needs.
     pub(crate) fn object_functions(&self) -> Vec<&str> {
-        fn numbered(message: &[u8], number: u32) -> impl Iterator<Item = &[u8]> {
-            wire::fields(message).flatten().filter(move |field| field.number == number).map(|field| field.payload)
-        }
-        const CONCRETE_FUNCTIONS_FIELD: u32 = 2;
-        const KEY_FIELD: u32 = 1;
-        let entries =
-            numbered(&self.encoded, OBJECT_GRAPH_FIELD).flat_map(|objects| numbered(objects, CONCRETE_FUNCTIONS_FIELD));
-        entries.flat_map(|entry| numbered(entry, KEY_FIELD)).filter_map(|key| std::str::from_utf8(key).ok()).collect()
+        [self.object_strings(&CONCRETE_FUNCTION_KEYS), self.object_strings(&CAPTURED_TENSOR_FUNCTIONS)].concat()
+    }
+
+    /// The tensors within functions that the object graph names.
+    pub(crate) fn captured_tensors(&self) -> Vec<&str> {
+        self.object_strings(&CAPTURED_TENSOR_NAMES)
     }
 
     /// Every tensor or node that is named outside the graph, other than as a signature's input.
@@ -153,6 +166,7 @@ impl Meta {
                 .iter()
                 .flat_map(|saver| [saver.save_tensor_name.clone(), saver.restore_op_name.clone()]),
         );
+        names.extend(self.object_strings(&CONSTANT_OPERATIONS).into_iter().map(String::from));
         for collection in self.proto.collection_def.values().filter_map(|collection| collection.kind.as_ref()) {
             match collection {
                 Kind::NodeList(nodes) => names.extend(nodes.value.iter().cloned()),

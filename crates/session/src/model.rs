@@ -256,7 +256,14 @@ impl Model {
         text::print(message.name(), &self.encode()?).map_err(|error| invalid_argument!("{error}"))
     }
 
-    /// Moves the graph into an item that preserves whatever the signatures, saver, assets and collections name.
+    /// The nodes within functions that Python looks up by name when it loads the model, as custom gradients need.
+    #[doc(hidden)]
+    pub fn captured_nodes(&self) -> Vec<&str> {
+        self.meta.captured_tensors().into_iter().map(|tensor| split_tensor_name(tensor).0).collect()
+    }
+
+    /// Moves the graph into an item that preserves whatever the signatures, saver, assets, collections and object
+    /// graph name.
     pub fn take_item(&mut self) -> Result<Item> {
         let mut item = Item::new(Arc::unwrap_or_clone(std::mem::take(&mut self.graph)));
         let inputs = self

@@ -1,5 +1,6 @@
 """Writes the small models beside this script, with TensorFlow 2.22. The tests read them."""
 
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -77,6 +78,19 @@ def recurrent() -> None:
     keras.Model(steps, keras.layers.Dense(1)(keras.layers.GRU(2)(steps))).export(str(HERE / "recurrent"))
 
 
+def captures() -> None:
+    """y = (x + offset) squared, with a custom gradient. Its object graph names the offset and the sum."""
+    model = tf.Module()
+    offset = tf.constant([1.0, 2.0])
+
+    @tf.custom_gradient
+    def square(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        return x * x, lambda upstream: upstream * 2 * x
+
+    model.serve = tf.function(lambda x: square(tf.add(x, offset, "shifted")), input_signature=[tf.TensorSpec([2])])
+    tf.saved_model.save(model, str(HERE / "captures"), model.serve)
+
+
 def saved_list() -> None:
     """A checkpoint of a tensor list with three places, of which the second holds [1, 2]."""
     empty = tf.raw_ops.TensorListReserve(element_shape=[2], num_elements=3, element_dtype=tf.float32)
@@ -91,4 +105,5 @@ if __name__ == "__main__":
     version_1()
     vocabulary()
     recurrent()
+    captures()
     saved_list()

@@ -36,3 +36,12 @@ fn names_within_functions_stay_on_request() {
     assert!(!text(&[]).contains("/MatMul = "));
     assert!(text(&["--keep-names"]).contains("/MatMul = "));
 }
+
+#[test]
+fn what_python_looks_up_by_name_stays() {
+    let scratch = Scratch::new();
+    tfgraph(&["optimize", "crates/tests/models/captures", "-o", &scratch.path("out"), "--verify"]).unwrap();
+    let text = tfgraph(&["convert", &scratch.path("out")]).unwrap();
+    assert!(text.lines().any(|line| line.starts_with("Const = [1.0, 2.0]")), "{text}");
+    assert!(text.contains("  shifted = Add"), "{text}");
+}
