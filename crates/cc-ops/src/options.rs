@@ -139,6 +139,7 @@ op! { DecodePaddedRaw decode_padded_raw "`DecodePaddedRaw`." (input_bytes: one, 
 op! { DecodePng decode_png "`DecodePng`." (contents: one) () (0 one) decode_png_with (channels "channels": i64 = "0", dtype "dtype": DType = "u8") }
 op! { DecodeRaw decode_raw "`DecodeRaw`." (bytes: one) (out_type "out_type": DType) (0 one) decode_raw_with (little_endian "little_endian": bool = "true") }
 op! { DecodeWav decode_wav "`DecodeWav`, which gives `audio`, `sample_rate`." (contents: one) () (0 one, 1 one) decode_wav_with (desired_channels "desired_channels": i64 = "-1", desired_samples "desired_samples": i64 = "-1") }
+op! { DecodeWebP decode_web_p "`DecodeWebP`." (contents: one) () (0 one) decode_web_p_with (channels "channels": i64 = "0", dtype "dtype": DType = "u8") }
 op! { DeepCopy deep_copy "`DeepCopy`." (x: one) () (0 one) }
 op! { DenseBincount dense_bincount "`DenseBincount`." (input: one, size: one, weights: one) () (0 one) dense_bincount_with (binary_output "binary_output": bool = "false") }
 op! { DenseToDenseSetOperation dense_to_dense_set_operation "`DenseToDenseSetOperation`, which gives `result_indices`, `result_values`, `result_shape`." (set1: one, set2: one) (set_operation "set_operation": &str) (0 one, 1 one, 2 one) dense_to_dense_set_operation_with (validate_indices "validate_indices": bool = "true") }
@@ -169,6 +170,8 @@ op! { EluGrad elu_grad "`EluGrad`." (gradients: one, outputs: one) () (0 one) }
 op! { Empty empty "`Empty`." (shape: one) (dtype "dtype": DType) (0 one) empty_with (init "init": bool = "false") }
 op! { EmptyTensorList empty_tensor_list "`EmptyTensorList`." (element_shape: one, max_num_elements: one) (element_dtype "element_dtype": DType) (0 one) }
 op! { EncodeBase64 encode_base64 "`EncodeBase64`." (input: one) () (0 one) encode_base64_with (pad "pad": bool = "false") }
+op! { EncodeJpeg encode_jpeg "`EncodeJpeg`." (image: one) () (0 one) encode_jpeg_with (format "format": &str = "\"\"", quality "quality": i64 = "95", progressive "progressive": bool = "false", optimize_size "optimize_size": bool = "false", chroma_downsampling "chroma_downsampling": bool = "true", density_unit "density_unit": &str = "\"in\"", x_density "x_density": i64 = "300", y_density "y_density": i64 = "300", xmp_metadata "xmp_metadata": &str = "\"\"") }
+op! { EncodeJpegVariableQuality encode_jpeg_variable_quality "`EncodeJpegVariableQuality`." (images: one, quality: one) () (0 one) }
 op! { EncodePng encode_png "`EncodePng`." (image: one) () (0 one) encode_png_with (compression "compression": i64 = "-1") }
 op! { EncodeWav encode_wav "`EncodeWav`." (audio: one, sample_rate: one) () (0 one) }
 op! { EnsureShape ensure_shape "`EnsureShape`." (input: one) (shape "shape": PartialShape) (0 one) }
