@@ -10,7 +10,7 @@ use tfgraph_optimizer::{Item, Options, optimize};
 
 use crate::inlining::allow_inlining;
 use crate::variables::freeze_read_only;
-use crate::{Request, SavedModel};
+use crate::{Request, RunOptions, SavedModel};
 
 impl SavedModel {
     /// The part of the graph that `request` needs, optimized, with each variable's present value as a constant. Stock
@@ -66,7 +66,8 @@ impl SavedModel {
             let mut reader = Graph::new();
             let path = reader.add_unique(Node::constant("path", path.clone()), &[]);
             let read = reader.add_unique(Node::new("read", "ReadFile"), &[path.into()]);
-            let content = self.session().run_once_in(&reader, &Request::new([], [read.into()], []), Vec::new())?;
+            let request = Request::new([], [read.into()], []);
+            let content = self.session().run_once_in(&reader, &request, Vec::new(), &RunOptions::default())?;
 
             for before in item.graph[name.node].controls().to_vec() {
                 item.graph.add_control(before, id);

@@ -5,7 +5,7 @@ use tfgraph_graph_ir::{DType, Graph, Node, NodeId, Output, Result};
 use tfgraph_optimizer::Item;
 
 use crate::saved_model::TABLE_INITIALIZER;
-use crate::{Request, Session};
+use crate::{Request, RunOptions, Session};
 
 /// Makes `init_all_tables` give each table of the graph the entries that it has in `session`.
 pub(super) fn embed(item: &mut Item, session: &Session) -> Result<()> {
@@ -88,7 +88,7 @@ fn entries(graph: &mut Graph, table: NodeId, session: &Session) -> Result<Option
     }
     let export = exporter.add_unique(export, &[copy.into()]);
     let request = Request::new([], [export.output(0), export.output(1)], []);
-    let exported = session.run_once_in(&exporter, &request, Vec::new())?;
+    let exported = session.run_once_in(&exporter, &request, Vec::new(), &RunOptions::default())?;
 
     let mut constant = |role: &str, port: usize| {
         Output::from(graph.add_unique(Node::constant(format!("{name}/{role}"), exported[port].clone()), &[]))
