@@ -64,9 +64,9 @@ impl<'a> Plan<'a> {
         index.shard_count = count;
         plan.steps.extend(numbered().map(|(shard, path)| Step::Rename(path, shard_path(prefix, shard, count))));
         plan.replace_index(&index)?;
-        // A set of shards that has its last one is not ours.
-        for interim in interim_counts.filter(|&interim| !shard_path(prefix, interim - 1, interim).exists()) {
-            plan.steps.extend((0..count).map(|shard| Step::Remove(shard_path(prefix, shard, interim))));
+        // Backward, so that the next save finds what a kill leaves. A set that has its last shard is not ours.
+        for interim in interim_counts.rev().filter(|&interim| !shard_path(prefix, interim - 1, interim).exists()) {
+            plan.steps.extend((0..count).rev().map(|shard| Step::Remove(shard_path(prefix, shard, interim))));
         }
         Ok(plan)
     }
