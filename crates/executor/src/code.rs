@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tfgraph_graph_ir::Name;
+use tfgraph_graph_ir::{Name, Tensor};
 use tfgraph_kernels::{Kernel, ScalarForm};
 
 use crate::slot::Slot;
@@ -124,6 +124,8 @@ pub(crate) struct Program {
     pub(crate) function: Option<Name>,
     pub(crate) code: Code,
     pub(crate) constants: Vec<Slot>,
+    /// Views of the weights among the constants, so that other plans find them.
+    pub(crate) _weights: Vec<Tensor>,
     /// A shortcut through the whole call.
     pub(crate) tape: Option<Tape>,
     pub(crate) nodes: Vec<Label>,

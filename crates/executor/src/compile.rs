@@ -7,7 +7,8 @@ use hashbrown::HashMap;
 use smallvec::{SmallVec, smallvec};
 use tfgraph_functions::{Body, Runtime, callee};
 use tfgraph_graph_ir::{
-    DType, Flow, FrameId, Frames, FuncRef, Graph, Name, Node, NodeId, Output, Result, Tensor, error, require,
+    Constant, DType, Flow, FrameId, Frames, FuncRef, Graph, Name, Node, NodeId, Output, Result, Role, Tensor, error,
+    require,
 };
 use tfgraph_kernels::{Site, make_kernel};
 
@@ -106,6 +107,22 @@ struct Compiled {
     follows_write: bool,
 }
 
+/// What a node reads.
+struct Reads {
+    inputs: SmallVec<[Operand; 2]>,
+    guards: SmallVec<[Operand; 2]>,
+    /// The value of the first input, or of a constant.
+    source: Option<Value>,
+    may_be_dead: bool,
+    /// Whether its one output is that value.
+    is_plain_copy: bool,
+}
+
+/// Whether the node hands a loop a value that every iteration reads.
+fn is_invariant(node: &Node) -> Result<bool> {
+    Ok(node.flow() == Some(Flow::Enter) && node.attr("is_constant")?)
+}
+
 struct Compiler<'a, 'u> {
     unit: &'a mut Unit<'u>,
     function: Option<Name>,
@@ -165,28 +182,34 @@ impl<'a, 'u> Compiler<'a, 'u> {
             );
             self.draft.results.push(self.operands(id)?[0]);
         }
-        self.drop_unread_constants();
+        let _weights = self.settle_constants()?;
         let may_reorder = self.function.is_none() && self.unit.executor.threads() > 1;
         let reorderable = may_reorder.then(|| Reorderable::new(graph, &self.draft, &steps_of)).flatten();
         let Self { function, constants, labels: nodes, draft, .. } = self;
         let (mut code, constants) = (draft.link(), Vec::from_iter(constants.into_iter().map(Into::into)));
         let tape = function.as_ref().and_then(|_| Tape::of_function(&code, &constants));
         add_tapes(&mut code, &constants);
-        Ok((Program { function, code, constants, tape, nodes, result_names }, reorderable))
+        Ok((Program { function, code, constants, _weights, tape, nodes, result_names }, reorderable))
     }
 
-    /// Weights that their kernels have packed are then held once.
-    fn drop_unread_constants(&mut self) {
+    /// Drops the constants that their kernels have packed, makes the others plain, and gives their weights.
+    fn settle_constants(&mut self) -> Result<Vec<Tensor>> {
         let mut is_read = vec![false; self.constants.len()];
         let operands = self.draft.steps.iter().flat_map(|step| &step.inputs).chain(&self.draft.results);
-        operands
-            .filter(|operand| operand.access == Access::Constant)
-            .for_each(|operand| is_read[operand.place as usize] = true);
-        self.constants
-            .iter_mut()
-            .zip(is_read)
-            .filter(|(_, is_read)| !is_read)
-            .for_each(|(constant, _)| *constant = Tensor::default());
+        for operand in operands.filter(|operand| operand.access == Access::Constant) {
+            is_read[operand.place as usize] = true;
+        }
+
+        let mut weights = Vec::new();
+        for (constant, is_read) in self.constants.iter_mut().zip(is_read) {
+            if !is_read {
+                *constant = Tensor::default();
+            } else if constant.weight().is_some() {
+                let plain = constant.to_plain()?;
+                weights.push(std::mem::replace(constant, plain));
+            }
+        }
+        Ok(weights)
     }
 
     fn place(&mut self, lifetime: Lifetime) -> Place {
@@ -258,99 +281,140 @@ impl<'a, 'u> Compiler<'a, 'u> {
     }
 
     fn node(&mut self, id: NodeId) -> Result<()> {
-        let graph = self.graph;
-        let node = &graph[id];
-        if !runs_op(node.op()) && graph.library.get(node.op()).is_none() {
-            self.unit.missing.entry(node.op().into()).or_insert_with(|| node.name().clone());
-            let ports = node.uses().iter().map(|&input| graph.source(input).port as usize + 1).max().unwrap_or(0);
-            require!(ports <= node.uses().len() + (1 << 16), "an output with the number {ports} is read");
-            self.define(id, ports, Lifetime::Local, false);
-            return Ok(());
+        let node = &self.graph[id];
+        if !runs_op(node.op()) && self.graph.library.get(node.op()).is_none() {
+            return self.missing_op(id);
         }
         match node.op() {
-            "_Retval" => return Ok(()),
             "_Arg" if self.nodes[id.index()].outputs.is_empty() => {
                 return Err(error!(InvalidArgument, "it is not fed"));
             }
-            "_Arg" => return Ok(()),
+            "_Arg" | "_Retval" => return Ok(()),
             _ => {}
         }
         self.labels.push(Label { name: node.name().clone(), op: node.registered_op().map_or("call", |op| op.name()) });
-        let mut inputs = self.operands(id)?;
-        let ignores_deadness = matches!(node.flow(), Some(Flow::Merge | Flow::ControlTrigger));
-        let controls = node.controls().iter().filter(|_| !ignores_deadness);
-        let guards: SmallVec<[Operand; 2]> =
-            controls.filter_map(|control| self.nodes[control.index()].liveness).collect();
-        let may_be_dead = !guards.is_empty() || node.inputs().iter().any(|&input| self.value(input).may_be_dead);
-        let writes = node.flow().is_none() && !node.is_pure() && graph.input_types(id)?.iter().any(|port| port.is_ref);
-        self.nodes[id.index()].follows_write =
-            writes || node.predecessors().any(|source| self.nodes[source.index()].follows_write);
+        self.nodes[id.index()].follows_write = self.follows_write(id)?;
 
-        let mut source = node.inputs().first().map(|&input| self.value(input));
-        // A stored tensor list is for its kernel to decode.
-        let is_constant = node.op() == "Const" && node.attr("dtype") != Ok(tfgraph_graph_ir::DType::Variant);
-        if is_constant {
-            let (constant, pool): (&tfgraph_graph_ir::Constant, _) =
-                (node.attr("value")?, self.unit.executor.environment().buffers());
-            let operand = self.constant(constant.tensor_admitted(pool)?.clone());
-            source = Some(Value {
-                operand,
-                is_ref: false,
-                may_be_dead: false,
-                constant: Some(operand.place),
-                read_from: None,
-            });
-            inputs = smallvec![operand];
-        }
-        let is_invariant = node.flow() == Some(Flow::Enter) && node.attr("is_constant")?;
-        let is_plain_copy = is_constant
-            || matches!(node.op(), "Identity" | "StopGradient" | "LoopCond")
-            || is_invariant && inputs[0].access == Access::Constant;
-        if let Some(source) = source.filter(|_| is_plain_copy && guards.is_empty() && !inputs[0].reads_variable) {
-            self.nodes[id.index()].outputs = smallvec![source];
-            self.nodes[id.index()].liveness = source.may_be_dead.then_some(source.operand);
+        let mut reads = self.reads(id)?;
+        let needs_no_step = node.flow() == Some(Flow::ControlTrigger) || node.op() == "NoOp" && !reads.may_be_dead;
+        if needs_no_step || self.alias(id, &reads) {
             return Ok(());
         }
+        if node.role() == Role::While {
+            return self.functional_loop(id, reads);
+        }
 
-        let count = graph.output_count(id)?;
-        let (action, outputs) = match (node.flow(), node.op()) {
-            (Some(Flow::ControlTrigger), _) => return Ok(()),
-            (_, "NoOp") if !may_be_dead => return Ok(()),
-            (_, "While" | "StatelessWhile") => return self.functional_loop(id, inputs, guards, may_be_dead),
-            (Some(Flow::Enter), _) if is_invariant => {
+        let (action, outputs) = self.action(id, &mut reads)?;
+        if reads.is_plain_copy || matches!(node.flow(), Some(Flow::Enter | Flow::Switch)) {
+            self.pass_on_origin(id, reads.source);
+        }
+        let token = self.liveness_token(id, &action, reads.may_be_dead);
+        let step = self.emit(action, reads.inputs, outputs);
+        step.guards = reads.guards;
+        step.token = token.unwrap_or(NOWHERE);
+        Ok(())
+    }
+
+    /// Notes the op and goes on, so that one error can list all that are missing.
+    fn missing_op(&mut self, id: NodeId) -> Result<()> {
+        let node = &self.graph[id];
+        self.unit.missing.entry(node.op().into()).or_insert_with(|| node.name().clone());
+        let ports = node.uses().iter().map(|&input| self.graph.source(input).port as usize + 1).max().unwrap_or(0);
+        require!(ports <= node.uses().len() + (1 << 16), "an output with the number {ports} is read");
+        self.define(id, ports, Lifetime::Local, false);
+        Ok(())
+    }
+
+    fn follows_write(&self, id: NodeId) -> Result<bool> {
+        let node = &self.graph[id];
+        let may_write = node.flow().is_none() && !node.is_pure();
+        let writes = may_write && self.graph.input_types(id)?.iter().any(|port| port.is_ref);
+        Ok(writes || node.predecessors().any(|source| self.nodes[source.index()].follows_write))
+    }
+
+    fn reads(&mut self, id: NodeId) -> Result<Reads> {
+        let node = &self.graph[id];
+        let ignores_deadness = matches!(node.flow(), Some(Flow::Merge | Flow::ControlTrigger));
+        let controls = node.controls().iter().filter(|_| !ignores_deadness);
+        let guards: SmallVec<_> = controls.filter_map(|control| self.nodes[control.index()].liveness).collect();
+        let may_be_dead = !guards.is_empty() || node.inputs().iter().any(|&input| self.value(input).may_be_dead);
+
+        // A stored tensor list is for its kernel to decode.
+        if node.op() == "Const" && node.attr("dtype") != Ok(DType::Variant) {
+            let value = self.constant_value(node)?;
+            let inputs = smallvec![value.operand];
+            return Ok(Reads { inputs, guards, source: Some(value), may_be_dead, is_plain_copy: true });
+        }
+        let inputs = self.operands(id)?;
+        let enters_constant = is_invariant(node)? && inputs[0].access == Access::Constant;
+        let is_plain_copy = enters_constant || matches!(node.op(), "Identity" | "StopGradient" | "LoopCond");
+        let source = node.inputs().first().map(|&input| self.value(input));
+        Ok(Reads { inputs, guards, source, may_be_dead, is_plain_copy })
+    }
+
+    fn constant_value(&mut self, node: &Node) -> Result<Value> {
+        let executor = self.unit.executor;
+        let tensor = node.attr::<&Constant>("value")?.tensor_admitted(executor.environment().buffers())?;
+        let operand = self.constant(executor.engine().weights().share(tensor)?);
+        Ok(Value { operand, is_ref: false, may_be_dead: false, constant: Some(operand.place), read_from: None })
+    }
+
+    /// Lets a node that only passes its input on share that input's place, and says whether it could.
+    fn alias(&mut self, id: NodeId, reads: &Reads) -> bool {
+        let is_free = reads.is_plain_copy && reads.guards.is_empty() && !reads.inputs[0].reads_variable;
+        let Some(source) = reads.source.filter(|_| is_free) else { return false };
+        self.nodes[id.index()].outputs = smallvec![source];
+        self.nodes[id.index()].liveness = source.may_be_dead.then_some(source.operand);
+        true
+    }
+
+    /// What a node's step does, and where its outputs go.
+    fn action(&mut self, id: NodeId, reads: &mut Reads) -> Result<(Action, SmallVec<[Place; 4]>)> {
+        let node = &self.graph[id];
+        let count = self.graph.output_count(id)?;
+        let may_be_dead = reads.may_be_dead;
+        Ok(match node.flow() {
+            Some(Flow::Enter) if is_invariant(node)? => {
                 (Action::Move, self.define(id, 1, Lifetime::Invariant, may_be_dead))
             }
-            (Some(Flow::Enter), _) => (Action::Move, self.define(id, 1, Lifetime::Carried, true)),
-            (Some(Flow::NextIteration), _) => (Action::Move, smallvec![self.value(id.into()).operand.place]),
-            (Some(Flow::Exit), _) => (Action::Exit, smallvec![self.value(id.into()).operand.place]),
-            (Some(Flow::Switch), _) => (Action::Switch, self.define(id, count, Lifetime::Local, true)),
-            (Some(Flow::Merge), _) => (Action::Merge, self.define(id, 2, Lifetime::Local, may_be_dead)),
-            _ if is_plain_copy || node.op() == "NoOp" => {
+            Some(Flow::Enter) => (Action::Move, self.define(id, 1, Lifetime::Carried, true)),
+            Some(Flow::NextIteration) => (Action::Move, smallvec![self.value(id.into()).operand.place]),
+            Some(Flow::Exit) => (Action::Exit, smallvec![self.value(id.into()).operand.place]),
+            Some(Flow::Switch) => (Action::Switch, self.define(id, count, Lifetime::Local, true)),
+            Some(Flow::Merge) => (Action::Merge, self.define(id, 2, Lifetime::Local, may_be_dead)),
+            _ if reads.is_plain_copy || node.op() == "NoOp" => {
                 (Action::Move, self.define(id, count, Lifetime::Local, may_be_dead))
             }
             _ => {
                 let action = match self.call(id)? {
                     Some(call) => call,
-                    None => self.kernel(id, &mut inputs)?,
+                    None => self.kernel(id, &mut reads.inputs)?,
                 };
                 (action, self.define(id, count, Lifetime::Local, may_be_dead))
             }
-        };
-        if is_plain_copy || matches!(node.flow(), Some(Flow::Enter | Flow::Switch)) {
-            let read_from = source.and_then(|source| self.shared_variable(node, source));
-            for output in &mut self.nodes[id.index()].outputs {
-                (output.constant, output.read_from) = (source.and_then(|source| source.constant), read_from);
-            }
+        })
+    }
+
+    /// The outputs of a node that passes its input on are the same constant or variable.
+    fn pass_on_origin(&mut self, id: NodeId, source: Option<Value>) {
+        let constant = source.and_then(|source| source.constant);
+        let read_from = source.and_then(|source| self.shared_variable(&self.graph[id], source));
+        for output in &mut self.nodes[id.index()].outputs {
+            output.constant = constant;
+            output.read_from = read_from;
         }
-        // A token, not an output, tells of a kernel's liveness: a guard would keep that output from being reused.
-        let mut token = NOWHERE;
-        if count == 0 || matches!(action, Action::Kernel(..) | Action::Call(..) | Action::Switch) {
-            token = if may_be_dead && node.control_users().len() > 0 { self.place(Lifetime::Local) } else { NOWHERE };
-            self.nodes[id.index()].liveness = (token != NOWHERE).then(|| Operand::of(token));
+    }
+
+    /// A token, not an output, tells of a kernel's liveness: a guard would keep that output from being reused.
+    fn liveness_token(&mut self, id: NodeId, action: &Action, may_be_dead: bool) -> Option<Place> {
+        let has_outputs = !self.nodes[id.index()].outputs.is_empty();
+        if has_outputs && !matches!(action, Action::Kernel(..) | Action::Call(..) | Action::Switch) {
+            return None;
         }
-        let step = self.emit(action, inputs, outputs);
-        (step.guards, step.token) = (guards, token);
-        Ok(())
+        let is_awaited = may_be_dead && self.graph[id].control_users().len() > 0;
+        let token = is_awaited.then(|| self.place(Lifetime::Local));
+        self.nodes[id.index()].liveness = token.map(Operand::of);
+        token
     }
 
     /// The variable whose memory an Identity would share in TensorFlow. An Assign that may change the shape
@@ -375,9 +439,12 @@ impl<'a, 'u> Compiler<'a, 'u> {
         let constant = |&input: &Output| self.value(input).constant.map(|index| self.constants[index as usize].clone());
         let site = Site::new(node, executor.context(), node.inputs().iter().map(constant).collect())?;
         let kernel = make_kernel(&site)?;
-        for (slot, input) in inputs.iter_mut().enumerate() {
-            if input.access == Access::Constant && site.is_released(slot) {
+        for (slot, input) in inputs.iter_mut().enumerate().filter(|(_, input)| input.access == Access::Constant) {
+            if site.is_released(slot) {
                 *input = self.constant(Tensor::default());
+            } else {
+                // A later kernel that packs this weight must not give up the bytes that this one reads.
+                self.constants[input.place as usize].to_plain()?;
             }
         }
         let form = kernel.scalar_form().filter(|_| inputs.iter().all(|input| !input.reads_variable));
@@ -392,9 +459,9 @@ impl<'a, 'u> Compiler<'a, 'u> {
     fn call(&mut self, id: NodeId) -> Result<Option<Action>> {
         let node = &self.graph[id];
         let direct = callee(&self.graph.library, node);
-        let (choice, funcs) = match (node.op(), &direct) {
-            ("If" | "StatelessIf", _) => (Choice::If, vec![node.attr("then_branch")?, node.attr("else_branch")?]),
-            ("Case" | "StatelessCase", _) => (Choice::Case, node.attr("branches")?),
+        let (choice, funcs) = match (node.role(), &direct) {
+            (Role::If, _) => (Choice::If, vec![node.attr("then_branch")?, node.attr("else_branch")?]),
+            (Role::Case, _) => (Choice::Case, node.attr("branches")?),
             (_, Some(func)) => (Choice::Only, vec![func]),
             _ => return Ok(None),
         };
@@ -404,13 +471,7 @@ impl<'a, 'u> Compiler<'a, 'u> {
         Ok(Some(Action::Call(choice, programs.collect::<Result<_>>()?)))
     }
 
-    fn functional_loop(
-        &mut self,
-        id: NodeId,
-        inputs: SmallVec<[Operand; 2]>,
-        guards: SmallVec<[Operand; 2]>,
-        may_be_dead: bool,
-    ) -> Result<()> {
+    fn functional_loop(&mut self, id: NodeId, Reads { inputs, guards, may_be_dead, .. }: Reads) -> Result<()> {
         let (node, [dtypes, _]) = (&self.graph[id], self.dtypes(id)?);
         let condition = self.unit.program(node.attr("cond")?, &dtypes, None)?;
         let body = self.unit.program(node.attr("body")?, &dtypes, Some(&dtypes))?;

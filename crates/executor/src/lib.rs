@@ -26,6 +26,7 @@
 
 mod code;
 mod compile;
+mod engine;
 mod layout;
 mod machine;
 mod plan;
@@ -35,4 +36,5 @@ mod slot;
 mod sync;
 mod tape;
 
+pub use self::engine::Engine;
 pub use self::plan::{Cancellation, Executor, MAX_CALL_DEPTH, NodeTiming, Plan, RunControl, runs_op};

@@ -1,5 +1,6 @@
 //! The executor of one session, and its plans.
 
+use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -7,13 +8,14 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 use tfgraph_functions::Body;
-use tfgraph_graph_ir::{Attrs, DType, Name, Node, Op, Properties, Result, Shape, Tensor, error, require};
+use tfgraph_graph_ir::{Attrs, DType, Name, Node, Op, Properties, Result, Role, Shape, Tensor, error, require};
 use tfgraph_kernels::{
-    Context, Environment, FlushDenormals, Kernel, Parallel, Serial, Site, catching_panics, has_kernel, make_kernel,
+    Context, Environment, FlushDenormals, Kernel, Parallel, Site, catching_panics, has_kernel, make_kernel,
 };
 
-use crate::code::{Code, Program, Step};
+use crate::code::{Action, Code, Program, Step};
 use crate::compile::compile;
+use crate::engine::Engine;
 use crate::machine::{KernelRun, Machine, Observer};
 use crate::pool::Pool;
 use crate::reschedule::{Reorderable, WORTH_A_THREAD};
@@ -23,10 +25,10 @@ pub const MAX_CALL_DEPTH: usize = 10_000;
 
 /// Whether the op has a kernel or is one that the executor runs itself.
 pub fn runs_op(op: &str) -> bool {
-    has_kernel(op)
-        || matches!(op.trim_start_matches("Stateless"), "If" | "While" | "Case")
-        || matches!(op, "_Arg" | "_Retval" | "PartitionedCall" | "StatefulPartitionedCall" | "SymbolicGradient")
-        || Op::find(op).is_some_and(|op| op.has(Properties::CONTROL_FLOW))
+    let steers = |op: &Op| {
+        op.has(Properties::CONTROL_FLOW) || matches!(op.role(), Role::Call | Role::If | Role::Case | Role::While)
+    };
+    has_kernel(op) || matches!(op, "_Arg" | "_Retval" | "SymbolicGradient") || Op::find(op).is_some_and(steers)
 }
 
 /// Stops runs from another thread. Clones share their state.
@@ -99,21 +101,52 @@ pub struct Plan {
     rescheduled: OnceLock<Code>,
 }
 
+impl Plan {
+    /// How many steps a run takes, unless it has a loop or a call.
+    #[doc(hidden)]
+    pub fn step_count(&self) -> Option<usize> {
+        let steps = &self.programs[0].code.steps;
+        let repeats = steps.iter().any(|step| matches!(step.action, Action::Repeat(_)));
+        (self.programs.len() == 1 && !repeats).then_some(steps.len())
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plan").field("arg_types", &self.arg_types).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Executor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Executor").field("engine", &self.engine).finish_non_exhaustive()
+    }
+}
+
 type KernelKey = (Option<Name>, Name, Name, Attrs);
 
 /// The threads and state that the plans of one session share.
 pub struct Executor {
-    pool: Pool,
+    engine: Engine,
     environment: Environment,
     /// A stateful kernel, such as a random stream, goes on where it was whichever plan runs it.
     stateful_kernels: Mutex<HashMap<KernelKey, Arc<dyn Kernel>>>,
-    running: AtomicUsize,
 }
 
 impl Executor {
     /// An executor that works on up to `threads` threads for each run, the caller's included.
     pub fn new(threads: usize, environment: Environment) -> Self {
-        Self { pool: Pool::new(threads), environment, stateful_kernels: Mutex::default(), running: AtomicUsize::new(0) }
+        Self::with_engine(Engine::new(threads.max(1)), environment)
+    }
+
+    /// An executor that shares its threads and weights with others.
+    pub fn with_engine(engine: Engine, environment: Environment) -> Self {
+        Self { engine, environment, stateful_kernels: Mutex::default() }
+    }
+
+    /// The threads and weights.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
     }
 
     /// The resources and limits.
@@ -122,11 +155,11 @@ impl Executor {
     }
 
     pub(crate) fn threads(&self) -> usize {
-        self.pool.threads()
+        self.engine.threads()
     }
 
     pub(crate) fn context(&self) -> Context<'_> {
-        Context::new(&self.environment, &self.pool)
+        Context::new(&self.environment, self.engine.pool())
     }
 
     pub(crate) fn stateful_kernel(&self, function: Option<Name>, node: &Node) -> Result<Arc<dyn Kernel>> {
@@ -164,14 +197,11 @@ impl Executor {
         let is_second = plan.runs.load(Relaxed) < 2 && plan.runs.fetch_add(1, Relaxed) == 1;
         let reorderable = is_second.then(|| plan.reorderable.lock().unwrap_or_else(PoisonError::into_inner).take());
         let Some(reorderable) = reorderable.flatten() else {
-            // With a caller on every core, workers would only take turns with them.
-            let is_crowded = self.running.load(Relaxed) + 1 >= self.threads();
-            let parallel: &dyn Parallel = if is_crowded { &Serial } else { &self.pool };
             let code = plan.rescheduled.get().unwrap_or(&plan.programs[0].code);
-            return self.interpret(plan, code, args, control, Context::new(&self.environment, parallel), None);
+            return self.interpret(plan, code, args, control, self.context(), None);
         };
         let code = &plan.programs[0].code;
-        let counting = CountingForks { pool: &self.pool, forks: AtomicUsize::new(0) };
+        let counting = CountingForks { pool: self.engine.pool(), forks: AtomicUsize::new(0) };
         let mut probe = SlowKernels { forks: &counting.forks, is_slow: vec![false; code.steps.len()] };
         let context = Context::new(&self.environment, &counting);
         let results = self.interpret(plan, code, args, control, context, Some(&mut probe))?;
@@ -212,10 +242,11 @@ impl Executor {
         );
         let _flush = FlushDenormals::new();
         let mut machine = Machine::new(&plan.programs, code, context, control, observer);
-        self.running.fetch_add(1, Relaxed);
-        let results = catching_panics(|| machine.run(args));
-        self.running.fetch_sub(1, Relaxed);
-        results.map_err(|error| machine.locate(error))
+        let _caller = self.engine.pool().enter();
+        let results = catching_panics(|| machine.run(args)).map_err(|error| machine.locate(error));
+        drop(machine);
+        self.environment.buffers().end_run();
+        results
     }
 }
 

@@ -1,13 +1,17 @@
 //! The pool under many thread schedules: its own source, over shuttle's primitives.
 #![allow(unreachable_pub)]
 
-#[path = "../src/pool.rs"]
+#[path = "../src/pool/mod.rs"]
 mod pool;
 
 mod sync {
     pub(crate) use shuttle::sync::atomic::{AtomicBool, AtomicUsize, fence};
     pub(crate) use shuttle::sync::{Condvar, Mutex};
     pub(crate) use shuttle::thread;
+
+    pub(crate) fn fork_count() -> usize {
+        0
+    }
 
     /// Never spinning makes every wait take the path that can lose a wake-up.
     pub(crate) fn spin_until(ready: impl Fn() -> bool) -> bool {
@@ -37,7 +41,7 @@ fn each_task_runs_once(pool: &Pool, tasks: usize, inner: impl Fn() + Sync) {
 #[test]
 fn jobs_in_a_row_finish_and_the_pool_stops() {
     let scenario = || {
-        let pool = Pool::new(3);
+        let pool = Pool::new(3, 3);
         each_task_runs_once(&pool, 4, || {});
         each_task_runs_once(&pool, 2, || {});
     };
@@ -47,7 +51,7 @@ fn jobs_in_a_row_finish_and_the_pool_stops() {
 #[test]
 fn callers_share_the_workers() {
     let scenario = || {
-        let pool = Arc::new(Pool::new(2));
+        let pool = Arc::new(Pool::new(2, 2));
         let shared = pool.clone();
         let other = thread::spawn(move || each_task_runs_once(&shared, 3, || {}));
         each_task_runs_once(&pool, 3, || {});
@@ -59,8 +63,34 @@ fn callers_share_the_workers() {
 #[test]
 fn a_task_may_start_a_job() {
     let scenario = || {
-        let pool = Pool::new(2);
+        let pool = Pool::new(2, 2);
         each_task_runs_once(&pool, 2, || each_task_runs_once(&pool, 2, || {}));
+    };
+    shuttle::check_random(scenario, SCHEDULES);
+}
+
+#[test]
+fn workers_recruit_each_other_until_every_task_has_its_own() {
+    const THREADS: usize = 7;
+    let scenario = || {
+        let (pool, all_there) = (Pool::new(THREADS, THREADS), shuttle::sync::Barrier::new(THREADS));
+        let _caller = pool.enter();
+        each_task_runs_once(&pool, THREADS, || drop(all_there.wait()));
+    };
+    shuttle::check_random(scenario, SCHEDULES);
+}
+
+#[test]
+fn errands_are_done_in_order_between_jobs() {
+    let scenario = || {
+        let (pool, (sender, receiver)) = (Pool::new(2, 2), shuttle::sync::mpsc::channel());
+        for errand in 0..2 {
+            let sender = sender.clone();
+            assert!(pool.detach(move || sender.send(errand).unwrap()).is_ok());
+            each_task_runs_once(&pool, 3, || {});
+        }
+        assert_eq!([receiver.recv(), receiver.recv()], [Ok(0), Ok(1)]);
+        assert!(Pool::new(1, 2).detach(|| {}).is_err());
     };
     shuttle::check_random(scenario, SCHEDULES);
 }

@@ -24,6 +24,7 @@ mod body;
 mod cleanup;
 mod deduplicate;
 mod gradients;
+mod handles;
 mod inline;
 mod instantiate;
 mod purity;
@@ -37,6 +38,8 @@ pub use self::body::output_reference;
 pub use self::cleanup::{optimize_graph, remove_dead_nodes, remove_identity_nodes, remove_list_array_converters};
 pub use self::deduplicate::{Protection, deduplicate};
 pub use self::gradients::has_gradient;
+#[doc(hidden)]
+pub use self::handles::HandleFlows;
 pub use self::inline::Inliner;
 pub use self::purity::Purity;
 pub use self::runtime::{Runtime, callee};

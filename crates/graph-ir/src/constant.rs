@@ -32,6 +32,8 @@ impl Constant {
             !dtype.is_handle() && (small || !proto.tensor_content.is_empty())
         });
         match is_cheap.then(|| tensor_from_proto(&proto)) {
+            // A matrix may give up its plain bytes once a session has packed it.
+            Some(Ok(tensor)) if tensor.rank() >= 2 => tensor.to_weight().into(),
             Some(Ok(tensor)) => tensor.into(),
             _ => Self(Arc::new(Inner { encoded: Some(Box::new(proto)), tensor: OnceLock::new() })),
         }
@@ -104,16 +106,16 @@ impl Eq for Constant {}
 
 impl Hash for Constant {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        // Samples suffice to tell weights apart, and keep hashing independent of their size.
         const SAMPLES: usize = 16;
-        const SAMPLE_BYTES: usize = 64;
         self.header().ok().hash(state);
         if let Some(proto) = self.encoded() {
             (proto.float_val.first().map(|value| value.to_bits()), proto.int_val.first()).hash(state);
         } else if let Ok(tensor) = self.tensor() {
-            let chunks = tensor.bytes().chunks(SAMPLE_BYTES);
-            let stride = chunks.len().div_ceil(SAMPLES).max(1);
-            chunks.step_by(stride).for_each(|chunk| chunk.hash(state));
+            if tensor.len() <= SAMPLES {
+                tensor.bytes().hash(state)
+            } else {
+                tensor.fingerprint().hash(state)
+            }
             tensor.as_slice::<bytes::Bytes>().into_iter().flatten().take(SAMPLES).for_each(|text| text.hash(state));
         }
     }

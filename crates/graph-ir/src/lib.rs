@@ -51,7 +51,7 @@ pub use self::graph::{
 };
 pub use self::infer::{Evaluator, Fact, NoEvaluator, Shapes};
 pub use self::library::{Function, Library, NodeDef};
-pub use self::op::{Arg, ArgType, AttrDef, Op, PortType, Properties, Signature};
+pub use self::op::{Arg, ArgType, AttrDef, Op, PortType, Properties, Role, Signature};
 pub use self::shape::{Dim, MAX_RANK, PartialShape, Shape, element_count};
 pub use self::tensor::{Element, Object, Tensor};
 #[doc(hidden)]
@@ -64,7 +64,7 @@ pub use self::{
     shape::resolve_axis,
     slicing::{Selection, SliceMasks},
     sliding::Sliding,
-    tensor::BufferPool,
+    tensor::{BufferPool, Reservation, Unpack, Weight, WeightStore},
 };
 
 /// The name of a node, op, function or attribute. Cloning it is cheap.

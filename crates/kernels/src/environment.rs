@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use hashbrown::HashMap;
@@ -64,13 +65,20 @@ pub struct Environment {
     pub(crate) buffers: Arc<BufferPool>,
     files: FileAccess,
     pub(crate) is_strict: bool,
+    pub(crate) variable_writes: Arc<AtomicU64>,
     resources: Mutex<HashMap<(String, String), Object>>,
 }
 
 impl Environment {
     /// An environment with no resources yet, whose kernels may allocate `memory_limit` bytes at a time.
     pub fn new(files: FileAccess, memory_limit: Option<usize>) -> Self {
-        Self { buffers: BufferPool::new(memory_limit), files, is_strict: false, resources: Mutex::default() }
+        Self {
+            buffers: BufferPool::new(memory_limit),
+            files,
+            is_strict: false,
+            variable_writes: Arc::default(),
+            resources: Mutex::default(),
+        }
     }
 
     /// With `true`, kernels sum the products that define their op, and take no shortcut such as Winograd's.
@@ -82,6 +90,12 @@ impl Environment {
     /// The pool that kernels allocate from.
     pub fn buffers(&self) -> &Arc<BufferPool> {
         &self.buffers
+    }
+
+    /// A number that changes with every write to one of the session's variables.
+    #[doc(hidden)]
+    pub fn variable_writes(&self) -> u64 {
+        self.variable_writes.load(Ordering::Acquire)
     }
 
     /// Every kernel that touches a file asks this first.

@@ -1,11 +1,12 @@
 //! What a kernel is, and what it is given when it is made and when it runs.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tfgraph_compute::Parallel;
 use tfgraph_graph_ir::{DType, FromAttr, Node, PortType, Result, Tensor};
 
+use crate::prepared::Kept;
 use crate::{Environment, ScalarForm};
 
 /// The computation of one node.
@@ -118,6 +119,7 @@ pub struct Site<'a> {
     pub outputs: Vec<PortType>,
     constants: Vec<Option<Tensor>>,
     released: Cell<u64>,
+    pub(crate) kept: RefCell<Vec<Kept>>,
 }
 
 impl<'a> Site<'a> {
@@ -126,7 +128,7 @@ impl<'a> Site<'a> {
         let signature = node.registered_op().ok_or_else(|| crate::registry::no_kernel(node))?.signature();
         let inputs = signature.port_types(&signature.inputs, &node.attrs)?;
         let outputs = signature.port_types(&signature.outputs, &node.attrs)?;
-        Ok(Self { node, context, inputs, outputs, constants, released: Cell::new(0) })
+        Ok(Self { node, context, inputs, outputs, constants, released: Cell::new(0), kept: RefCell::default() })
     }
 
     /// An attribute of the node, or its default.

@@ -24,6 +24,7 @@ mod environment;
 mod evaluator;
 mod kernel;
 mod ops;
+mod prepared;
 mod registry;
 mod scalar;
 mod support;
@@ -37,7 +38,10 @@ pub use tfgraph_graph_ir::catching_panics;
 pub use self::environment::{Environment, FileAccess};
 pub use self::evaluator::KernelEvaluator;
 pub use self::kernel::{Context, Kernel, Site};
+pub use self::prepared::Form;
 pub use self::registry::{has_kernel, make_kernel};
 #[doc(hidden)]
 pub use self::scalar::ScalarForm;
+#[doc(hidden)]
+pub use self::variable::Holder;
 pub use self::variable::Variable;

@@ -36,7 +36,8 @@ pub fn has_kernel(op: &str) -> bool {
 
 /// Makes the kernel of a node.
 pub fn make_kernel(site: &Site<'_>) -> Made {
-    KERNELS.0.get(site.node.op()).ok_or_else(|| no_kernel(site.node))?(site)
+    let factory = KERNELS.0.get(site.node.op()).ok_or_else(|| no_kernel(site.node))?;
+    factory(site).map(|kernel| site.finish(kernel))
 }
 
 /// TensorFlow reports a missing kernel as `INVALID_ARGUMENT`.

@@ -1,21 +1,66 @@
 //! Variables, both resource and reference.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard, Weak};
 
 use tfgraph_graph_ir::{DType, Name, Result, Tensor, error};
+
+use crate::Environment;
 
 /// A tensor that can be assigned. Readers share its memory, so an update in place copies only while one is left.
 pub struct Variable {
     name: Name,
     value: RwLock<Option<Tensor>>,
     version: AtomicU64,
+    /// Counts the writes to all variables of its session.
+    writes: Option<Arc<AtomicU64>>,
+    has_holders: AtomicBool,
+    holders: Mutex<Vec<Weak<dyn Holder>>>,
+}
+
+/// Something that keeps a variable's value as a constant.
+pub trait Holder: Send + Sync {
+    /// The variable is about to be written. Dropping its value now lets that happen in place.
+    fn let_go(&self, variable: &Variable);
 }
 
 impl Variable {
     /// A variable with no value yet.
     pub fn new(name: impl Into<Name>) -> Self {
-        Self { name: name.into(), value: RwLock::new(None), version: AtomicU64::new(0) }
+        Self {
+            name: name.into(),
+            value: RwLock::new(None),
+            version: AtomicU64::new(0),
+            writes: None,
+            has_holders: AtomicBool::new(false),
+            holders: Mutex::default(),
+        }
+    }
+
+    /// A variable that outlives its run, so that plans may rely on it.
+    pub(crate) fn in_session(name: &str, environment: &Environment) -> Self {
+        Self { writes: Some(environment.variable_writes.clone()), ..Self::new(name) }
+    }
+
+    /// A handle to a variable that has this value, which nothing else can reach.
+    #[doc(hidden)]
+    pub fn private_handle(name: &str, value: Tensor) -> Tensor {
+        Arc::new(Self { value: RwLock::new(Some(value)), ..Self::new(name) }).handle()
+    }
+
+    /// Its value as a weight, for a plan to keep. `holder` is told before the next write.
+    #[doc(hidden)]
+    pub fn lend(&self, holder: Option<&Weak<dyn Holder>>) -> Option<Tensor> {
+        if let Some(holder) = holder {
+            let mut holders = self.holders.lock().unwrap_or_else(PoisonError::into_inner);
+            holders.retain(|other| other.strong_count() > 0 && !Weak::ptr_eq(other, holder));
+            holders.push(holder.clone());
+            self.has_holders.store(true, Ordering::Relaxed);
+        }
+        let mut slot = self.value.write().unwrap_or_else(PoisonError::into_inner);
+        let value = slot.as_mut()?;
+        *value = value.to_weight();
+        Some(value.to_weight())
     }
 
     /// A handle or reference to it.
@@ -41,13 +86,29 @@ impl Variable {
 
     /// Locks the value to change it.
     pub fn write(&self) -> RwLockWriteGuard<'_, Option<Tensor>> {
-        let guard = self.value.write().unwrap_or_else(PoisonError::into_inner);
+        if self.has_holders.load(Ordering::Relaxed) && self.has_holders.swap(false, Ordering::Relaxed) {
+            let holders = std::mem::take(&mut *self.holders.lock().unwrap_or_else(PoisonError::into_inner));
+            holders.iter().filter_map(Weak::upgrade).for_each(|holder| holder.let_go(self));
+        }
+        let mut slot = self.value.write().unwrap_or_else(PoisonError::into_inner);
         self.version.fetch_add(1, Ordering::Release);
-        guard
+        if let Some(writes) = &self.writes {
+            writes.fetch_add(1, Ordering::Release);
+        }
+        if let Some(value) = &mut *slot {
+            value.leave_weight();
+        }
+        slot
     }
 
     /// A number that changes with every [`write`](Self::write). A value read after it is at least as new.
     pub fn version(&self) -> u64 {
         self.version.load(Ordering::Acquire)
+    }
+}
+
+impl std::fmt::Debug for Variable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Variable").field("name", &self.name).field("version", &self.version).finish_non_exhaustive()
     }
 }

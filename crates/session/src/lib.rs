@@ -16,6 +16,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod callable;
 mod checkpoint;
 mod freeze;
 mod inlining;
@@ -25,18 +26,20 @@ mod options;
 mod partial;
 mod plans;
 mod request;
+mod runtime;
 mod saved_model;
 mod session;
 mod sniff;
 mod variables;
 
-pub use tfgraph_executor::{Cancellation, NodeTiming, runs_op};
+pub use tfgraph_executor::{Cancellation, Engine, NodeTiming, runs_op};
 pub use tfgraph_graph_ir::{Bytes, Code, DType, Error, Graph, NodeId, Output, PartialShape, Result, Tensor, ndarray};
 #[doc(hidden)]
 pub use tfgraph_kernels::FlushDenormals;
 pub use tfgraph_kernels::{FileAccess, KernelEvaluator};
 pub use tfgraph_optimizer as optimizer;
 
+pub use self::callable::Callable;
 pub use self::meta::{SignatureDef, TensorInfo};
 pub use self::model::{Format, Model};
 pub use self::options::{RunOptions, SessionOptions};

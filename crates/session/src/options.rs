@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tfgraph_executor::Cancellation;
+use tfgraph_executor::{Cancellation, Engine};
 use tfgraph_graph_ir::{Result, invalid_argument};
 use tfgraph_kernels::FileAccess;
 use tfgraph_optimizer::Options;
@@ -10,18 +10,18 @@ use tfgraph_proto::optimizer_options::Level;
 use tfgraph_proto::rewriter_config::Toggle;
 use tfgraph_proto::{self as pb, Message};
 
-/// More threads than any machine has cores; a larger request is cut to this.
-const MAX_THREADS: usize = 1024;
-
 /// How a session runs. Start from `default()` and set fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SessionOptions {
-    /// How many threads work on a run, the caller's included; by default, one for each core.
+    /// How many threads work on a run, the caller's included; by default `TF_NUM_INTRAOP_THREADS`, or one for each
+    /// core. Sessions with the same number [share](Engine::shared) their threads and weights.
     pub threads: Option<usize>,
+    /// The threads and weights to use, whatever [`threads`](Self::threads) says.
+    pub engine: Option<Engine>,
     /// Which optimizers run; with none, the graph runs as it is.
     pub optimizer: Option<Options>,
-    /// The most bytes of tensors that kernels may have allocated at one time, constants and feeds aside.
+    /// The most bytes that tensors, variables, packed weights and tables may take at one time, the graph and feeds aside.
     pub memory_limit: Option<usize>,
     /// How long a run may take unless it says otherwise.
     pub timeout: Option<Duration>,
@@ -32,18 +32,23 @@ pub struct SessionOptions {
     /// Whether float arithmetic is done as the graph writes it: no sum or product is regrouped, and no convolution
     /// takes Winograd's shortcut. Slower. It is implied when no optimizer runs.
     pub strict_arithmetic: bool,
+    /// Whether frequent shapes, and variables that are no longer written, earn plans of their own. Those are faster but
+    /// may round otherwise: without them, equal calls on equal variables give the same bits from first to last.
+    pub specializes: bool,
 }
 
 impl Default for SessionOptions {
     fn default() -> Self {
         Self {
             threads: None,
+            engine: None,
             optimizer: Some(Options::default()),
             memory_limit: None,
             timeout: None,
             files: FileAccess::default(),
             checks_feed_shapes: true,
             strict_arithmetic: false,
+            specializes: true,
         }
     }
 }
@@ -53,11 +58,6 @@ fn timeout_of(milliseconds: i64) -> Option<Duration> {
 }
 
 impl SessionOptions {
-    pub(crate) fn thread_count(&self) -> usize {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        self.threads.filter(|&threads| threads > 0).unwrap_or_else(cores).min(MAX_THREADS)
-    }
-
     /// Makes the session and its optimizer agree on strict arithmetic.
     pub(crate) fn settle_strictness(&mut self) {
         self.strict_arithmetic |= self.optimizer.as_ref().is_none_or(|it| it.strict_arithmetic || it.runs_nothing());

@@ -3,9 +3,9 @@
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 use tfgraph_functions::Body;
-use tfgraph_graph_ir::{DType, Graph, NodeId, Output, Result, invalid_argument, require, split_tensor_name};
+use tfgraph_graph_ir::{DType, Graph, NodeId, Output, Result, Role, invalid_argument, require, split_tensor_name};
 
-/// What a run feeds, fetches and runs. A session compiles one plan for each request that it sees.
+/// What a run feeds, fetches and runs. A session compiles each request once, in whatever order it lists them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Request {
     pub(crate) feeds: SmallVec<[Output; 4]>,
@@ -81,7 +81,7 @@ impl Request {
 
         // A fed placeholder counts as having run.
         let is_replaced =
-            |id: NodeId| matches!(graph[id].op(), "Placeholder" | "PlaceholderV2") && fed.contains_key(&id.output(0));
+            |id: NodeId| graph[id].role() == Role::Input { has_default: false } && fed.contains_key(&id.output(0));
         let needed = graph.needed_by(self.roots(), |input| fed.contains_key(&input));
         let mut copies = vec![None; graph.id_bound()];
         let nodes: Vec<_> = graph.nodes().filter(|&(id, _)| needed[id.index()] && !is_replaced(id)).collect();
@@ -111,7 +111,7 @@ impl Request {
     }
 }
 
-pub(crate) fn wrong_dtype(graph: &Graph, feed: Output, given: DType) -> String {
+fn wrong_dtype(graph: &Graph, feed: Output, given: DType) -> String {
     let declared = graph.dtype(feed).map_or("another type", DType::name);
     format!("{:?} is {declared}, but is fed {given}", graph.output_name(feed))
 }

@@ -1,44 +1,29 @@
 //! A graph with its state, threads and compiled plans.
 
-use std::sync::{Arc, PoisonError, RwLock};
-use std::time::Instant;
+use std::fmt;
+use std::sync::Arc;
 
-use hashbrown::HashMap;
-use tfgraph_executor::{Cancellation, Executor, NodeTiming, Plan, RunControl};
-use tfgraph_graph_ir::{Graph, PartialShape, Result, Tensor, error, require};
+use tfgraph_executor::{Engine, NodeTiming};
+use tfgraph_graph_ir::{Graph, Result, Tensor};
 use tfgraph_kernels::Environment;
 
-use crate::plans::{Compiler, Plans};
-use crate::{Request, RunOptions, SessionOptions};
-
-/// Beyond this many different requests, the cache starts afresh.
-const MAX_CACHED_REQUESTS: usize = 1024;
+use crate::callable::{Cache, Route, check_feed_count};
+use crate::plans::compile_once;
+use crate::runtime::Runtime;
+use crate::{Callable, Request, RunOptions, SessionOptions};
 
 /// Runs a graph. Variables and tables last from run to run, and many threads may run one session at once.
 ///
 /// Only the nodes that a run needs are checked, optimized and compiled, when it first comes.
 pub struct Session {
-    graph: RwLock<Arc<Graph>>,
-    options: SessionOptions,
-    executor: Executor,
-    plans: RwLock<HashMap<Request, Arc<Plans>>>,
-    closing: Cancellation,
+    requests: Cache,
+    runtime: Arc<Runtime>,
 }
 
 impl Session {
     /// A session over a graph.
-    pub fn new(graph: impl Into<Arc<Graph>>, mut options: SessionOptions) -> Self {
-        options.settle_strictness();
-        let environment = Environment::new(options.files.clone(), options.memory_limit);
-        let executor =
-            Executor::new(options.thread_count(), environment.with_strict_arithmetic(options.strict_arithmetic));
-        Self {
-            graph: RwLock::new(graph.into()),
-            options,
-            executor,
-            plans: RwLock::default(),
-            closing: Cancellation::default(),
-        }
+    pub fn new(graph: impl Into<Arc<Graph>>, options: SessionOptions) -> Self {
+        Self { requests: Cache::default(), runtime: Arc::new(Runtime::new(graph.into(), options)) }
     }
 
     pub(crate) fn has_strict_arithmetic(&self) -> bool {
@@ -47,19 +32,24 @@ impl Session {
 
     /// The graph.
     pub fn graph(&self) -> Arc<Graph> {
-        self.graph.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.runtime.graph()
+    }
+
+    /// The threads and weights that it shares with other sessions.
+    pub fn engine(&self) -> &Engine {
+        self.runtime.executor.engine()
     }
 
     /// Goes on with a graph that has more nodes and functions. The nodes that it had must be unchanged.
     pub fn extend(&self, graph: Arc<Graph>) {
-        *self.graph.write().unwrap_or_else(PoisonError::into_inner) = graph;
+        self.runtime.set_graph(graph);
     }
 
     /// Goes on with any other graph, and the same variables and tables. No run may be in progress.
     #[doc(hidden)]
     pub fn replace(&self, graph: Arc<Graph>) {
         self.extend(graph);
-        self.plans.write().unwrap_or_else(PoisonError::into_inner).clear();
+        self.requests.clear();
     }
 
     /// Computes the tensors named in `fetches` from the given ones. A name is `node` or `node:port`.
@@ -75,8 +65,34 @@ impl Session {
 
     /// Runs a request, with one value for each of its feeds.
     pub fn run_request(&self, request: &Request, values: Vec<Tensor>, options: &RunOptions) -> Result<Vec<Tensor>> {
-        let control = self.control(options)?;
-        self.executor.run(&*self.plan(request, &values, &control)?, values, &control)
+        self.follow(&self.requests.route(&self.runtime, request)?, values, options)
+    }
+
+    /// Resolves a request once, for any number of [`call`](Self::call)s. The first of those compiles it.
+    ///
+    /// ```
+    /// use tfgraph_session::{Graph, Request, RunOptions, Session, SessionOptions, Tensor};
+    ///
+    /// let graph: Graph = "input x: f32[?]; y = Square(x)".parse()?;
+    /// let request = Request::named(&graph, &["x"], &["y"], &[])?;
+    /// let session = Session::new(graph, SessionOptions::default());
+    /// let square = session.prepare(&request)?;
+    /// let outputs = session.call(&square, vec![Tensor::from([3f32])], &RunOptions::default())?;
+    /// assert_eq!(outputs, [Tensor::from([9f32])]);
+    /// # Ok::<(), tfgraph_session::Error>(())
+    /// ```
+    pub fn prepare(&self, request: &Request) -> Result<Arc<Callable>> {
+        Ok(Arc::new(Callable::new(&self.runtime, self.requests.route(&self.runtime, request)?)))
+    }
+
+    /// Runs a request that this session has [`prepare`](Self::prepare)d, with one value for each of its feeds.
+    pub fn call(&self, callable: &Callable, values: Vec<Tensor>, options: &RunOptions) -> Result<Vec<Tensor>> {
+        self.follow(callable.route_in(&self.runtime)?, values, options)
+    }
+
+    fn follow(&self, route: &Route, values: Vec<Tensor>, options: &RunOptions) -> Result<Vec<Tensor>> {
+        let control = self.runtime.control(options)?;
+        route.run(&self.runtime, values, &control, |plan, values| self.runtime.executor.run(plan, values, &control))
     }
 
     /// Runs a request one kernel at a time, and tells `report` how long each took.
@@ -86,8 +102,10 @@ impl Session {
         values: Vec<Tensor>,
         mut report: impl FnMut(NodeTiming),
     ) -> Result<Vec<Tensor>> {
-        let control = self.control(&RunOptions::default())?;
-        self.executor.profile(&*self.plan(request, &values, &control)?, values, &control, &mut report)
+        let control = self.runtime.control(&RunOptions::default())?;
+        self.requests.route(&self.runtime, request)?.run(&self.runtime, values, &control, |plan, values| {
+            self.runtime.executor.profile(plan, values, &control, &mut report)
+        })
     }
 
     /// Runs a request that will not come again, so its plan is neither optimized nor kept.
@@ -102,71 +120,103 @@ impl Session {
         values: Vec<Tensor>,
         options: &RunOptions,
     ) -> Result<Vec<Tensor>> {
-        let control = self.control(options)?;
-        check_feed_count(request, &values)?;
-        let compiler = Compiler { graph, executor: &self.executor, optimizer: None, request, control: &control };
-        self.executor.run(&*Plans::default().select(compiler, &values)?, values, &control)
+        let (executor, control) = (&self.runtime.executor, self.runtime.control(options)?);
+        check_feed_count(request.feeds.len(), &values)?;
+        executor.run(&compile_once(executor, graph, request, &values, &control)?, values, &control)
     }
 
     /// Cancels the runs in progress and refuses later ones.
     pub fn close(&self) {
-        self.closing.cancel();
+        self.runtime.closing.cancel();
     }
 
-    /// The most bytes that large tensors made by kernels took at one time.
+    /// The most bytes that counted against the [memory limit](SessionOptions::memory_limit) at one time. Without a
+    /// limit, small tensors are left out.
     pub fn peak_memory(&self) -> usize {
         self.environment().buffers().peak_bytes()
     }
 
+    /// As [`peak_memory`](Self::peak_memory), now.
+    pub fn memory_in_use(&self) -> usize {
+        self.environment().buffers().live_bytes()
+    }
+
     pub(crate) fn environment(&self) -> &Environment {
-        self.executor.environment()
+        self.runtime.environment()
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.runtime.end_errands();
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session")
+            .field("nodes", &self.graph().len())
+            .field("engine", self.engine())
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plans_after(text: &str, set: fn(&mut SessionOptions), runs: impl FnOnce(&Session)) -> usize {
+        let mut options = SessionOptions { threads: Some(1), ..SessionOptions::default() };
+        set(&mut options);
+        let session = Session::new(text.parse::<Graph>().unwrap(), options);
+        runs(&session);
+        let request = Request::named(&session.graph(), &["x"], &["y"], &[]).unwrap();
+        session.requests.route(&session.runtime, &request).unwrap().plans().count()
     }
 
-    fn control(&self, options: &RunOptions) -> Result<RunControl> {
-        if self.closing.is_cancelled() {
-            return Err(error!(Cancelled, "Session has been closed."));
-        }
-        let mut control = RunControl::default();
-        control.deadline =
-            options.timeout.or(self.options.timeout).and_then(|timeout| Instant::now().checked_add(timeout));
-        control.cancellations = [Some(self.closing.clone()), options.cancellation.clone()];
-        Ok(control)
+    fn double(session: &Session, len: usize) {
+        let outputs = session.run(&[("x", Tensor::vector(vec![3; len]))], &["y"]);
+        assert_eq!(outputs.unwrap(), [Tensor::vector(vec![6; len])]);
     }
 
-    fn plan(&self, request: &Request, values: &[Tensor], control: &RunControl) -> Result<Arc<Plan>> {
-        let graph = self.graph();
-        check_feed_count(request, values)?;
-        if self.options.checks_feed_shapes {
-            check_feed_shapes(&graph, request, values)?;
+    const DOUBLE: &str = "input x: i32[?]; y = AddV2(x, x)";
+
+    #[test]
+    fn a_new_length_compiles_nothing() {
+        assert_eq!(plans_after(DOUBLE, |_| {}, |session| (0..100).for_each(|len| double(session, len))), 1);
+    }
+
+    #[test]
+    fn a_frequent_shape_earns_a_plan_unless_that_is_turned_off() {
+        let session = Session::new(DOUBLE.parse::<Graph>().unwrap(), SessionOptions::default());
+        let request = Request::named(&session.graph(), &["x"], &["y"], &[]).unwrap();
+        let route = session.requests.route(&session.runtime, &request).unwrap();
+        let mut runs = 0;
+        while route.plans().count() < 2 {
+            double(&session, 5);
+            runs += 1;
         }
-        let cached = self.plans.read().unwrap_or_else(PoisonError::into_inner).get(request).cloned();
-        let plans = cached.unwrap_or_else(|| {
-            let mut plans = self.plans.write().unwrap_or_else(PoisonError::into_inner);
-            if plans.len() >= MAX_CACHED_REQUESTS {
-                plans.clear();
+        double(&session, 5);
+        double(&session, 6);
+
+        let as_often = |session: &Session| (0..10 * runs.min(5000)).for_each(|_| double(session, 5));
+        assert_eq!(plans_after(DOUBLE, |options| options.specializes = false, as_often), 1);
+    }
+
+    #[test]
+    fn a_variable_that_comes_to_rest_is_frozen_again() {
+        let text = r#"input x: i32[1]
+            v = VarHandleOp() dtype=i32 shape=[1] shared_name="v"
+            set = AssignVariableOp(v, x); read = ReadVariableOp(v) dtype=i32; y = AddV2(x, read)"#;
+        let runs = |count| {
+            move |session: &Session| {
+                for value in [1, 3] {
+                    session.run_targets(&[("x", Tensor::from([value]))], &[], &["set"]).unwrap();
+                    assert_eq!(session.run(&[("x", Tensor::from([3]))], &["y"]).unwrap(), [Tensor::from([3 + value])]);
+                }
+                (0..count).for_each(|_| double(session, 1));
             }
-            plans.entry(request.clone()).or_default().clone()
-        });
-        let optimizer = self.options.optimizer.as_ref();
-        plans.select(Compiler { graph: &graph, executor: &self.executor, optimizer, request, control }, values)
+        };
+        assert_eq!([2, 40].map(|count| plans_after(text, |_| {}, runs(count))), [1, 2]);
     }
-}
-
-fn check_feed_count(request: &Request, values: &[Tensor]) -> Result<()> {
-    require!(
-        request.feeds.len() == values.len(),
-        "{} values are given for {} feeds",
-        values.len(),
-        request.feeds.len()
-    );
-    Ok(())
-}
-
-fn check_feed_shapes(graph: &Graph, request: &Request, values: &[Tensor]) -> Result<()> {
-    for (feed, value) in request.feeds.iter().zip(values) {
-        let Some(node) = graph.get(feed.node).filter(|node| node.op().starts_with("Placeholder")) else { continue };
-        let declared: PartialShape = node.attr("shape")?;
-        require!(declared.admits(value.shape()), "{node} has shape {declared}, but is fed {}", value.describe());
-    }
-    Ok(())
 }

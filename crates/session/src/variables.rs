@@ -1,26 +1,72 @@
 //! Treating the variables that a plan only reads as constants.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
-use hashbrown::{HashMap, HashSet};
-use tfgraph_functions::{Body, Runtime, callee};
-use tfgraph_graph_ir::{DType, FuncRef, Graph, Node, NodeId, Object, Output, PartialShape, Result, Tensor};
-use tfgraph_kernels::{Context, Environment, Serial, Site, Variable, make_kernel};
+use hashbrown::HashSet;
+use tfgraph_functions::{Body, HandleFlows};
+use tfgraph_graph_ir::{DType, Graph, Node, NodeId, Object, PartialShape, Result};
+use tfgraph_kernels::{Context, Environment, Holder, Serial, Site, Variable, make_kernel};
 
-/// A variable whose value a plan holds, and its version at that time.
-pub(crate) struct Frozen {
+/// Tells apart the variables of a session, which live as long as it does.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct VariableId(usize);
+
+impl VariableId {
+    pub(crate) fn of(variable: &Variable) -> Self {
+        Self(std::ptr::from_ref(variable).addr())
+    }
+}
+
+/// A variable, and its version at some time.
+pub(crate) struct Watched {
     variable: Arc<Variable>,
     version: u64,
 }
 
-impl Frozen {
+impl Watched {
+    pub(crate) fn new(variable: Arc<Variable>) -> Self {
+        Self { version: variable.version(), variable }
+    }
+
+    pub(crate) fn id(&self) -> VariableId {
+        VariableId::of(&self.variable)
+    }
+
     pub(crate) fn is_current(&self) -> bool {
         self.variable.version() == self.version
     }
 
-    /// The same variable, as it is now.
-    pub(crate) fn renewed(&self) -> Self {
-        Self { variable: self.variable.clone(), version: self.variable.version() }
+    pub(crate) fn renew(&mut self) {
+        self.version = self.variable.version();
+    }
+}
+
+/// What a plan takes for granted of the variables.
+#[derive(Default)]
+pub(crate) struct Assumptions {
+    /// It holds their values.
+    pub(crate) frozen: Vec<Watched>,
+    pub(crate) declared: Vec<Declared>,
+    /// They held when the session had seen this many writes, as they do before the first.
+    checked_at: AtomicU64,
+}
+
+impl Assumptions {
+    pub(crate) fn hold(&self, environment: &Environment) -> bool {
+        let writes = environment.variable_writes();
+        if self.checked_at.load(Ordering::Relaxed) == writes {
+            return true;
+        }
+        let hold = self.frozen.iter().all(Watched::is_current) && self.declared.iter().all(Declared::holds);
+        if hold {
+            self.checked_at.store(writes, Ordering::Relaxed);
+        }
+        hold
+    }
+
+    pub(crate) fn freezes(&self, variable: VariableId) -> bool {
+        self.frozen.iter().any(|watched| watched.id() == variable)
     }
 }
 
@@ -31,7 +77,7 @@ pub(crate) struct Declared {
 }
 
 impl Declared {
-    pub(crate) fn holds(&self) -> bool {
+    fn holds(&self) -> bool {
         self.variable.get().is_none_or(|value| self.shape.admits(value.shape()))
     }
 }
@@ -59,10 +105,9 @@ pub(crate) fn variable_of(node: &Node, environment: &Environment) -> Result<Opti
     Ok(outputs.first().and_then(|handle| handle.item::<Object>().ok()?.downcast().ok()))
 }
 
-/// Replaces each variable that the body never writes by a constant: its value if it is a reference variable, and
-/// otherwise a handle to a copy that nobody else can reach. Constant folding then reads through that handle.
-pub(crate) fn freeze_read_only(body: &mut Body, environment: &Environment) -> Result<Vec<Frozen>> {
-    let graph = &mut body.graph;
+/// The variable nodes of a body that it never writes through, nor through any other node of the same variable.
+pub(crate) fn read_only_variables(body: &Body, environment: &Environment) -> Result<Vec<(NodeId, Arc<Variable>)>> {
+    let graph = &body.graph;
     let nodes: Vec<NodeId> = graph.nodes().filter(|(_, node)| node.is_variable()).map(|(id, _)| id).collect();
     // A handle from elsewhere could be any variable's.
     let has_other_handles = || {
@@ -75,115 +120,42 @@ pub(crate) fn freeze_read_only(body: &mut Body, environment: &Environment) -> Re
     }
 
     let mut flows = HandleFlows::new(graph);
-    let (mut found, mut written) = (Vec::new(), HashSet::new());
+    let mut found = Vec::new();
+    let mut written = HashSet::new();
     for id in nodes {
         let Some(variable) = variable_of(&graph[id], environment)? else { continue };
         if !flows.is_only_read(graph, id) {
-            written.insert(Arc::as_ptr(&variable));
+            written.insert(VariableId::of(&variable));
         }
-        found.push((id, variable));
-    }
-    let mut frozen = Vec::new();
-    for (id, variable) in found.into_iter().filter(|(_, variable)| !written.contains(&Arc::as_ptr(variable))) {
-        let version = variable.version();
-        if let Some(value) = variable.get().filter(|value| graph[id].attr("dtype") == Ok(value.dtype())) {
-            let constant = if graph[id].op() == "VarHandleOp" { private_handle(variable.name(), value) } else { value };
-            graph.redefine(id, Node::constant("", constant));
-            frozen.push(Frozen { variable, version });
+        if variable.get().is_some_and(|value| graph[id].attr("dtype") == Ok(value.dtype())) {
+            found.push((id, variable));
         }
     }
-    Ok(frozen)
+    found.retain(|(_, variable)| !written.contains(&VariableId::of(variable)));
+    Ok(found)
 }
 
-fn private_handle(name: &str, value: Tensor) -> Tensor {
-    let copy = Arc::new(Variable::new(name));
-    *copy.write() = Some(value);
-    copy.handle()
+/// Replaces a variable node by a constant: its value if it is a reference variable, and otherwise a handle to a copy
+/// that nobody else can reach. Constant folding then reads through that handle.
+pub(crate) fn freeze(
+    graph: &mut Graph,
+    id: NodeId,
+    variable: Arc<Variable>,
+    holder: Option<&Weak<dyn Holder>>,
+) -> Option<Watched> {
+    // The version first, since the value is then at least as new.
+    let watched = Watched::new(variable);
+    let value = watched.variable.lend(holder).filter(|value| graph[id].attr("dtype") == Ok(value.dtype()))?;
+    let is_resource = graph[id].op() == "VarHandleOp";
+    let constant = if is_resource { Variable::private_handle(watched.variable.name(), value) } else { value };
+    graph.redefine(id, Node::constant("", constant));
+    Some(watched)
 }
 
-/// Follows handles through graphs and calls, to see whether anything but a read gets them.
-pub(crate) struct HandleFlows {
-    runtime: Runtime,
-    /// For a function's argument: the results that it reaches, or none if it may be written.
-    summaries: HashMap<(*const Body, usize), Option<Vec<usize>>>,
-    depth: usize,
-}
-
-impl HandleFlows {
-    const MAX_DEPTH: usize = 64;
-
-    pub(crate) fn new(graph: &Graph) -> Self {
-        Self { runtime: Runtime::new(graph), summaries: HashMap::new(), depth: 0 }
+/// Freezes each variable that the body never writes, with no notice of later writes.
+pub(crate) fn freeze_read_only(body: &mut Body, environment: &Environment) -> Result<()> {
+    for (id, variable) in read_only_variables(body, environment)? {
+        freeze(&mut body.graph, id, variable, None);
     }
-
-    pub(crate) fn is_only_read(&mut self, graph: &Graph, variable: NodeId) -> bool {
-        if graph[variable].op() == "VarHandleOp" {
-            return self.follow(graph, variable.into()).is_some_and(|results| results.is_empty());
-        }
-        graph[variable].uses().iter().all(|input| {
-            let node = &graph[input.node];
-            let port = graph.signature(node).and_then(|op| op.port_type(&op.inputs, &node.attrs, input.slot as usize));
-            port.is_ok_and(|port| !port.is_ref)
-        })
-    }
-
-    /// The indices of the `_Retval` nodes that a handle reaches, or none if it may be written.
-    fn follow(&mut self, graph: &Graph, handle: Output) -> Option<Vec<usize>> {
-        let (mut pending, mut seen, mut results) = (vec![handle], HashSet::new(), Vec::new());
-        while let Some(handle) = pending.pop() {
-            if !seen.insert(handle) {
-                continue;
-            }
-            for input in graph.uses_of(handle) {
-                let (node, slot) = (&graph[input.node], input.slot as usize);
-                let onward = match node.op() {
-                    "ReadVariableOp" | "ResourceGather" | "ResourceGatherNd" | "VariableShape"
-                    | "VarIsInitializedOp" => vec![],
-                    "Identity" | "Enter" | "Exit" | "Merge" | "NextIteration" => vec![0],
-                    "IdentityN" => vec![slot],
-                    "Switch" => vec![0, 1],
-                    "_Retval" => {
-                        results.push(node.attr("index").ok()?);
-                        vec![]
-                    }
-                    _ => self.through_call(node, slot)?,
-                };
-                pending.extend(onward.into_iter().map(|port| input.node.output(port)));
-            }
-        }
-        Some(results)
-    }
-
-    /// The outputs of a call that the handle in one of its inputs reaches.
-    fn through_call(&mut self, node: &Node, slot: usize) -> Option<Vec<usize>> {
-        match node.op().trim_start_matches("Stateless") {
-            "While" => {
-                self.summary(node.attr("cond").ok()?, slot)?;
-                self.summary(node.attr("body").ok()?, slot)?.iter().all(|&result| result == slot).then(|| vec![slot])
-            }
-            "If" | "Case" => {
-                let branches = node.attrs.iter().flat_map(|(_, value)| value.funcs());
-                branches
-                    .map(|branch| self.summary(branch, slot.checked_sub(1)?))
-                    .collect::<Option<Vec<_>>>()
-                    .map(|all| all.concat())
-            }
-            _ => self.summary(&callee(self.runtime.library(), node)?, slot),
-        }
-    }
-
-    fn summary(&mut self, func: &FuncRef, arg: usize) -> Option<Vec<usize>> {
-        let body = self.runtime.instantiate(func).ok().filter(|_| self.depth < Self::MAX_DEPTH)?;
-        let key = (Arc::as_ptr(&body), arg);
-        if let Some(known) = self.summaries.get(&key) {
-            return known.clone();
-        }
-        // A recursive call finds this, and counts as a write.
-        self.summaries.insert(key, None);
-        self.depth += 1;
-        let results = body.args.get(arg).and_then(|&id| self.follow(&body.graph, id.into()));
-        self.depth -= 1;
-        self.summaries.insert(key, results.clone());
-        results
-    }
+    Ok(())
 }

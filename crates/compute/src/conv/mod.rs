@@ -53,6 +53,12 @@ fn filled<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
 }
 
 impl FilterCache {
+    /// The memory that its forms take.
+    pub fn byte_len(&self) -> usize {
+        let transformed = self.winograd.iter().filter_map(OnceLock::get);
+        self.groups.get().into_iter().flatten().chain(transformed).map(PackedMatrix::byte_len).sum()
+    }
+
     /// The filter as one packed matrix for each group.
     fn packed(&self, filter: Filter<'_>, parallel: &dyn Parallel) -> &[PackedMatrix] {
         filled::<Vec<_>>(&self.groups, || {

@@ -307,6 +307,22 @@ mod tests {
     }
 
     #[test]
+    fn unpacking_gives_back_every_bit() {
+        let mut weights = noise(37 * 21, 1.0);
+        weights[..4].copy_from_slice(&[1e-42, -0.0, f32::from_bits(0x7f80_0001), f32::INFINITY]);
+        let bits = |values: &[f32]| values.iter().map(|value| value.to_bits()).collect::<Vec<_>>();
+        at_each_level(|| {
+            let _flush = crate::FlushDenormals::new();
+            for strides in [[21, 1], [1, 37]] {
+                let mut unpacked = vec![0.0; weights.len()];
+                PackedMatrix::new(Matrix::strided(&weights, [37, 21], strides), None, &Serial)
+                    .unpack(&mut unpacked, strides);
+                assert_eq!(bits(&unpacked), bits(&weights));
+            }
+        });
+    }
+
+    #[test]
     fn fused_relu_keeps_nan() {
         at_each_level(|| {
             let (mut out, epilogue) = ([0.0; 4], Epilogue { activation: Some(Unary::Relu6), ..Epilogue::default() });

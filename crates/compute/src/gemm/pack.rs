@@ -57,6 +57,36 @@ impl PackedMatrix {
         self.columns
     }
 
+    /// The memory that it takes.
+    pub fn byte_len(&self) -> usize {
+        self.values.len() * size_of::<f32>()
+    }
+
+    /// Writes the weights back, element `[r, c]` at `r * strides[0] + c * strides[1]`. If they were packed without a
+    /// scale, every bit is as it was.
+    ///
+    /// # Panics
+    /// If `out` is too short.
+    pub fn unpack(&self, out: &mut [f32], [row_stride, column_stride]: [usize; 2]) {
+        const BAND: usize = 16;
+        let width = panel_width();
+        // SAFETY: all panels were written when it was made.
+        let values = unsafe { std::slice::from_raw_parts(self.values.start(), self.values.len()) };
+        for band in (0..self.depth).step_by(BAND) {
+            for first in (0..self.columns).step_by(width) {
+                for row in band..self.depth.min(band + BAND) {
+                    let from = &values[first * self.depth + row * width..][..width.min(self.columns - first)];
+                    let to = &mut out[row * row_stride + first * column_stride..];
+                    if column_stride == 1 {
+                        to[..from.len()].copy_from_slice(from);
+                    } else {
+                        from.iter().enumerate().for_each(|(lane, &value)| to[lane * column_stride] = value);
+                    }
+                }
+            }
+        }
+    }
+
     pub(crate) fn panel(&self, index: usize) -> *mut f32 {
         self.values.start().wrapping_add(index * self.depth * panel_width())
     }
@@ -101,17 +131,20 @@ multiversion! {
                         }
                         (from, stride) = (to.cast_const(), width);
                     }
-                    let factors = match scale {
-                        Some(scale) => {
-                            let scale = &scale[column..column + count];
-                            [V::read(scale), V::read(&scale[count - upper..])]
-                        }
-                        None => [V::splat(1.0); 2],
-                    };
+                    let mut factors = None;
+                    if let Some(scale) = scale {
+                        let scale = &scale[column..column + count];
+                        factors = Some([V::read(scale), V::read(&scale[count - upper..])]);
+                    }
                     for row in 0..rows {
                         let (from, to) = (from.add(row * stride), to.add(row * width));
-                        V::load_up_to(from, count).mul(factors[0]).store(to);
-                        V::load_up_to(from.add(count - upper), upper).mul(factors[1]).store(to.add(V::LANES));
+                        let mut halves = [V::load_up_to(from, count), V::load_up_to(from.add(count - upper), upper)];
+                        // Even a factor of one would flush subnormal weights, and unpacking must give them back.
+                        if let Some(factors) = factors {
+                            halves = [halves[0].mul(factors[0]), halves[1].mul(factors[1])];
+                        }
+                        halves[0].store(to);
+                        halves[1].store(to.add(V::LANES));
                     }
                 }
             }

@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use crate::{AttrValue, Attrs, Constant, FromAttr, Name, Op, Properties, Result, Tensor, invalid_argument};
+use crate::{AttrValue, Attrs, Constant, FromAttr, Name, Op, Properties, Result, Role, Tensor, invalid_argument};
 
 /// A node of one graph. Ids are not reused after a removal, and grow in order of creation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -158,7 +158,12 @@ impl Node {
 
     /// Whether it names a variable that lasts from run to run, as a resource or as a reference.
     pub fn is_variable(&self) -> bool {
-        matches!(self.op(), "VarHandleOp" | "VariableV2" | "Variable")
+        self.role() == Role::Variable
+    }
+
+    /// The part that it plays in a graph.
+    pub fn role(&self) -> Role {
+        self.registered_op().map_or(Role::Other, Op::role)
     }
 
     /// The attribute that names the function that a private table was written in. Copies of the function keep it.

@@ -4,6 +4,7 @@
 //! it. The files in `ops/` add properties and shape functions, and declare the fused ops that exist only inside
 //! a session. A signature is parsed when first needed.
 
+mod role;
 mod signature;
 
 use std::fmt;
@@ -12,6 +13,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use hashbrown::HashMap;
 
+pub use self::role::Role;
 pub use self::signature::{Arg, ArgType, AttrDef, PortType, Signature};
 use crate::infer::ShapeFn;
 
@@ -49,6 +51,7 @@ pub struct Op {
     declaration: &'static str,
     signature: OnceLock<Box<(Signature, bool)>>,
     is_stock: bool,
+    role: Role,
     properties: Properties,
     pub(crate) shape_fn: Option<ShapeFn>,
 }
@@ -100,6 +103,11 @@ impl Op {
         self.parsed().1
     }
 
+    /// The part that it plays in a graph.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
     /// Whether TensorFlow has it too.
     pub fn is_stock(&self) -> bool {
         self.is_stock
@@ -124,7 +132,18 @@ impl Registry {
     fn insert(&mut self, declaration: &'static str, is_stock: bool) {
         let name = declaration.split('(').next().unwrap_or_default();
         let properties = Properties::NONE;
-        self.0.insert(name, Op { name, declaration, signature: OnceLock::new(), is_stock, properties, shape_fn: None });
+        self.0.insert(
+            name,
+            Op {
+                name,
+                declaration,
+                signature: OnceLock::new(),
+                is_stock,
+                role: Role::of(name),
+                properties,
+                shape_fn: None,
+            },
+        );
     }
 
     /// Declares an op of our own, in the syntax of `stock.txt`.

@@ -1,25 +1,42 @@
-//! The memory behind plain tensors, and the pool that recycles it.
+//! The memory behind plain tensors.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
+use super::pool::Lease;
+use super::weight::View;
 use crate::{Result, error};
 
 /// A cache line, and the widest vector register.
-const ALIGNMENT: usize = 64;
-/// Below this, `malloc` is as fast as the pool and never returns pages to the system.
-const SMALLEST_POOLED: usize = 8 << 10;
-/// Bounds the search for a free block.
-const MOST_FREE_BLOCKS: usize = 1024;
+pub(super) const ALIGNMENT: usize = 64;
 
 pub(super) enum Buffer {
     Owned {
         block: Box<[u8]>,
         start: usize,
-        pool: Option<Arc<BufferPool>>,
+        lease: Option<Lease>,
     },
+    /// A vector that was handed over.
+    Adopted(Box<dyn Elements>),
     /// Memory that someone else owns. It is never written.
-    Borrowed(Box<dyn AsRef<[u8]> + Send + Sync>),
+    Borrowed {
+        owner: Box<dyn AsRef<[u8]> + Send + Sync>,
+        /// Whether it stays as it is for as long as we hold it. A caller may reuse a feed's memory after the run.
+        is_lasting: bool,
+    },
+    Weight(View),
+}
+
+pub(super) trait Elements: Send + Sync {
+    fn bytes(&self) -> &[u8];
+    fn bytes_mut(&mut self) -> &mut [u8];
+}
+
+impl<T: bytemuck::Pod + Send + Sync> Elements for Vec<T> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self)
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        bytemuck::cast_slice_mut(self)
+    }
 }
 
 impl Buffer {
@@ -27,22 +44,37 @@ impl Buffer {
         Ok(Self::owning(zeroed_block(size)?, None))
     }
 
-    pub(super) fn copy_of(bytes: &[u8]) -> Self {
-        let mut block = vec![0; bytes.len() + ALIGNMENT].into_boxed_slice();
+    pub(super) fn copy_of(bytes: &[u8]) -> Result<Self> {
+        let mut block = zeroed_block(bytes.len())?;
         let start = aligned_start(&block);
         block[start..][..bytes.len()].copy_from_slice(bytes);
-        Self::Owned { block, start, pool: None }
+        Ok(Self::Owned { block, start, lease: None })
     }
 
-    fn owning(block: Box<[u8]>, pool: Option<Arc<BufferPool>>) -> Self {
-        Self::Owned { start: aligned_start(&block), block, pool }
+    pub(super) fn owning(block: Box<[u8]>, lease: Option<Lease>) -> Self {
+        Self::Owned { start: aligned_start(&block), block, lease }
+    }
+
+    #[inline]
+    pub(super) fn is_writable(&self) -> bool {
+        matches!(self, Self::Owned { .. } | Self::Adopted(_))
     }
 
     #[inline]
     pub(super) fn bytes(&self) -> &[u8] {
         match self {
             Self::Owned { block, start, .. } => &block[*start..],
-            Self::Borrowed(owner) => (**owner).as_ref(),
+            _ => self.indirect_bytes(),
+        }
+    }
+
+    #[inline(never)]
+    fn indirect_bytes(&self) -> &[u8] {
+        match self {
+            Self::Owned { block, start, .. } => &block[*start..],
+            Self::Adopted(elements) => elements.bytes(),
+            Self::Borrowed { owner, .. } => (**owner).as_ref(),
+            Self::Weight(view) => view.bytes(),
         }
     }
 
@@ -50,15 +82,18 @@ impl Buffer {
     pub(super) fn bytes_mut(&mut self) -> Option<&mut [u8]> {
         match self {
             Self::Owned { block, start, .. } => Some(&mut block[*start..]),
-            Self::Borrowed(_) => None,
+            Self::Adopted(elements) => Some(elements.bytes_mut()),
+            Self::Borrowed { .. } | Self::Weight(_) => None,
         }
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if let Self::Owned { block, pool: Some(pool), .. } = self {
-            pool.give_back(std::mem::take(block));
+        if let Self::Owned { block, lease, .. } = self
+            && let Some(lease) = lease.take()
+        {
+            lease.give_back(std::mem::take(block));
         }
     }
 }
@@ -68,98 +103,7 @@ fn aligned_start(block: &[u8]) -> usize {
 }
 
 /// Aligned by hand, because an over-aligned zeroed allocation touches every page at once.
-fn zeroed_block(size: usize) -> Result<Box<[u8]>> {
+pub(super) fn zeroed_block(size: usize) -> Result<Box<[u8]>> {
     bytemuck::try_zeroed_slice_box(size.saturating_add(ALIGNMENT))
         .map_err(|()| error!(ResourceExhausted, "cannot allocate {size} bytes of memory"))
-}
-
-/// Recycles the memory of dropped tensors, and enforces a limit on the memory in use.
-///
-/// The most recently freed block that fits is reused, since it is the likeliest to be in cache. The pool never
-/// keeps more free memory than was once in use at the same time.
-#[derive(Default)]
-pub struct BufferPool {
-    limit: Option<usize>,
-    state: Mutex<PoolState>,
-}
-
-#[derive(Default)]
-struct PoolState {
-    free: VecDeque<Box<[u8]>>,
-    free_bytes: usize,
-    live_bytes: usize,
-    peak_bytes: usize,
-}
-
-impl BufferPool {
-    /// A pool that refuses to have more than `limit` bytes in use.
-    pub fn new(limit: Option<usize>) -> Arc<Self> {
-        Arc::new(Self { limit, state: Mutex::default() })
-    }
-
-    /// The most bytes that were in use at once.
-    pub fn peak_bytes(&self) -> usize {
-        self.state().peak_bytes
-    }
-
-    /// Fails if `size` more bytes would pass the limit.
-    pub fn admit(&self, size: usize) -> Result<()> {
-        match self.limit {
-            Some(limit) if self.state().live_bytes.saturating_add(size) > limit => {
-                Err(error!(ResourceExhausted, "cannot allocate {size} more bytes within the memory limit of {limit}"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn state(&self) -> MutexGuard<'_, PoolState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(super) fn take(self: &Arc<Self>, size: usize) -> Result<Buffer> {
-        if size < SMALLEST_POOLED && self.limit.is_none() {
-            return Buffer::zeroed(size);
-        }
-        self.admit(size)?;
-        let fits = size.saturating_add(ALIGNMENT)..=size.saturating_mul(2).saturating_add(ALIGNMENT);
-        let mut state = self.state();
-        let found = state.free.iter().rposition(|block| fits.contains(&block.len()));
-        let block = match found.and_then(|index| state.free.remove(index)) {
-            Some(block) => {
-                state.free_bytes -= block.len();
-                block
-            }
-            None => {
-                state.trim();
-                zeroed_block(size)?
-            }
-        };
-        state.live_bytes += block.len();
-        state.peak_bytes = state.peak_bytes.max(state.live_bytes);
-        Ok(Buffer::owning(block, Some(self.clone())))
-    }
-
-    fn give_back(&self, block: Box<[u8]>) {
-        let mut state = self.state();
-        state.live_bytes -= block.len();
-        if block.len() >= SMALLEST_POOLED {
-            state.free_bytes += block.len();
-            state.free.push_back(block);
-            if state.free.len() > MOST_FREE_BLOCKS {
-                state.drop_oldest();
-            }
-        }
-    }
-}
-
-impl PoolState {
-    fn trim(&mut self) {
-        while self.free_bytes > self.peak_bytes {
-            self.drop_oldest();
-        }
-    }
-
-    fn drop_oldest(&mut self) {
-        self.free_bytes -= self.free.pop_front().map_or(0, |block| block.len());
-    }
 }

@@ -45,7 +45,7 @@ macro_rules! plain_elements {
                 bytemuck::try_cast_slice_mut(tensor.own_bytes()).ok()
             }
             fn store(values: Vec<Self>) -> Data {
-                Data::copy_of(bytemuck::cast_slice(&values))
+                Data::adopt(values)
             }
             #[inline]
             fn store_one(value: Self) -> Data {

@@ -4,18 +4,23 @@ mod buffer;
 mod convert;
 mod element;
 mod held;
+mod pool;
+mod weight;
 
+use std::alloc::Layout;
 use std::any::Any;
 use std::fmt;
 use std::ops::Range;
+use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 use self::buffer::Buffer;
-pub use self::buffer::BufferPool;
 pub use self::element::{Element, Object};
 use self::held::Held;
+pub use self::pool::{BufferPool, Reservation};
+pub use self::weight::{Unpack, Weight, WeightStore};
 use crate::{DType, Error, PartialShape, Result, Shape, element_count, error, invalid_argument, require};
 
 const INLINE_BYTES: usize = 16;
@@ -54,14 +59,29 @@ impl Data {
         Self::Plain { buffer: Shared(Arc::new(buffer)), offset: 0 }
     }
 
+    /// For constructors that cannot fail. If the memory is refused, it unwinds as refused working memory does.
     #[inline]
     fn copy_of(bytes: &[u8]) -> Self {
+        Self::try_copy_of(bytes).unwrap_or_else(|_| resume_unwind(Box::new(Layout::for_value(bytes))))
+    }
+
+    #[inline]
+    fn try_copy_of(bytes: &[u8]) -> Result<Self> {
         if bytes.len() > INLINE_BYTES {
-            return Self::of(Buffer::copy_of(bytes));
+            return Buffer::copy_of(bytes).map(Self::of);
         }
         let mut words = [0u64; INLINE_BYTES / 8];
         bytemuck::bytes_of_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
-        Self::Inline(words)
+        Ok(Self::Inline(words))
+    }
+
+    fn adopt<T: bytemuck::Pod + Send + Sync>(values: Vec<T>) -> Self {
+        /// A shorter vector is copied, which aligns it and drops its spare capacity.
+        const SMALLEST_ADOPTED: usize = 1 << 10;
+        if size_of_val(values.as_slice()) < SMALLEST_ADOPTED {
+            return Self::copy_of(bytemuck::cast_slice(&values));
+        }
+        Self::of(Buffer::Adopted(Box::new(values)))
     }
 }
 
@@ -96,12 +116,12 @@ impl Tensor {
         }
     }
 
-    /// A tensor of rank 1.
+    /// A tensor of rank 1. It takes over the memory of a long vector of numbers.
     pub fn vector<T: Element>(values: Vec<T>) -> Self {
         Self { dtype: T::DTYPE, len: values.len(), shape: Shape::from_slice(&[values.len()]), data: T::store(values) }
     }
 
-    /// A tensor of the given shape, from its elements in row-major order.
+    /// A tensor of the given shape, from its elements in row-major order. A long vector is not copied.
     pub fn from_vec<T: Element>(shape: &[usize], values: Vec<T>) -> Result<Self> {
         Self::vector(values).reshaped(shape)
     }
@@ -109,7 +129,27 @@ impl Tensor {
     /// A plain tensor from its bytes in native order. They are used in place if aligned, and never written.
     pub fn from_bytes(dtype: DType, shape: &[usize], owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
         // Boxed first: an owner that holds its bytes inline would change their alignment when moved.
-        let owner = Box::new(owner);
+        Self::borrowing(dtype, shape, Box::new(owner), false)
+    }
+
+    /// As [`from_bytes`](Self::from_bytes), for a part of a mapped file, which a variable need not copy.
+    #[doc(hidden)]
+    pub fn from_mapped(dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Self> {
+        Self::borrowing(dtype, shape, Box::new(bytes), true)
+    }
+
+    /// Whether its memory is a part of a mapped file.
+    #[doc(hidden)]
+    pub fn is_mapped(&self) -> bool {
+        matches!(&self.data, Data::Plain { buffer, .. } if matches!(*buffer.0, Buffer::Borrowed { is_lasting: true, .. }))
+    }
+
+    fn borrowing(
+        dtype: DType,
+        shape: &[usize],
+        owner: Box<dyn AsRef<[u8]> + Send + Sync>,
+        is_lasting: bool,
+    ) -> Result<Self> {
         let (len, bytes) = (element_count(shape)?, (*owner).as_ref());
         require!(dtype.size() > 0, "a {dtype} tensor cannot be made from plain bytes");
         require!(
@@ -118,11 +158,13 @@ impl Tensor {
             bytes.len()
         );
         let data = if dtype == DType::Bool && bytes.iter().fold(0, |bits, byte| bits | byte) > 1 {
-            Data::copy_of(&bytes.iter().map(|&byte| byte.min(1)).collect::<Vec<_>>())
-        } else if bytes.len() <= INLINE_BYTES || !bytes.as_ptr().addr().is_multiple_of(16) {
-            Data::copy_of(bytes)
+            let mut flags = Self::zeros(dtype, shape)?;
+            flags.own_bytes().iter_mut().zip(bytes).for_each(|(flag, &byte)| *flag = byte.min(1));
+            flags.data
+        } else if bytes.len() <= INLINE_BYTES || !bytes.as_ptr().addr().is_multiple_of(dtype.size()) {
+            Data::try_copy_of(bytes)?
         } else {
-            Data::of(Buffer::Borrowed(owner))
+            Data::of(Buffer::Borrowed { owner, is_lasting })
         };
         Ok(Self { dtype, len, shape: Shape::from_slice(shape), data })
     }
@@ -135,6 +177,17 @@ impl Tensor {
     /// Zeros, empty strings or handles to nothing.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
         Self::allocate(dtype, shape, None)
+    }
+
+    /// Zeros of a plain dtype that count against a pool's limit, for a value that outlives its run.
+    #[doc(hidden)]
+    pub fn lasting(dtype: DType, shape: &[usize], pool: &Arc<BufferPool>) -> Result<Self> {
+        let len = element_count(shape)?;
+        let size = len.saturating_mul(dtype.size());
+        if size <= INLINE_BYTES {
+            return Self::allocate(dtype, shape, Some(pool));
+        }
+        Ok(Self { dtype, len, shape: Shape::from_slice(shape), data: Data::of(pool.take_lasting(size)?) })
     }
 
     /// A tensor to be overwritten: its numbers are whatever the recycled memory held.
@@ -204,6 +257,12 @@ impl Tensor {
         self.len == 0
     }
 
+    /// The length of [`bytes`](Self::bytes).
+    #[inline]
+    pub fn byte_len(&self) -> usize {
+        self.len * self.dtype.size()
+    }
+
     /// The dtype and shape, as in `f32[2,3]`.
     pub fn describe(&self) -> String {
         format!("{}{}", self.dtype, PartialShape::from(self.shape()))
@@ -264,9 +323,7 @@ impl Tensor {
     pub fn is_unique(&self) -> bool {
         match &self.data {
             Data::Inline(_) => true,
-            Data::Plain { buffer, .. } => {
-                Arc::strong_count(&buffer.0) == 1 && matches!(*buffer.0, Buffer::Owned { .. })
-            }
+            Data::Plain { buffer, .. } => Arc::strong_count(&buffer.0) == 1 && buffer.0.is_writable(),
             Data::Strings(values) => Arc::strong_count(values) == 1,
             Data::Objects(values) => Arc::strong_count(values) == 1,
         }
@@ -316,7 +373,7 @@ impl Tensor {
     pub fn bitcast(self, dtype: DType, shape: &[usize]) -> Result<Self> {
         let len = element_count(shape)?;
         require!(
-            self.dtype.size() > 0 && dtype.size() > 0 && len.checked_mul(dtype.size()) == Some(self.bytes().len()),
+            self.dtype.size() > 0 && dtype.size() > 0 && len.checked_mul(dtype.size()) == Some(self.byte_len()),
             "cannot bitcast {} to {dtype} of shape {shape:?}",
             self.describe()
         );
@@ -324,7 +381,7 @@ impl Tensor {
             return Self::from_bytes(dtype, shape, self.bytes().to_vec());
         }
         let aligned = self.bytes().as_ptr().addr().is_multiple_of(dtype.size());
-        let data = if aligned { self.data } else { Data::copy_of(self.bytes()) };
+        let data = if aligned { self.data } else { Data::try_copy_of(self.bytes())? };
         Ok(Self { dtype, len, shape: Shape::from_slice(shape), data })
     }
 
@@ -389,7 +446,9 @@ impl PartialEq for Tensor {
             && match (&self.data, &other.data) {
                 (Data::Strings(a), Data::Strings(b)) => a == b,
                 (Data::Objects(a), Data::Objects(b)) => a.iter().zip(b.iter()).all(|(a, b)| Arc::ptr_eq(a, b)),
-                _ => std::ptr::eq(self.bytes(), other.bytes()) || self.bytes() == other.bytes(),
+                _ => self
+                    .same_weight(other)
+                    .unwrap_or_else(|| std::ptr::eq(self.bytes(), other.bytes()) || self.bytes() == other.bytes()),
             }
     }
 }

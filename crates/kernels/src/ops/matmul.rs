@@ -3,10 +3,11 @@
 use std::mem::take;
 
 use num_complex::Complex64;
-use tfgraph_compute::{Epilogue, Matrix, PackedMatrix, batch_matmul, matmul_packed};
+use tfgraph_compute::{Epilogue, Matrix, batch_matmul, matmul_packed};
 use tfgraph_graph_ir::{DType, Result, Shape, Tensor, invalid_argument, require};
 
 use crate::kernel::{Context, Made, Site, kernel};
+use crate::prepared::MatrixLayout;
 use crate::registry::Registry;
 use crate::support::for_each_part;
 use crate::wide::{View, Wide, convert, wide_dtype};
@@ -124,8 +125,7 @@ fn matmul(site: &Site<'_>, batches: Batches, flips: [bool; 2]) -> Made {
 
 fn with_packed_weights(site: &Site<'_>, weights: &Tensor, batches: Batches, flip: bool) -> Made {
     let shape = [weights.shape()[0], weights.shape()[1]];
-    let weights = View::new(weights.as_slice()?, shape[0], shape[1]).transposed_if(flip);
-    let packed = PackedMatrix::new(weights.matrix(), None, site.context.parallel);
+    let packed = site.packed(1, MatrixLayout::new(shape[0], shape[1], flip), None)?;
     site.release(1);
     kernel(move |context, inputs| {
         let (_, shape) = plan([inputs[0].shape(), &shape], batches, [false, flip])?;

@@ -1,7 +1,10 @@
 //! Fused LSTM and GRU cells, forward only.
 
+use std::sync::Arc;
+
 use tfgraph_compute::{Epilogue, Matrix, PackedMatrix, Unary, matmul, matmul_packed, unary_in_place};
 
+use crate::prepared::MatrixLayout;
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -10,14 +13,13 @@ pub(super) fn register(kernels: &mut Registry) {
 }
 
 /// A layer's weights, packed ahead of runs if they are constant.
-struct Weights(Option<PackedMatrix>);
+struct Weights(Option<Arc<PackedMatrix>>);
 
 impl Weights {
-    fn of(site: &Site<'_>, input: usize) -> Self {
-        Self(site.constant(input).and_then(|weights| {
-            let [rows, columns] = sizes(weights, "weights").ok().filter(|_| !weights.is_empty())?;
-            Some(PackedMatrix::new(Matrix::new(weights.as_slice().ok()?, rows, columns), None, site.context.parallel))
-        }))
+    fn of(site: &Site<'_>, input: usize) -> Result<Self> {
+        let constant = site.constant(input).filter(|weights| weights.dtype() == DType::F32 && !weights.is_empty());
+        let Some(&[rows, columns]) = constant.map(Tensor::shape) else { return Ok(Self(None)) };
+        site.packed(input, MatrixLayout::new(rows, columns, false), None).map(Some).map(Self)
     }
 
     /// `activation([x, h] × weights + bias)`, for `width` outputs.
@@ -130,7 +132,7 @@ fn zipped<const N: usize>(
 fn lstm(site: &Site<'_>) -> Made {
     let is_sequence = site.node.op() != "LSTMBlockCell";
     let cell = Lstm {
-        weights: Weights::of(site, 3 + usize::from(is_sequence)),
+        weights: Weights::of(site, 3 + usize::from(is_sequence))?,
         forget_bias: site.attr("forget_bias").unwrap_or(0.0),
         clip: site.attr("cell_clip")?,
         has_peepholes: site.attr("use_peephole")?,
@@ -163,7 +165,7 @@ fn lstm(site: &Site<'_>) -> Made {
 }
 
 fn gru(site: &Site<'_>) -> Made {
-    let (gate_weights, candidate_weights) = (Weights::of(site, 2), Weights::of(site, 3));
+    let (gate_weights, candidate_weights) = (Weights::of(site, 2)?, Weights::of(site, 3)?);
     kernel_with_outputs(move |context, inputs, outputs| {
         let (x, before, [batch, cells]) = (&inputs[0], &inputs[1], sizes(&inputs[1], "h_prev")?);
         let gates = gate_weights.apply(

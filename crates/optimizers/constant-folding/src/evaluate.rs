@@ -55,13 +55,13 @@ fn fold_constants(node: NodeRef<'_>) -> Result<Patch, Skip> {
     Skip::unless(is_foldable(node) && (node.is_pure() || reads_frozen()))?;
     Skip::unless(node.operands().all(|input| input.op() == "Const" || input.fact().value().is_some()))?;
     let inputs: Vec<Tensor> = node.operands().map(|input| input.constant().cloned()).collect::<Result<_, _>>()?;
-    let input_bytes: usize = inputs.iter().map(|input| input.bytes().len()).sum();
+    let input_bytes: usize = inputs.iter().map(|input| input.byte_len()).sum();
     let limit = input_bytes + allowed_growth(node.target());
     // Kernels may need scratch space beyond their results.
     let outputs = node.evaluate(&node, &inputs, 4 * limit)?;
     let can_hold = |output: &Tensor| output.dtype() == DType::Resource || !output.dtype().is_handle();
     Skip::unless(!outputs.is_empty() && outputs.iter().all(can_hold))?;
-    let output_bytes: usize = outputs.iter().map(|output| output.bytes().len()).sum();
+    let output_bytes: usize = outputs.iter().map(|output| output.byte_len()).sum();
     Skip::require(output_bytes <= limit || node.op() == "ReadVariableOp", "the constant would be too large")?;
     Ok(constants(outputs))
 }

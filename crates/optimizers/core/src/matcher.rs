@@ -110,7 +110,7 @@ impl<'a> NodeRef<'a> {
 
     /// The only output of `op` on constants, such as the product of two.
     pub fn compute(self, op: &str, inputs: &[Tensor]) -> Result<Tensor, Skip> {
-        let size: usize = inputs.iter().map(|input| input.bytes().len()).sum();
+        let size: usize = inputs.iter().map(|input| input.byte_len()).sum();
         self.evaluate(&Node::new("", op), inputs, 4 * size + (1 << 16))?.pop().ok_or(Skip::NoMatch)
     }
 }

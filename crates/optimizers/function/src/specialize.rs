@@ -200,7 +200,7 @@ impl Specializer<'_, '_, '_> {
         let (fact, target) = (self.shapes.fact(input), self.context.target);
         let is_worth_moving = |value: &&Tensor| {
             target == Target::Session
-                || value.bytes().len() <= LARGEST_PORTABLE_CONSTANT && value.len() <= LARGEST_PORTABLE_CONSTANT
+                || value.byte_len() <= LARGEST_PORTABLE_CONSTANT && value.len() <= LARGEST_PORTABLE_CONSTANT
         };
         let value = fact.value().filter(is_worth_moving).filter(|_| self.context.is_enabled(&CONSTANT_ARGUMENTS));
         Known { shape: fact.shape.without_symbols(), value: value.cloned() }

@@ -1,15 +1,16 @@
 //! A convolution or a matrix product with its scale, bias, residual and activation.
 
 use std::mem::take;
+use std::sync::Arc;
 
-use tfgraph_compute::{Binary, Epilogue, Matrix, PackedMatrix, Unary, depthwise_conv2d, matmul, matmul_packed};
+use tfgraph_compute::{Binary, Epilogue, Matrix, Unary, depthwise_conv2d, matmul, matmul_packed};
 use tfgraph_graph_ir::{DType, Result, Shape, Sliding, Tensor, element_count, invalid_argument, require};
 
 use super::elementwise::{Function, Program, unary_named};
 use crate::kernel::{Context, Made, Site, kernel};
 use crate::ops::nn::geometry::Geometry;
 use crate::ops::nn::{Convolution, repeat_channels};
-use crate::wide::View;
+use crate::prepared::{Form, MatrixLayout};
 
 pub(super) fn activation_named(name: &str, alpha: f32) -> Result<Option<Unary>> {
     if name.is_empty() { Ok(None) } else { unary_named(name, alpha).map(Some) }
@@ -111,6 +112,12 @@ pub(super) fn scaled(weights: &Tensor, scale: Option<&Tensor>) -> Result<Tensor>
     Ok(weights)
 }
 
+/// As [`scaled`], for a constant input.
+pub(super) fn scaled_constant(site: &Site<'_>, input: usize, scale: Option<&Tensor>) -> Result<Arc<Tensor>> {
+    let form = Form::new("scaled").with("scale", Vec::from_iter(scale.cloned()));
+    site.prepared(input, form, |weights| scaled(weights, scale))
+}
+
 pub(super) fn conv(site: &Site<'_>) -> Made {
     let (tail, sliding, scale) = (Tail::of(site)?, Sliding::of(site.node, 2)?, scale_of(site)?);
     if site.attr("depthwise")? {
@@ -127,10 +134,13 @@ pub(super) fn conv(site: &Site<'_>) -> Made {
 }
 
 fn depthwise(site: &Site<'_>, tail: Tail, sliding: Sliding, scale: Option<Tensor>) -> Made {
-    let constant = site.constant(1).map(|filter| scaled(filter, scale.as_ref())).transpose()?;
-    site.constant(1).inspect(|_| site.release(1));
+    let mut constant = None;
+    if site.constant(1).is_some() {
+        constant = Some(scaled_constant(site, 1, scale.as_ref())?);
+        site.release(1);
+    }
     kernel(move |context, inputs| {
-        let filter = constant.clone().map_or_else(|| scaled(&inputs[1], scale.as_ref()), Ok)?;
+        let filter = constant.as_deref().cloned().map_or_else(|| scaled(&inputs[1], scale.as_ref()), Ok)?;
         let (geometry, channels) = Geometry::depthwise(&sliding, inputs[0].shape(), filter.shape())?;
         let x = repeat_channels::<f32>(context, take(&mut inputs[0]), channels)?;
         tail.run(context, inputs, (geometry.output_shape(channels), channels), |epilogue, out| {
@@ -166,21 +176,10 @@ impl Contraction {
         }
     }
 
-    fn matrix(self, weights: &Tensor) -> Result<Matrix<'_>> {
-        self.split(weights.shape())?;
-        let (rows, columns) = weights.shape().split_at(self.axes);
-        Ok(View::new(weights.as_slice()?, rows.iter().product(), columns.iter().product())
-            .transposed_if(self.transposed)
-            .matrix())
-    }
-
-    fn pack(self, context: &Context<'_>, weights: &Tensor, scale: Option<&Tensor>) -> Result<PackedMatrix> {
-        let (outputs, scale) = (self.split(weights.shape())?.1, scale.map(Tensor::as_slice).transpose()?);
-        require!(
-            scale.is_none_or(|scale| scale.len() == outputs.iter().product()),
-            "the scale does not fit outputs {outputs:?}"
-        );
-        Ok(PackedMatrix::new(self.matrix(weights)?, scale, context.parallel))
+    fn layout(self, shape: &[usize]) -> Result<MatrixLayout> {
+        self.split(shape)?;
+        let (rows, columns) = shape.split_at(self.axes);
+        Ok(MatrixLayout::new(rows.iter().product(), columns.iter().product(), self.transposed))
     }
 }
 
@@ -190,8 +189,8 @@ pub(super) fn dense(site: &Site<'_>) -> Made {
     let contraction = Contraction { axes: site.attr("axes")?, transposed: site.attr("transpose_b")? };
     let mut constant = None;
     if let Some(weights) = site.constant(1) {
-        constant =
-            Some((Shape::from_slice(weights.shape()), contraction.pack(&site.context, weights, scale.as_ref())?));
+        let packed = site.packed(1, contraction.layout(weights.shape())?, scale.as_ref())?;
+        constant = Some((Shape::from_slice(weights.shape()), packed));
         site.release(1);
     }
     kernel(move |context, inputs| {
@@ -206,16 +205,16 @@ pub(super) fn dense(site: &Site<'_>) -> Made {
         shape.extend_from_slice(outputs);
         tail.run(context, inputs, (shape, outputs.iter().product()), |epilogue, out| {
             context.count(out.len(), depth.iter().product());
-            match (&constant, &scale) {
-                (Some((_, packed)), _) => matmul_packed(left, packed, epilogue, out, context.parallel),
-                (None, None) => matmul(left, contraction.matrix(&inputs[1])?, epilogue, out, context.parallel),
-                (None, scale) => matmul_packed(
-                    left,
-                    &contraction.pack(context, &inputs[1], scale.as_ref())?,
-                    epilogue,
-                    out,
-                    context.parallel,
-                ),
+            if let Some((_, packed)) = &constant {
+                matmul_packed(left, packed, epilogue, out, context.parallel);
+                return Ok(());
+            }
+            let layout = contraction.layout(weights)?;
+            if scale.is_none() {
+                matmul(left, layout.matrix(&inputs[1])?, epilogue, out, context.parallel);
+            } else {
+                let packed = layout.pack(context, &inputs[1], scale.as_ref())?;
+                matmul_packed(left, &packed, epilogue, out, context.parallel);
             }
             Ok(())
         })

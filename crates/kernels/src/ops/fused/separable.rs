@@ -1,14 +1,17 @@
 //! A depthwise layer and the pointwise layers around it, as one kernel.
 
-use tfgraph_compute::{Depthwise, Epilogue, Matrix, PackedMatrix, Pointwise, Unary, separable_conv2d};
+use std::sync::Arc;
+
+use tfgraph_compute::{Depthwise, Epilogue, PackedMatrix, Pointwise, Unary, separable_conv2d};
 use tfgraph_graph_ir::{Result, Sliding, Tensor, invalid_argument, require};
 
-use super::layer::{activation_named, scaled, with_epilogue};
+use super::layer::{activation_named, scaled, scaled_constant, with_epilogue};
 use crate::kernel::{Context, Made, Site, kernel};
 use crate::ops::nn::geometry::Geometry;
+use crate::prepared::MatrixLayout;
 
 struct Stage<W> {
-    weights: W,
+    weights: Arc<W>,
     bias: Vec<f32>,
     activation: Option<Unary>,
 }
@@ -27,7 +30,8 @@ struct Block {
 }
 
 impl Block {
-    fn new(settings: &Settings, context: &Context<'_>, weights: &[&Tensor]) -> Result<Self> {
+    /// With a site, the weights are its constant inputs from the second on.
+    fn new(settings: &Settings, context: &Context<'_>, site: Option<&Site<'_>>, weights: &[&Tensor]) -> Result<Self> {
         let stage = |index: usize, channels: usize| {
             let (scale, bias) = (&settings.scales[index], settings.biases[index].as_slice::<f32>()?);
             require!(
@@ -42,16 +46,23 @@ impl Block {
                 return Err(invalid_argument!("{} is not a pointwise filter", weights[index].describe()));
             };
             let (scale, bias, activation) = stage(index, outputs)?;
-            let (matrix, scale) =
-                (Matrix::new(weights[index].as_slice()?, inputs, outputs), scale.map(Tensor::as_slice).transpose()?);
-            Ok(Stage { weights: PackedMatrix::new(matrix, scale, context.parallel), bias, activation })
+            let layout = MatrixLayout::new(inputs, outputs, false);
+            let weights = match site {
+                Some(site) => site.packed(1 + index, layout, scale)?,
+                None => Arc::new(layout.pack(context, weights[index], scale)?),
+            };
+            Ok(Stage { weights, bias, activation })
         };
         let middle = usize::from(settings.expands);
         let &[_, _, channels, 1] = weights[middle].shape() else {
             return Err(invalid_argument!("{} is not a depthwise filter of multiplier 1", weights[middle].describe()));
         };
         let (scale, bias, activation) = stage(middle, channels)?;
-        let depthwise = Stage { weights: scaled(weights[middle], scale)?, bias, activation };
+        let filter = match site {
+            Some(site) => scaled_constant(site, 1 + middle, scale)?,
+            None => Arc::new(scaled(weights[middle], scale)?),
+        };
+        let depthwise = Stage { weights: filter, bias, activation };
         let expand = settings.expands.then(|| pointwise(0)).transpose()?;
         let project = (middle + 1 < weights.len()).then(|| pointwise(middle + 1)).transpose()?;
         let fits = expand.iter().all(|it| it.weights.columns() == channels)
@@ -119,10 +130,10 @@ pub(super) fn block(site: &Site<'_>) -> Made {
     let Some(weights) = (1..=stages).map(|input| site.constant(input)).collect::<Option<Vec<_>>>() else {
         return kernel(move |context, inputs| {
             let weights: Vec<_> = inputs[1..=stages].iter().collect();
-            Block::new(&settings, context, &weights)?.run(context, &inputs[0], &inputs[1 + stages..])
+            Block::new(&settings, context, None, &weights)?.run(context, &inputs[0], &inputs[1 + stages..])
         });
     };
-    let block = Block::new(&settings, &site.context, &weights)?;
+    let block = Block::new(&settings, &site.context, Some(site), &weights)?;
     (1..=stages).for_each(|input| site.release(input));
     kernel(move |context, inputs| block.run(context, &inputs[0], &inputs[1 + stages..]))
 }

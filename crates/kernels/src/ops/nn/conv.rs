@@ -3,12 +3,14 @@
 //! An `f32` image goes to the tuned convolution. Everything else is a matrix product over blocks of patches.
 
 use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tfgraph_compute::{Epilogue, Filter, FilterCache, Window, conv2d, conv2d_direct};
-use tfgraph_graph_ir::{DType, Result, Shape, Sliding, Tensor, element_count, require};
+use tfgraph_graph_ir::{DType, Reservation, Result, Shape, Sliding, Tensor, element_count, require};
 
 use super::geometry::{Geometry, channels_last, channels_last_shape, in_data_format};
 use crate::kernel::{Context, Made, Site, kernel};
+use crate::prepared::Form;
 use crate::registry::Registry;
 use crate::support::for_each_part;
 use crate::wide::{View, Wide, for_wide};
@@ -141,21 +143,49 @@ fn convolve_images(
 pub(crate) struct Convolution {
     sliding: Sliding,
     scale: Option<Tensor>,
-    constant: Option<ConstantFilter>,
+    constant: Option<Arc<ConstantFilter>>,
 }
 
+/// A constant filter, and its packed forms. Those depend on the images, so they are made when first needed.
 struct ConstantFilter {
     values: Tensor,
-    cache: FilterCache,
+    /// The input's channels decide into how many groups the filter falls.
+    by_groups: Mutex<Vec<(usize, Arc<FilterCache>)>>,
+    memory: Mutex<Reservation>,
+}
+
+impl ConstantFilter {
+    fn cache(&self, groups: usize) -> Arc<FilterCache> {
+        let mut caches = self.by_groups.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, cache)) = caches.iter().find(|(known, _)| *known == groups) {
+            return cache.clone();
+        }
+        caches.push_mut((groups, Arc::default())).1.clone()
+    }
+
+    /// Charges for the forms that were made. If that passes the limit, they are dropped.
+    fn settle(&self) -> Result<()> {
+        let mut caches = self.by_groups.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut memory = self.memory.lock().unwrap_or_else(PoisonError::into_inner);
+        memory.resize(caches.iter().map(|(_, cache)| cache.byte_len()).sum()).or_else(|refusal| {
+            caches.clear();
+            memory.resize(0).and(Err(refusal))
+        })
+    }
 }
 
 impl Convolution {
     /// For a node whose input 1 is the filter.
     pub(crate) fn new(site: &Site<'_>, sliding: Sliding, scale: Option<Tensor>) -> Result<Self> {
         let mut constant = None;
-        if let Some(values) = site.constant(1).filter(|filter| filter.dtype() == DType::F32) {
+        if site.constant(1).is_some_and(|filter| filter.dtype() == DType::F32) {
+            let form = Form::new("filter").with("scale", Vec::from_iter(scale.clone()));
+            let make = |values: &Tensor| {
+                let memory = Mutex::new(site.context.environment.buffers().reserve(0)?);
+                Ok(ConstantFilter { values: values.clone(), by_groups: Mutex::default(), memory })
+            };
+            constant = Some(site.prepared_taking(1, form, 0, make)?);
             site.release(1);
-            constant = Some(ConstantFilter { values: values.clone(), cache: FilterCache::default() });
         }
         Ok(Self { sliding, scale, constant })
     }
@@ -185,11 +215,17 @@ impl Convolution {
         let scale = self.scale.as_ref().map(Tensor::as_slice).transpose()?;
         require!(scale.is_none_or(|scale| scale.len() == outputs), "the scale must have {outputs} values");
         let values = self.constant.as_ref().map_or(filter, |constant| &constant.values).as_slice()?;
-        let filter =
-            Filter { values, inputs, outputs, groups, scale, cache: self.constant.as_ref().map(|it| &it.cache) };
+        let cache = self.constant.as_ref().map(|constant| constant.cache(groups));
+        let cached_bytes = || cache.as_deref().map(FilterCache::byte_len);
+        let before = cached_bytes();
+
+        let filter = Filter { values, inputs, outputs, groups, scale, cache: cache.as_deref() };
         context.count(out.len(), geometry.taps() * inputs);
         convolve_images(context, x.as_slice()?, &geometry.window(), filter, epilogue, out);
-        Ok(())
+        match &self.constant {
+            Some(constant) if cached_bytes() != before => constant.settle(),
+            _ => Ok(()),
+        }
     }
 }
 

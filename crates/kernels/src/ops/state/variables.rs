@@ -71,7 +71,8 @@ fn handle(site: &Site<'_>) -> Made {
     };
     // A reference variable and a resource variable of one name are different variables.
     let container = format!("{}{}", if site.outputs[0].is_ref { "ref:" } else { "" }, site.attr::<&str>("container")?);
-    let handle = site.context.environment.resource(&container, name, || Variable::new(name))?.handle();
+    let environment = site.context.environment;
+    let handle = environment.resource(&container, name, || Variable::in_session(name, environment))?.handle();
     kernel(move |_, _| Ok(handle.clone()))
 }
 
@@ -117,7 +118,8 @@ fn assign(site: &Site<'_>) -> Made {
     let (keeps_shape, returns_ref): (bool, _) = (site.attr("validate_shape")?, !site.outputs.is_empty());
     kernel_with_outputs(move |context, inputs, outputs| {
         // A value that is shared may be a feed, whose memory its owner is free to change after the run.
-        let value = context.writable(take(&mut inputs[1]))?;
+        let value = take(&mut inputs[1]);
+        let value = if value.is_mapped() { value } else { context.writable(value)? };
         let variable: &Variable = inputs[0].object()?;
         let mut slot = variable.write();
         if let Some(old) = &*slot {
