@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::ptr::null_mut;
 
-use tfgraph_graph_ir::{Graph, NodeDef, NodeId, Result, Use, invalid_argument, require};
+use tfgraph_graph_ir::{Graph, NodeDef, NodeId, Result, Role, Use, invalid_argument, require};
 use tfgraph_proto::wire;
 
 use crate::attr_values;
@@ -147,7 +147,7 @@ pub unsafe extern "C" fn TF_AddWhileInputHack(
     unsafe {
         edit(graph, dst, status, |nodes, id| {
             let source = borrow(graph)?.output(new_src)?;
-            if !matches!(nodes[id].op(), "While" | "StatelessWhile") {
+            if nodes[id].role() != Role::While {
                 return Err(invalid_argument!("{} is not a While operation", nodes[id]));
             }
             nodes.check_output(source).map(|()| nodes.push_input(id, source))

@@ -158,7 +158,7 @@ pub unsafe extern "C" fn TF_TryEvaluateConstant(
             let known = |input| state.shapes.fact(input).value();
             let needed = state.graph.needed_by([output.node], |input| known(input).is_some());
             let nodes = || state.graph.nodes().filter(|(id, _)| needed[id.index()]).map(|(_, node)| node);
-            if !nodes().all(|node| node.is_pure() && node.flow().is_none() && !node.op().starts_with("Placeholder")) {
+            if !nodes().all(|node| node.is_pure() && node.flow().is_none() && !node.role().is_input()) {
                 return Ok(None);
             }
             let inputs = nodes().flat_map(|node| node.inputs());

@@ -1,12 +1,12 @@
 //! Making a function from part of a graph, with TensorFlow's names and messages.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use tfgraph_functions::output_reference;
+use tfgraph_functions::{FunctionWriter, Outside};
 use tfgraph_graph_ir::{
-    Arg, AttrValue, Code, DType, Error, Function, Graph, Name, NodeDef, NodeId, Output, Result, Signature,
-    invalid_argument, require,
+    Arg, AttrValue, Code, DType, Error, Function, Graph, Name, NodeId, Output, Result, Signature, invalid_argument,
+    require,
 };
 
 use crate::graph::attrs_with_defaults;
@@ -73,20 +73,6 @@ fn spelled(graph: &Graph, tensor: Output) -> String {
     format!("{}:{}", graph[tensor.node].name(), tensor.port)
 }
 
-/// Where each tensor and node of the graph is found within the function.
-struct Places<'a> {
-    graph: &'a Graph,
-    arguments: HashMap<Output, Name>,
-    nodes: HashMap<NodeId, Name>,
-}
-
-impl Places<'_> {
-    fn tensor(&self, tensor: Output) -> Option<String> {
-        let argument = self.arguments.get(&tensor).map(Name::to_string);
-        argument.or_else(|| output_reference(self.graph, tensor, self.nodes.get(&tensor.node)?).ok())
-    }
-}
-
 impl Outline<'_> {
     pub(crate) fn function(&self, graph: &Graph) -> Result<Function> {
         let inputs = self.tensors(graph, &self.inputs, "input", "into")?;
@@ -97,12 +83,6 @@ impl Outline<'_> {
         let early_names = (self.rules == Rules::Of2017).then(|| names.claim_for(graph, &inputs));
         let output_names = self.name_outputs(graph, &outputs, &mut names)?;
         let input_names = early_names.unwrap_or_else(|| names.claim_for(graph, &inputs));
-        let places = Places {
-            graph,
-            arguments: inputs.iter().copied().zip(input_names.iter().cloned()).collect(),
-            nodes: body.iter().map(|&id| (id, names.claim(graph[id].name()))).collect(),
-        };
-
         let args = |tensors: &[Output], names: &[Name]| {
             tensors
                 .iter()
@@ -110,21 +90,26 @@ impl Outline<'_> {
                 .map(|(&tensor, name)| Ok(Arg::new(name.clone(), value_type(graph, tensor)?)))
                 .collect::<Result<_>>()
         };
-        let mut function = Function::new(Signature::new(self.name));
+        let mut signature = Signature::new(self.name);
         let creating = |error| within(error, format_args!("creating function '{}'", self.name));
-        function.signature.inputs = args(&inputs, &input_names)?;
-        function.signature.outputs = args(&outputs, &output_names).map_err(creating)?;
-        body.iter().try_for_each(|&id| self.copy_node(&places, id, &mut function))?;
-        for (&tensor, name) in outputs.iter().zip(output_names) {
-            let outside = || {
+        signature.inputs = args(&inputs, &input_names)?;
+        signature.outputs = args(&outputs, &output_names).map_err(creating)?;
+
+        let mut writer = FunctionWriter::new(graph, signature);
+        inputs.iter().enumerate().for_each(|(index, &tensor)| writer.name_argument(tensor, index));
+        body.iter().for_each(|&id| writer.name_node(id, names.claim(graph[id].name())));
+        body.iter().try_for_each(|&id| self.copy_node(graph, id, &mut writer))?;
+        for (index, &tensor) in outputs.iter().enumerate() {
+            writer.add_result(index, tensor).ok_or_else(|| {
+                let tensor = spelled(graph, tensor);
                 self.mistake(format_args!(
-                    "TF_Output {} is neither in the function body nor among function inputs",
-                    spelled(graph, tensor)
+                    "TF_Output {tensor} is neither in the function body nor among function inputs"
                 ))
-            };
-            function.returns.insert(name, places.tensor(tensor).ok_or_else(outside)?);
+            })?;
         }
-        self.add_control_outputs(&places, &mut function)?;
+        self.add_control_outputs(graph, &mut writer)?;
+
+        let mut function = writer.function;
         if self.appends_hash {
             let mut hasher = DefaultHasher::new();
             function.encode()?.hash(&mut hasher);
@@ -189,72 +174,61 @@ impl Outline<'_> {
         given.iter().map(take).collect()
     }
 
-    fn copy_node(&self, places: &Places<'_>, id: NodeId, function: &mut Function) -> Result<()> {
-        let (graph, node, mut inputs) = (places.graph, &places.graph[id], Vec::new());
-        for (slot, &input) in node.inputs().iter().enumerate() {
-            inputs.push(places.tensor(input).ok_or_else(|| {
-                let (source, name) = (spelled(graph, input), node.name());
+    fn copy_node(&self, graph: &Graph, id: NodeId, writer: &mut FunctionWriter<'_>) -> Result<()> {
+        let node = &graph[id];
+        let declared = graph.signature(node)?;
+        writer.add_node(id, attrs_with_defaults(graph, id)).map_err(|edge| self.outside(graph, id, edge))?;
+        // In 2017, a control edge could not come from an argument.
+        let from_argument = node.controls().iter().position(|&control| !writer.has_node(control));
+        if let Some(position) = from_argument.filter(|_| self.rules == Rules::Of2017) {
+            return Err(self.outside(graph, id, Outside::Control(position)));
+        }
+
+        let signature = &mut writer.function.signature;
+        for (attr, value) in node.attrs.iter() {
+            if let (AttrValue::Placeholder(name), Some(declared)) = (value, declared.attr(attr))
+                && signature.attr(name).is_none()
+            {
+                let mut parameter = declared.clone();
+                (parameter.name, parameter.default) = (name.clone(), None);
+                signature.attrs.push(parameter);
+            }
+        }
+        Ok(())
+    }
+
+    fn outside(&self, graph: &Graph, id: NodeId, edge: Outside) -> Error {
+        let (node, name) = (&graph[id], graph[id].name());
+        match edge {
+            Outside::Input(slot) => {
+                let source = spelled(graph, node.inputs()[slot]);
                 let advice = "You might need to include it in inputs or include its source node in the body";
                 invalid_argument!(
                     "Input {slot}, '{source}', of node '{name}' in function '{}' is not available. {advice}",
                     self.name
                 )
-            })?);
-        }
-        for &control in node.controls() {
-            let argument = || {
-                places
-                    .arguments
-                    .iter()
-                    .filter(|(input, _)| input.node == control && self.rules == Rules::Today)
-                    .min()
-                    .map(|(_, name)| name)
-            };
-            let Some(name) = places.nodes.get(&control).or_else(argument) else {
+            }
+            Outside::Control(position) => {
                 // TensorFlow numbers edges from 1 in order of creation.
-                let earlier: usize = graph
-                    .nodes()
-                    .take_while(|&(other, _)| other < id)
-                    .map(|(_, node)| node.predecessors().count())
-                    .sum();
-                let edge =
-                    format!("[id={} {}:-1 -> {}:-1]", earlier + inputs.len() + 1, graph[control].name(), node.name());
-                return Err(self.mistake(format_args!("The source of control edge {edge} is not in the body")));
-            };
-            inputs.push(format!("^{name}"));
-        }
-        let signature = graph.signature(node)?;
-        function.signature.is_stateful |= signature.is_stateful;
-        for (attr, value) in node.attrs.iter() {
-            if let (AttrValue::Placeholder(name), Some(declared)) = (value, signature.attr(attr))
-                && function.signature.attr(name).is_none()
-            {
-                let mut parameter = declared.clone();
-                (parameter.name, parameter.default) = (name.clone(), None);
-                function.signature.attrs.push(parameter);
+                let earlier =
+                    graph.nodes().take_while(|&(other, _)| other < id).flat_map(|(_, node)| node.predecessors());
+                let number = earlier.count() + node.inputs().len() + position + 1;
+                let edge = format!("[id={number} {}:-1 -> {name}:-1]", graph[node.controls()[position]].name());
+                self.mistake(format_args!("The source of control edge {edge} is not in the body"))
             }
         }
-        let mut copy = node.copy_as(places.nodes[&id].clone());
-        copy.attrs = attrs_with_defaults(graph, id);
-        function.body.push(NodeDef { node: copy, inputs });
-        Ok(())
     }
 
-    fn add_control_outputs(&self, places: &Places<'_>, function: &mut Function) -> Result<()> {
-        for (index, id) in self.control_outputs.iter().enumerate() {
-            let own_name = places.graph[*id].name();
+    fn add_control_outputs(&self, graph: &Graph, writer: &mut FunctionWriter<'_>) -> Result<()> {
+        for (index, &id) in self.control_outputs.iter().enumerate() {
+            let own_name = graph[id].name();
             let name = self.control_output_names.as_ref().map_or_else(|| own_name.clone(), |names| names[index].into());
-            let node = places
-                .nodes
-                .get(id)
-                .ok_or_else(|| self.mistake(format_args!("Control output {own_name} is not in the body")))?;
-            require!(
-                function.control_returns.insert(name.clone(), node.clone()).is_none(),
-                "Repeated control output name: {name}"
-            );
-            function.signature.control_outputs.push(name);
+            if !writer.has_node(id) {
+                return Err(self.mistake(format_args!("Control output {own_name} is not in the body")));
+            }
+            require!(writer.add_control_result(id, name.clone()), "Repeated control output name: {name}");
         }
-        function.signature.control_outputs.sort();
+        writer.function.signature.control_outputs.sort();
         Ok(())
     }
 }

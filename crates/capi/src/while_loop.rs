@@ -4,9 +4,10 @@ use std::ffi::{c_char, c_int};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
+use tfgraph_cc_ops::Scope;
 use tfgraph_graph_ir::proto::GraphDef;
 use tfgraph_graph_ir::{
-    DType, Graph, ImportOptions, Node, NodeId, Output, Result, Use, invalid_argument, is_valid_node_name, require,
+    DType, Graph, ImportOptions, Node, Output, Result, invalid_argument, is_valid_node_name, require,
 };
 
 use crate::boundary::{array, borrow, fill, guarded, text};
@@ -61,15 +62,15 @@ fn new_part(
     Ok((part, inputs, outputs))
 }
 
-/// Copies a part into the loop. Its first nodes are the placeholders; those with no inputs wait for `pivot`.
+/// Copies a part into the loop. Its first nodes are the placeholders; those with no inputs wait for the first value.
 fn splice(
     graph: &mut Graph,
     part: &Graph,
     prefix: String,
     values: &[Output],
-    pivot: NodeId,
     results: &[Output],
 ) -> Result<Vec<Output>> {
+    let pivot = values[0].node;
     let (mut source, mut options) = (GraphDef::from(part), ImportOptions::default());
     for (placeholder, &value) in source.nodes.drain(..values.len()).zip(values) {
         options.input_map.push(((placeholder.node.name().to_string(), 0), value));
@@ -80,43 +81,25 @@ fn splice(
     Ok(graph.import(source, &options)?.outputs)
 }
 
+/// The graph with the loop, and the last value of each variable.
 fn add_loop(
-    graph: &mut Graph,
+    graph: Graph,
     name: &str,
     initial_values: &[Output],
     cond: (&Graph, Output),
     body: (&Graph, &[Output]),
-) -> Result<Vec<Output>> {
+) -> Result<(Graph, Vec<Output>)> {
     require!(is_valid_node_name(name), "{name:?} is not a valid name for a loop");
     require!(cond.0.dtype(cond.1) == Some(DType::Bool), "the condition of loop {name:?} must be bool");
-    let add = |graph: &mut Graph, node: Node, inputs: &[Output]| {
-        let node = graph.with_inferred_attrs(node, inputs);
-        graph.add_unique(node, inputs).output(0)
-    };
-    let node = |op| Node::new(format!("{name}/{op}"), op);
-    // Two loops may be given one name, but may not share a frame.
-    let frame = if graph.find(&format!("{name}/Enter")).is_some() {
-        format!("{name}_{}", graph.id_bound())
-    } else {
-        name.into()
-    };
-
-    let enters: Vec<_> = initial_values
-        .iter()
-        .map(|&value| add(graph, node("Enter").with("frame_name", frame.clone()), &[value]))
-        .collect();
-    let merges: Vec<_> = enters.iter().map(|&enter| add(graph, node("Merge"), &[enter, enter])).collect();
-    let goes_on = splice(graph, cond.0, format!("{name}/cond"), &merges, merges[0].node, &[cond.1])?;
-    let goes_on = add(graph, node("LoopCond"), &goes_on);
-    let switches: Vec<_> = merges.iter().map(|&merge| add(graph, node("Switch"), &[merge, goes_on])).collect();
-    let values: Vec<_> = switches.iter().map(|switch| add(graph, node("Identity"), &[switch.node.output(1)])).collect();
-    let next_values = splice(graph, body.0, format!("{name}/body"), &values, values[0].node, body.1)?;
-    for (merge, value) in merges.iter().zip(next_values) {
-        let next = add(graph, node("NextIteration"), &[value]);
-        graph.set_input(Use { node: merge.node, slot: 1 }, next);
-        graph.verify_node(merge.node)?;
-    }
-    Ok(switches.iter().map(|&switch| add(graph, node("Exit"), &[switch])).collect())
+    let scope = Scope::over(graph);
+    let exits = scope.with_op_name(name).while_loop(
+        initial_values,
+        |inside, values| {
+            inside.splice(values, |graph| splice(graph, cond.0, format!("{name}/cond"), values, &[cond.1]))[0]
+        },
+        |inside, values| inside.splice(values, |graph| splice(graph, body.0, format!("{name}/body"), values, body.1)),
+    );
+    Ok((scope.into_graph()?, exits))
 }
 
 unsafe fn finish(params: &TF_WhileParams, outputs: *mut TF_Output) -> Result<()> {
@@ -134,9 +117,14 @@ unsafe fn finish(params: &TF_WhileParams, outputs: *mut TF_Output) -> Result<()>
             return Err(invalid_argument!("TF_WhileParams must be created by a successful TF_NewWhile() call"));
         };
         let mut state = parent.edit();
-        let mut graph = (*state.graph).clone();
         let condition = (&*cond_state.graph, cond.output(params.cond_output)?);
-        let exits = add_loop(&mut graph, text(params.name)?, initial_values, condition, (&body_state.graph, &results))?;
+        let (graph, exits) = add_loop(
+            (*state.graph).clone(),
+            text(params.name)?,
+            initial_values,
+            condition,
+            (&body_state.graph, &results),
+        )?;
         state.graph = Arc::new(graph);
         fill(outputs, params.ninputs, exits.into_iter().map(|exit| state.output(exit))).map(drop)
     }

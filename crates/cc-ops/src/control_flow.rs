@@ -1,7 +1,7 @@
 //! Conditionals and loops, in dataflow form.
 
 use hashbrown::HashMap;
-use tfgraph_graph_ir::{Attrs, Graph, Node, NodeId, Output, Use, invalid_argument};
+use tfgraph_graph_ir::{Attrs, Graph, Node, NodeId, Output, Result, Use, invalid_argument};
 
 use crate::{Input, Scope};
 
@@ -105,6 +105,20 @@ impl Scope {
         let node = Node::new(self.name_for(op), op);
         let node = self.with_graph(|graph| graph.with_inferred_attrs(node, inputs));
         self.claim(unbounded.add_node(node, inputs).into()).node
+    }
+
+    /// Lets `edit` add nodes of its own making to this branch or loop, and gives its results. Those nodes must read only
+    /// what is already inside. A failure is recorded, and `fallback` stands for the results.
+    #[doc(hidden)]
+    pub fn splice(&self, fallback: &[Output], edit: impl FnOnce(&mut Graph) -> Result<Vec<Output>>) -> Vec<Output> {
+        let results = edit(&mut self.shared.borrow_mut().graph);
+        match results {
+            Ok(results) => results.into_iter().map(|result| self.claim(result)).collect(),
+            Err(error) => {
+                self.fail(error);
+                fallback.to_vec()
+            }
+        }
     }
 
     /// Computes the results of one of two branches, by a scalar bool. Both may use any tensor from outside.

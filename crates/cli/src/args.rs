@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use tfgraph_graph_ir::{Graph, NodeId, Output, Tensor, split_tensor_name, suggestion};
+use tfgraph_graph_ir::{Graph, NodeId, Output, Role, Tensor, split_tensor_name, suggestion};
 use tfgraph_session::{Model, Request, SavedModel, SessionOptions, SignatureDef, TensorInfo};
 
 use crate::feed::{is_data_file, read_value};
@@ -176,7 +176,8 @@ impl Resolved {
         let is_given = |tensor: Output| self.feeds.iter().any(|(fed, value)| *fed == tensor && value.is_some());
         let roots = self.fetches.iter().map(|(_, tensor)| tensor.node).chain(self.targets.iter().copied());
         let needed = graph.needed_by(roots, is_given);
-        let placeholders = graph.nodes().filter(|(_, node)| node.op() == "Placeholder").map(|(id, _)| id);
+        let placeholders =
+            graph.nodes().filter(|(_, node)| node.role() == Role::Input { has_default: false }).map(|(id, _)| id);
         placeholders.filter(|&id| needed[id.index()] && !is_given(id.into())).collect()
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 use tfgraph_functions::Body;
-use tfgraph_graph_ir::{Attrs, DType, Name, Node, Op, Properties, Result, Role, Shape, Tensor, error, require};
+use tfgraph_graph_ir::{Attrs, DType, Name, Node, Op, Result, Shape, Tensor, error, require};
 use tfgraph_kernels::{
     Context, Environment, FlushDenormals, Kernel, Parallel, Site, catching_panics, has_kernel, make_kernel,
 };
@@ -25,10 +25,7 @@ pub const MAX_CALL_DEPTH: usize = 10_000;
 
 /// Whether the op has a kernel or is one that the executor runs itself.
 pub fn runs_op(op: &str) -> bool {
-    let steers = |op: &Op| {
-        op.has(Properties::CONTROL_FLOW) || matches!(op.role(), Role::Call | Role::If | Role::Case | Role::While)
-    };
-    has_kernel(op) || matches!(op, "_Arg" | "_Retval" | "SymbolicGradient") || Op::find(op).is_some_and(steers)
+    has_kernel(op) || Op::find(op).is_some_and(Op::is_run_by_executor)
 }
 
 /// Stops runs from another thread. Clones share their state.

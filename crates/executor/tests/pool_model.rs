@@ -75,7 +75,7 @@ fn workers_recruit_each_other_until_every_task_has_its_own() {
     let scenario = || {
         let (pool, all_there) = (Pool::new(THREADS, THREADS), shuttle::sync::Barrier::new(THREADS));
         let _caller = pool.enter();
-        each_task_runs_once(&pool, THREADS, || drop(all_there.wait()));
+        each_task_runs_once(&pool, THREADS, || _ = all_there.wait());
     };
     shuttle::check_random(scenario, SCHEDULES);
 }

@@ -2,8 +2,11 @@
 
 use hashbrown::HashSet;
 use tfgraph_graph_ir::{
-    Arg, DType, Function, Graph, Name, Node, NodeDef, NodeId, Output, Properties, Result, Signature, invalid_argument,
+    Arg, Callee, DType, Function, Graph, Instance, Name, Node, NodeId, Output, Properties, Result, Signature,
+    invalid_argument,
 };
+
+use crate::FunctionWriter;
 
 /// A function with all its attributes bound, as a graph.
 #[derive(Clone, Debug, Default)]
@@ -27,17 +30,22 @@ impl Body {
 
     /// Appends an argument.
     pub fn add_arg(&mut self, name: &str, dtype: DType) -> Output {
-        let id = self.graph.add_unique(Node::new(name, "_Arg").with("T", dtype).with("index", self.args.len()), &[]);
-        self.args.push(id);
-        id.into()
+        self.graph.add_arg(&mut self.args, name, dtype).into()
     }
 
     /// Appends a result.
     pub fn add_result(&mut self, name: &str, value: Output, dtype: DType) -> NodeId {
-        let node = Node::new(name, "_Retval").with("T", dtype).with("index", self.results.len());
-        let id = self.graph.add_unique(node, &[value]);
-        self.results.push(id);
-        id
+        self.graph.add_result(&mut self.results, name, value, dtype)
+    }
+
+    pub(crate) fn of(Instance { graph, args, results, control_results }: Instance) -> Self {
+        Self { graph, args, results, control_results }
+    }
+
+    /// The body, for shape inference.
+    #[doc(hidden)]
+    pub fn callee(&self) -> Callee<'_> {
+        Callee { graph: &self.graph, args: &self.args, results: &self.results }
     }
 
     /// The tensor that a result returns.
@@ -89,40 +97,29 @@ impl Body {
             (self.arg_types()?.into_iter().enumerate()).map(|(i, dtype)| Arg::new(fresh("arg", i), dtype)).collect();
         signature.outputs =
             (self.result_types()?.into_iter().enumerate()).map(|(i, dtype)| Arg::new(fresh("ret", i), dtype)).collect();
-        let mut names: Vec<Option<Name>> = vec![None; graph.id_bound()];
-        self.args.iter().zip(&signature.inputs).for_each(|(id, arg)| names[id.index()] = Some(arg.name.clone()));
-        let name_of = |id: NodeId| names[id.index()].as_ref().unwrap_or(graph[id].name());
-        let reference = |output: Output| match &names[output.node.index()] {
-            Some(argument) => Ok(argument.to_string()),
-            None => output_reference(graph, output, name_of(output.node)),
-        };
+        let inner = || graph.nodes().filter(|(_, node)| !matches!(node.op(), "_Arg" | "_Retval"));
+        let mut writer = FunctionWriter::new(graph, signature);
+        for (index, &id) in self.args.iter().enumerate() {
+            writer.name_argument(id.into(), index);
+        }
+        for (id, node) in inner() {
+            writer.name_node(id, node.name().clone());
+        }
 
-        let mut function = Function::new(signature);
-        for (_, node) in graph.nodes().filter(|(_, node)| !matches!(node.op(), "_Arg" | "_Retval")) {
-            let controls = node.controls().iter().map(|&control| Ok(format!("^{}", name_of(control))));
-            let inputs = node.inputs().iter().map(|&input| reference(input)).chain(controls).collect::<Result<_>>()?;
-            function.signature.is_stateful |= graph.signature(node).map_or(true, |signature| signature.is_stateful);
-            function.body.push(NodeDef { node: node.copy_as(node.name().clone()), inputs });
+        let dangling = |id: NodeId| invalid_argument!("{} reads what a function cannot name", graph[id]);
+        for (id, node) in inner() {
+            writer.add_node(id, node.attrs.clone()).map_err(|_| dangling(id))?;
         }
         for (index, &id) in self.results.iter().enumerate() {
             if !graph[id].controls().is_empty() {
                 return Err(invalid_argument!("{} has a control input, which a function cannot express", graph[id]));
             }
-            function.returns.insert(function.signature.outputs[index].name.clone(), reference(self.result(index))?);
+            writer.add_result(index, self.result(index)).ok_or_else(|| dangling(id))?;
         }
         for id in self.effects() {
-            if function.control_returns.insert(name_of(id).clone(), name_of(id).clone()).is_none() {
-                function.signature.control_outputs.push(name_of(id).clone());
-            }
+            // A node that is listed twice runs once all the same.
+            writer.add_control_result(id, writer.name_of(id).ok_or_else(|| dangling(id))?.clone());
         }
-        Ok(function)
+        Ok(writer.function)
     }
-}
-
-/// How a function body spells a tensor whose producer it calls `name`: `name:output:index`.
-pub fn output_reference(graph: &Graph, output: Output, name: &str) -> Result<String> {
-    let node = &graph[output.node];
-    let signature = graph.signature(node)?;
-    let (arg, index) = signature.locate(&signature.outputs, &node.attrs, output.port as usize)?;
-    Ok(format!("{name}:{}:{index}", arg.name))
 }

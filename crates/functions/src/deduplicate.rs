@@ -27,10 +27,10 @@ pub fn deduplicate(graph: &mut Graph, protection: impl Fn(NodeId) -> Protection)
     let (mut seen, mut merged) = (HashTable::<(u64, NodeId, NodeId)>::with_capacity(graph.len()), Vec::new());
     for id in graph.best_effort_order() {
         let node = &graph[id];
-        let is_mergeable =
-            !matches!(node.op(), "_Arg" | "_Retval" | "Placeholder" | "PlaceholderV2" | "PlaceholderWithDefault")
-                && matches!(node.flow(), None | Some(Flow::Switch | Flow::Enter))
-                && runtime.purity(node) == Purity::Pure;
+        let is_mergeable = !matches!(node.op(), "_Arg" | "_Retval")
+            && !node.role().is_input()
+            && matches!(node.flow(), None | Some(Flow::Switch | Flow::Enter))
+            && runtime.purity(node) == Purity::Pure;
         if !is_mergeable || protection(id) == Protection::Isolated {
             continue;
         }

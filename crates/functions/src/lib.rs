@@ -26,22 +26,25 @@ mod deduplicate;
 mod gradients;
 mod handles;
 mod inline;
-mod instantiate;
+mod marks;
 mod purity;
 mod runtime;
 mod streams;
+mod writer;
 
 pub use self::backprop::{add_gradients, add_weighted_gradients, symbolic_gradient};
 pub use self::body::Body;
-#[doc(hidden)]
-pub use self::body::output_reference;
 pub use self::cleanup::{optimize_graph, remove_dead_nodes, remove_identity_nodes, remove_list_array_converters};
 pub use self::deduplicate::{Protection, deduplicate};
-pub use self::gradients::has_gradient;
+pub use self::gradients::{Backward, has_gradient, register_gradient};
 #[doc(hidden)]
 pub use self::handles::HandleFlows;
 pub use self::inline::Inliner;
+#[doc(hidden)]
+pub use self::marks::{allow_inlining, asks_for_xla};
 pub use self::purity::Purity;
 pub use self::runtime::{Runtime, callee};
 #[doc(hidden)]
 pub use self::streams::name_random_streams;
+#[doc(hidden)]
+pub use self::writer::{FunctionWriter, Outside};

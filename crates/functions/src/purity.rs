@@ -1,7 +1,7 @@
 //! Which nodes and functions touch state.
 
 use hashbrown::HashMap;
-use tfgraph_graph_ir::{Library, Name, Node, Op, Properties};
+use tfgraph_graph_ir::{Library, Name, Node, Op, Properties, Role};
 
 /// How far running a node goes beyond computing its outputs from its inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +52,7 @@ impl Purities {
 /// Leaves out the library's functions.
 fn own_purity(library: &Library, node: &Node) -> Purity {
     let by_name = |name: &str| if library.get(name).is_some() { Purity::Pure } else { op_purity(Op::find(name)) };
-    let is_call = matches!(node.op().trim_start_matches("Stateless"), "If" | "While" | "Case")
+    let is_call = matches!(node.role(), Role::If | Role::While | Role::Case)
         || matches!(node.op(), "PartitionedCall" | "StatefulPartitionedCall" | "SymbolicGradient");
     match node.registered_op() {
         _ if is_call => {
@@ -66,9 +66,7 @@ fn own_purity(library: &Library, node: &Node) -> Purity {
 
 fn op_purity(op: Option<&Op>) -> Purity {
     match op {
-        Some(op) if op.is_pure() || matches!(op.name(), "_Arg" | "_Retval" | "Placeholder" | "PlaceholderV2") => {
-            Purity::Pure
-        }
+        Some(op) if op.is_pure() || op.role().is_input() || matches!(op.name(), "_Arg" | "_Retval") => Purity::Pure,
         Some(op) if op.has(Properties::ONLY_READS) => Purity::Reads,
         _ => Purity::Writes,
     }

@@ -7,7 +7,6 @@ use hashbrown::HashMap;
 use tfgraph_graph_ir::{AttrValue, Attrs, FuncRef, Graph, Library, Node, Op, Result, error, require, suggestion};
 
 use crate::backprop::{op_gradient, symbolic_gradient};
-use crate::instantiate::{bind, instantiate};
 use crate::purity::Purities;
 use crate::{Body, Purity};
 
@@ -83,8 +82,8 @@ impl Runtime {
             let hint = suggestion(&func.name, self.library().functions().map(|function| &**function.name()));
             error!(NotFound, "Function {} is not defined{hint}.", func.name.escape_debug())
         })?;
-        let key = FuncRef { name: func.name.clone(), attrs: bind(function, &func.attrs)? };
-        self.cached(key, |key| instantiate(function, &key.attrs, &self.empty))
+        let key = FuncRef { name: func.name.clone(), attrs: function.bind(&func.attrs)? };
+        self.cached(key, |key| function.instantiate(&key.attrs, &self.empty).map(Body::of))
     }
 
     fn cached(&self, key: FuncRef, make: impl FnOnce(&FuncRef) -> Result<Body>) -> Result<Arc<Body>> {

@@ -23,8 +23,11 @@ mod constant;
 mod dtype;
 mod equation;
 mod error;
+#[doc(hidden)]
+pub mod fused;
 mod graph;
 mod infer;
+mod instantiate;
 mod library;
 mod op;
 mod ops;
@@ -49,9 +52,9 @@ pub use self::graph::{
     Flow, FrameId, Frames, GRAPH_DEF_VERSION, Graph, ImportOptions, Imported, Node, NodeId, Output, Use,
     is_valid_node_name, split_tensor_name,
 };
-pub use self::infer::{Evaluator, Fact, NoEvaluator, Shapes};
+pub use self::infer::{Evaluator, Fact, Inference, NoEvaluator, Shapes};
 pub use self::library::{Function, Library, NodeDef};
-pub use self::op::{Arg, ArgType, AttrDef, Op, PortType, Properties, Role, Signature};
+pub use self::op::{Arg, ArgType, AttrDef, Op, OpDef, PortType, Properties, Role, Signature};
 pub use self::shape::{Dim, MAX_RANK, PartialShape, Shape, element_count};
 pub use self::tensor::{Element, Object, Tensor};
 #[doc(hidden)]
@@ -61,6 +64,8 @@ pub use self::unwinding::catching_panics;
 pub use self::{
     equation::Equation,
     error::suggestion,
+    infer::Callee,
+    instantiate::Instance,
     shape::resolve_axis,
     slicing::{Selection, SliceMasks},
     sliding::Sliding,

@@ -1,4 +1,4 @@
-//! Functions as data. Instantiating them is the job of `tfgraph-functions`.
+//! Functions as data. `tfgraph-functions` inlines, differentiates and caches them.
 
 use std::sync::Arc;
 

@@ -40,12 +40,12 @@ where
 }
 
 /// A kernel with one output.
-pub(crate) fn kernel(compute: impl Fn(&Context<'_>, &mut [Tensor]) -> Result<Tensor> + Send + Sync + 'static) -> Made {
+pub fn kernel(compute: impl Fn(&Context<'_>, &mut [Tensor]) -> Result<Tensor> + Send + Sync + 'static) -> Made {
     kernel_with_outputs(move |context, inputs, outputs| compute(context, inputs).map(|output| outputs.push(output)))
 }
 
 /// A kernel that pushes its outputs, however many.
-pub(crate) fn kernel_with_outputs(
+pub fn kernel_with_outputs(
     compute: impl Fn(&Context<'_>, &mut [Tensor], &mut Vec<Tensor>) -> Result<()> + Send + Sync + 'static,
 ) -> Made {
     Ok(Box::new(Closure(compute)))

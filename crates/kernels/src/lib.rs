@@ -37,9 +37,9 @@ pub use tfgraph_graph_ir::catching_panics;
 
 pub use self::environment::{Environment, FileAccess};
 pub use self::evaluator::KernelEvaluator;
-pub use self::kernel::{Context, Kernel, Site};
+pub use self::kernel::{Context, Kernel, Site, kernel, kernel_with_outputs};
 pub use self::prepared::Form;
-pub use self::registry::{has_kernel, make_kernel};
+pub use self::registry::{has_kernel, make_kernel, register_kernel};
 #[doc(hidden)]
 pub use self::scalar::ScalarForm;
 #[doc(hidden)]

@@ -1,11 +1,11 @@
 //! Which factory makes the kernel of which op.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 use hashbrown::HashMap;
-use tfgraph_graph_ir::{Error, Node, Op, error};
+use tfgraph_graph_ir::{Error, Node, Op, Result, error, require};
 
-use crate::kernel::{Made, Site};
+use crate::kernel::{Kernel, Made, Site};
 
 pub(crate) type Factory = fn(&Site<'_>) -> Made;
 
@@ -29,15 +29,43 @@ static KERNELS: LazyLock<Registry> = LazyLock::new(|| {
     registry
 });
 
+type AddedFactory = Arc<dyn Fn(&Site<'_>) -> Made + Send + Sync>;
+
+static ADDED: LazyLock<RwLock<HashMap<&'static str, AddedFactory>>> = LazyLock::new(RwLock::default);
+
+/// Gives an op that has no kernel one, for the whole process: a [registered](Op::register) op, or one of TensorFlow's.
+///
+/// `factory` runs once for each node and plan. It reads attributes from the site and returns a [`kernel`](crate::kernel).
+pub fn register_kernel(
+    op: &str,
+    factory: impl Fn(&Site<'_>) -> Result<Box<dyn Kernel>> + Send + Sync + 'static,
+) -> Result<()> {
+    let op = Op::find(op).ok_or_else(|| error!(NotFound, "op {op:?} must be registered before its kernel"))?;
+    require!(!op.is_run_by_executor(), "op {op:?} steers execution, and can have no kernel");
+    let mut added = ADDED.write().unwrap_or_else(PoisonError::into_inner);
+    if KERNELS.0.contains_key(op.name()) || added.contains_key(op.name()) {
+        return Err(error!(AlreadyExists, "op {op:?} already has a kernel"));
+    }
+    added.insert(op.name(), Arc::new(factory));
+    Ok(())
+}
+
+fn added(op: &str) -> Option<AddedFactory> {
+    ADDED.read().unwrap_or_else(PoisonError::into_inner).get(op).cloned()
+}
+
 /// Whether the op has a kernel, for some dtypes at least.
 pub fn has_kernel(op: &str) -> bool {
-    KERNELS.0.contains_key(op)
+    KERNELS.0.contains_key(op) || added(op).is_some()
 }
 
 /// Makes the kernel of a node.
 pub fn make_kernel(site: &Site<'_>) -> Made {
-    let factory = KERNELS.0.get(site.node.op()).ok_or_else(|| no_kernel(site.node))?;
-    factory(site).map(|kernel| site.finish(kernel))
+    let kernel = match KERNELS.0.get(site.node.op()) {
+        Some(factory) => factory(site)?,
+        None => added(site.node.op()).ok_or_else(|| no_kernel(site.node))?(site)?,
+    };
+    Ok(site.finish(kernel))
 }
 
 /// TensorFlow reports a missing kernel as `INVALID_ARGUMENT`.

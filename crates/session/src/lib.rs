@@ -19,7 +19,6 @@
 mod callable;
 mod checkpoint;
 mod freeze;
-mod inlining;
 mod meta;
 mod model;
 mod options;

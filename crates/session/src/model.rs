@@ -191,7 +191,7 @@ impl Model {
 
     /// The placeholders, in the graph's order.
     pub fn likely_inputs(&self) -> Vec<Output> {
-        self.graph.nodes().filter(|(_, node)| node.op().starts_with("Placeholder")).map(|(id, _)| id.into()).collect()
+        self.graph.nodes().filter(|(_, node)| node.role().is_input()).map(|(id, _)| id.into()).collect()
     }
 
     /// The computed tensors that no node reads, less those of saving and of variable updates.

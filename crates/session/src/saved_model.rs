@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use tfgraph_graph_ir::{Bytes, Result, Tensor, invalid_argument};
+use tfgraph_graph_ir::{Bytes, Result, Role, Tensor, invalid_argument};
 
 use crate::meta::no_such;
 use crate::{Format, Model, Request, RunOptions, Session, SessionOptions, SignatureDef};
@@ -143,7 +143,7 @@ impl SavedModel {
             let tensor = graph.output_named(&input.name)?;
             match given.remove(&**key).or_else(|| input.default.clone()) {
                 Some(value) => drop(feeds.insert(tensor, value)),
-                None if graph[tensor.node].op() != "Placeholder" => {}
+                None if graph[tensor.node].role() != Role::Input { has_default: false } => {}
                 None => return Err(invalid_argument!("signature {signature:?} needs the input {key:?}")),
             }
         }

@@ -27,7 +27,7 @@ impl Session {
     }
 
     pub(crate) fn has_strict_arithmetic(&self) -> bool {
-        self.options.strict_arithmetic
+        self.runtime.options.strict_arithmetic
     }
 
     /// The graph.
@@ -206,7 +206,7 @@ mod tests {
     #[test]
     fn a_variable_that_comes_to_rest_is_frozen_again() {
         let text = r#"input x: i32[1]
-            v = VarHandleOp() dtype=i32 shape=[1] shared_name="v"
+            v = VarHandleOp() dtype=i32 shape=shape[1] shared_name="v"
             set = AssignVariableOp(v, x); read = ReadVariableOp(v) dtype=i32; y = AddV2(x, read)"#;
         let runs = |count| {
             move |session: &Session| {

@@ -91,7 +91,7 @@ fn a_partial_run_draws_its_random_numbers_once() {
 
 #[test]
 fn shapes_are_known_beyond_an_embedding() {
-    let text = "input ids: i32[?]; table = VarHandleOp() dtype=f32 shape=shape[3,2]
+    let text = "input ids: i32[2]; table = VarHandleOp() dtype=f32 shape=shape[3,2]
         fill = AssignVariableOp(table, f32[3,2]{1, 2, 3, 4, 5, 6})
         rows = ResourceGather(table, ids) dtype=f32; size = Size(rows); flat = Pack(size); y = Reshape(rows, flat)";
     let session = session(graph(text), true);

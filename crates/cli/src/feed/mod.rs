@@ -14,7 +14,7 @@ use crate::{ending, npy};
 
 pub(crate) fn declared_shape(model: &Model, tensor: Output) -> PartialShape {
     let node = &model.graph[tensor.node];
-    if node.op().starts_with("Placeholder") { node.attr("shape").unwrap_or_default() } else { PartialShape::unknown() }
+    if node.role().is_input() { node.attr("shape").unwrap_or_default() } else { PartialShape::unknown() }
 }
 
 /// Whether the name ends like that of a file of values.

@@ -5,11 +5,11 @@ mod math;
 mod nn;
 
 use std::cell::OnceCell;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, PoisonError, RwLock};
 
 use hashbrown::HashMap;
 use tfgraph_cc_ops::{Input, Scope};
-use tfgraph_graph_ir::{DType, FromAttr, Node, NodeId, Output, Result, error};
+use tfgraph_graph_ir::{DType, FromAttr, Node, NodeId, Op, Output, Result, error};
 
 /// The gradient of each input; none where nothing flows. Trailing inputs may be left out.
 pub(crate) type Grads = Result<Vec<Option<Output>>>;
@@ -41,17 +41,37 @@ static GRADIENTS: LazyLock<Registry> = LazyLock::new(|| {
     registry
 });
 
+static ADDED: LazyLock<RwLock<HashMap<&'static str, Rule>>> = LazyLock::new(RwLock::default);
+
+/// Gives an op that has no gradient one, for the whole process.
+///
+/// `gradient` builds the gradient of each input, or none where nothing flows. Trailing inputs may be left out.
+pub fn register_gradient(op: &str, gradient: fn(&Backward<'_>) -> Result<Vec<Option<Output>>>) -> Result<()> {
+    let op = Op::find(op).ok_or_else(|| error!(NotFound, "op {op:?} must be registered before its gradient"))?;
+    let mut added = ADDED.write().unwrap_or_else(PoisonError::into_inner);
+    if GRADIENTS.0.contains_key(op.name()) || added.contains_key(op.name()) {
+        return Err(error!(AlreadyExists, "op {op:?} already has a gradient"));
+    }
+    added.insert(op.name(), Rule::Computes(gradient));
+    Ok(())
+}
+
+fn find(op: &str) -> Option<Rule> {
+    let added = || ADDED.read().unwrap_or_else(PoisonError::into_inner).get(op).copied();
+    GRADIENTS.0.get(op).copied().or_else(added)
+}
+
 /// Whether gradients flow through this op. They also may stop at one, such as `Floor`, without an error.
 pub fn has_gradient(op: &str) -> bool {
-    matches!(GRADIENTS.0.get(op), Some(Rule::Computes(_)))
+    matches!(find(op), Some(Rule::Computes(_)))
 }
 
 pub(crate) fn rule_of(op: &str) -> Result<Rule> {
-    GRADIENTS.0.get(op).copied().ok_or_else(|| error!(NotFound, "No gradient defined for op: {}", op.escape_debug()))
+    find(op).ok_or_else(|| error!(NotFound, "No gradient defined for op: {}", op.escape_debug()))
 }
 
-/// What a gradient is built from.
-pub(crate) struct Backward<'a> {
+/// What a gradient is built from. It is also the [`Scope`] to build in.
+pub struct Backward<'a> {
     pub(crate) scope: &'a Scope,
     /// The forward node's op and attributes.
     pub(crate) node: &'a Node,
@@ -60,6 +80,12 @@ pub(crate) struct Backward<'a> {
     pub(crate) forward: OnceCell<NodeId>,
     /// The gradient of each output; none where nothing flows.
     pub(crate) upstream: &'a [Option<Output>],
+}
+
+impl std::fmt::Debug for Backward<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Backward").field("node", self.node.name()).finish_non_exhaustive()
+    }
 }
 
 impl std::ops::Deref for Backward<'_> {
@@ -71,11 +97,16 @@ impl std::ops::Deref for Backward<'_> {
 }
 
 impl<'a> Backward<'a> {
-    fn x(&self, slot: usize) -> Output {
+    /// An input of the forward node.
+    ///
+    /// # Panics
+    /// If the op has no such input.
+    pub fn x(&self, slot: usize) -> Output {
         self.inputs[slot]
     }
 
-    fn output(&self, port: usize) -> Output {
+    /// An output of the forward node.
+    pub fn output(&self, port: usize) -> Output {
         self.forward
             .get_or_init(|| self.add_node(self.node.copy_as(self.name_for(self.node.op())), self.inputs))
             .output(port)
@@ -85,11 +116,16 @@ impl<'a> Backward<'a> {
         self.output(0)
     }
 
-    fn upstream_or_zeros(&self, port: usize) -> Output {
+    /// The gradient of an output; zeros if nothing flows into it.
+    ///
+    /// # Panics
+    /// If the op has no such output.
+    pub fn upstream_or_zeros(&self, port: usize) -> Output {
         self.upstream[port].unwrap_or_else(|| self.zeros_like(self.output(port)))
     }
 
-    fn dy(&self) -> Output {
+    /// The gradient of the first output.
+    pub fn dy(&self) -> Output {
         self.upstream_or_zeros(0)
     }
 
@@ -97,7 +133,8 @@ impl<'a> Backward<'a> {
         (0..self.upstream.len()).map(|port| self.upstream_or_zeros(port)).collect()
     }
 
-    fn attr<T: FromAttr<'a>>(&self, name: &str) -> Result<T> {
+    /// An attribute of the forward node, or its default.
+    pub fn attr<T: FromAttr<'a>>(&self, name: &str) -> Result<T> {
         self.node.attr(name)
     }
 
@@ -125,7 +162,7 @@ impl<'a> Backward<'a> {
 
     /// A node of another op, with those of the forward node's attributes that it has too, types aside.
     fn like<const N: usize>(&self, op: &str, inputs: [Output; N]) -> NodeId {
-        let signature = tfgraph_graph_ir::Op::find(op).map(|op| op.signature());
+        let signature = Op::find(op).map(|op| op.signature());
         let mut attrs = self.node.attrs.clone();
         attrs.retain(|name, _| {
             signature.and_then(|signature| signature.attr(name)).is_some_and(|attr| &*attr.kind != "type")

@@ -104,6 +104,21 @@ impl Fact {
         relaxed.holding(a.iter().zip(b).map(|(a, b)| (a.0, a.1.relax(&b.1))))
     }
 
+    pub(super) fn symbols(&self) -> impl Iterator<Item = u32> {
+        let elements = if let Value::Partial(elements) = &self.value { &elements[..] } else { &[] };
+        let sizes = self.shape.dims().unwrap_or_default().iter().chain(elements);
+        sizes.filter_map(|size| if let Dim::Symbol(symbol) = size { Some(*symbol) } else { None })
+    }
+
+    pub(super) fn map_sizes(&self, change: impl Fn(Dim) -> Dim) -> Self {
+        let mut fact = self.clone();
+        fact.shape.dims_mut().into_iter().flatten().for_each(|size| *size = change(*size));
+        if let Value::Partial(elements) = &self.value {
+            fact.value = Value::Partial(elements.iter().copied().map(change).collect());
+        }
+        fact
+    }
+
     /// Makes a value whose elements have all become known a tensor, and drops one that `dtype` cannot hold.
     pub(super) fn settle(&mut self, dtype: impl FnOnce() -> Option<DType>) {
         let Value::Partial(elements) = &self.value else { return };

@@ -3,15 +3,22 @@
 //! A fact holds whenever its tensor is computed. Every unknown size gets a symbol, so sizes that must be equal can
 //! be told from sizes that are merely both unknown; inside a loop, a symbol means one size per iteration.
 
+mod calls;
 mod fact;
+mod inference;
+mod sizes;
 mod variables;
 
 use hashbrown::{HashMap, HashSet};
 use smallvec::SmallVec;
 
+pub use self::calls::Callee;
+use self::calls::Calls;
 pub use self::fact::Fact;
 use self::fact::MAX_TRACKED;
-use crate::{DType, Dim, Flow, FromAttr, Graph, Node, NodeId, Output, PartialShape, Result, Tensor};
+pub use self::inference::Inference;
+pub(crate) use self::sizes::Sizes;
+use crate::{Dim, Flow, Graph, Node, NodeId, Output, PartialShape, Result, Tensor};
 
 /// Runs single nodes on constants. `tfgraph-kernels` implements it.
 pub trait Evaluator {
@@ -37,52 +44,6 @@ const MAX_OUTPUTS: usize = 1 << 14;
 
 type Facts = SmallVec<[Fact; 1]>;
 
-/// What a shape function works on. It may assume nothing: inputs and attributes can be missing.
-pub(crate) struct Inference<'a> {
-    pub(crate) node: &'a Node,
-    graph: &'a Graph,
-    shapes: &'a Shapes,
-    outputs: Facts,
-}
-
-impl<'a> Inference<'a> {
-    pub(crate) fn input_count(&self) -> usize {
-        self.node.inputs().len()
-    }
-
-    pub(crate) fn output_count(&self) -> usize {
-        self.outputs.len()
-    }
-
-    pub(crate) fn input(&self, index: usize) -> &'a Fact {
-        self.node.inputs().get(index).map_or(Fact::UNKNOWN, |&input| self.shapes.fact(input))
-    }
-
-    pub(crate) fn shape(&self, index: usize) -> &'a PartialShape {
-        &self.input(index).shape
-    }
-
-    pub(crate) fn input_dtype(&self, index: usize) -> Option<DType> {
-        self.graph.dtype(*self.node.inputs().get(index)?)
-    }
-
-    pub(crate) fn attr<T: FromAttr<'a>>(&self, name: &str) -> Result<T> {
-        self.node.attr(name)
-    }
-
-    /// Sets one output. It returns `Ok` so that a shape function can end with it.
-    pub(crate) fn set(&mut self, port: usize, fact: impl Into<Fact>) -> Result<()> {
-        self.outputs.get_mut(port).into_iter().zip([fact.into()]).for_each(|(output, fact)| *output = fact);
-        Ok(())
-    }
-
-    /// Gives every output the same fact.
-    pub(crate) fn set_all(&mut self, fact: impl Into<Fact>) -> Result<()> {
-        self.outputs.fill(fact.into());
-        Ok(())
-    }
-}
-
 /// The facts of a graph's tensors, in a side table that can follow edits node by node.
 #[derive(Clone, Debug, Default)]
 pub struct Shapes {
@@ -92,7 +53,8 @@ pub struct Shapes {
     loop_invariants: HashMap<NodeId, Fact>,
     /// Variables whose declared shape an assignment may not keep.
     reshaped: HashSet<NodeId>,
-    symbols: u32,
+    sizes: Sizes,
+    calls: Calls,
 }
 
 impl Shapes {
@@ -110,8 +72,7 @@ impl Shapes {
 
     /// What is known of a tensor.
     pub fn fact(&self, output: Output) -> &Fact {
-        let found = self.facts.get(output.node.index()).and_then(|facts| facts.get(output.port as usize));
-        found.unwrap_or(Fact::UNKNOWN)
+        fact_in(&self.facts, output)
     }
 
     /// The shape of a tensor.
@@ -137,6 +98,7 @@ impl Shapes {
         const TRUSTING_ROUNDS: usize = 3;
         let order = graph.best_effort_order();
         self.reshaped.clear();
+        self.calls.restart();
         for _ in 0..TRUSTING_ROUNDS {
             self.infer_in_order(graph, &order, evaluator);
             let (known, found) = (self.reshaped.len(), variables::reshaped(graph, &order, self));
@@ -199,21 +161,11 @@ impl Shapes {
             self.forget(id);
             return Ok(());
         }
-        let mut inference = Inference { node, graph, shapes: self, outputs: Facts::from_elem(Fact::default(), count) };
-        let result = match node.registered_op().and_then(|op| op.shape_fn) {
-            Some(_) if back_edges(graph, id).next().is_some() => {
-                inference.set(0, self.loop_invariants.get(&id).cloned().unwrap_or_default())
-            }
-            Some(_) if !self.reshaped.is_empty() && self.reshaped.contains(&id) => match node.attr("dtype") {
-                Ok(dtype) if node.op() == "VarHandleOp" => {
-                    inference.set(0, Fact::handle([(dtype, PartialShape::unknown())]))
-                }
-                _ => Ok(()),
-            },
-            Some(shape_fn) => shape_fn(&mut inference),
-            None => Ok(()),
-        };
-        let mut outputs = inference.outputs;
+        let (mut outputs, result) = self.by_shape_function(graph, id, count);
+        let inputs = || node.inputs().iter().map(|&input| fact_in(&self.facts, input).clone()).collect();
+        if let Some(facts) = self.calls.outputs(graph, node, inputs, evaluator).filter(|facts| facts.len() == count) {
+            outputs = facts.into();
+        }
         if result.is_err() {
             outputs.fill(Fact::default());
         } else if let Some(values) = evaluator.and_then(|evaluator| self.evaluate(node, &outputs, evaluator)) {
@@ -231,14 +183,34 @@ impl Shapes {
         result
     }
 
+    fn by_shape_function(&mut self, graph: &Graph, id: NodeId, count: usize) -> (Facts, Result<()>) {
+        let node = &graph[id];
+        let outputs = Facts::from_elem(Fact::default(), count);
+        let Some(shape_fn) = node.registered_op().and_then(|op| op.shape_fn) else { return (outputs, Ok(())) };
+
+        let sizes = std::mem::take(&mut self.sizes).into();
+        let mut inference = Inference { node, graph, shapes: self, sizes, outputs };
+        let result = if back_edges(graph, id).next().is_some() {
+            inference.set(0, self.loop_invariants.get(&id).cloned().unwrap_or_default())
+        } else if self.reshaped.is_empty() || !self.reshaped.contains(&id) {
+            shape_fn(&mut inference)
+        } else if let ("VarHandleOp", Ok(dtype)) = (node.op(), node.attr("dtype")) {
+            inference.set(0, Fact::handle([(dtype, PartialShape::unknown())]))
+        } else {
+            Ok(())
+        };
+        let Inference { sizes, outputs, .. } = inference;
+        self.sizes = sizes.into_inner();
+        (outputs, result)
+    }
+
     fn name_sizes(&mut self, shape: &mut PartialShape) {
         if shape.rank().is_some_and(|rank| rank > crate::MAX_RANK) {
             *shape = PartialShape::unknown();
         }
         for dim in shape.dims_mut().unwrap_or_default() {
             if *dim == Dim::Unknown || dim.known().is_some_and(|size| size < 0) {
-                self.symbols += 1;
-                *dim = Dim::Symbol(self.symbols);
+                *dim = self.sizes.fresh();
             }
         }
     }
@@ -247,12 +219,7 @@ impl Shapes {
         let is_small =
             |fact: &Fact| fact.shape.element_count().known().is_none_or(|count| count as usize <= MAX_TRACKED);
         let wanted = outputs.iter().all(is_small) && outputs.iter().any(|fact| fact.value().is_none());
-        if !wanted
-            || node.inputs().is_empty()
-            || !node.is_pure()
-            || node.flow().is_some()
-            || node.op() == "PlaceholderWithDefault"
-        {
+        if !wanted || node.inputs().is_empty() || !node.is_pure() || node.flow().is_some() || node.role().is_input() {
             return None;
         }
         let input = |&input: &Output| self.fact(input).value().filter(|value| value.len() <= MAX_TRACKED).cloned();
@@ -260,6 +227,10 @@ impl Shapes {
         let values = evaluator.evaluate(node, &inputs, 64 * MAX_TRACKED).ok()?;
         (values.len() == outputs.len() && values.iter().all(|value| !value.dtype().is_handle())).then_some(values)
     }
+}
+
+fn fact_in(facts: &[Facts], output: Output) -> &Fact {
+    facts.get(output.node.index()).and_then(|facts| facts.get(output.port as usize)).unwrap_or(Fact::UNKNOWN)
 }
 
 fn back_edges(graph: &Graph, id: NodeId) -> impl Iterator<Item = &Output> {

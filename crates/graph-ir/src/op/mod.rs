@@ -4,6 +4,7 @@
 //! it. The files in `ops/` add properties and shape functions, and declare the fused ops that exist only inside
 //! a session. A signature is parsed when first needed.
 
+mod added;
 mod role;
 mod signature;
 
@@ -13,6 +14,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use hashbrown::HashMap;
 
+pub use self::added::OpDef;
 pub use self::role::Role;
 pub use self::signature::{Arg, ArgType, AttrDef, PortType, Signature};
 use crate::infer::ShapeFn;
@@ -65,14 +67,19 @@ static OPS: LazyLock<Registry> = LazyLock::new(|| {
 });
 
 impl Op {
+    fn new(name: &'static str, declaration: &'static str, is_stock: bool) -> Self {
+        let (signature, properties) = Default::default();
+        Self { name, declaration, signature, is_stock, role: Role::of(name), properties, shape_fn: None }
+    }
+
     /// The op with this name.
     pub fn find(name: &str) -> Option<&'static Self> {
-        OPS.0.get(name)
+        OPS.0.get(name).or_else(|| added::find(name))
     }
 
     /// Every op, sorted by name.
     pub fn all() -> Vec<&'static Self> {
-        let mut ops: Vec<_> = OPS.0.values().collect();
+        let mut ops: Vec<_> = OPS.0.values().chain(added::all()).collect();
         ops.sort_by_key(|op| op.name);
         ops
     }
@@ -83,14 +90,16 @@ impl Op {
     }
 
     fn parsed(&self) -> &(Signature, bool) {
-        self.signature.get_or_init(|| {
-            let signature: Signature = self.declaration.parse().expect("a test parses every declaration");
-            let touches_state = |arg: &Arg| arg.is_ref || arg.dtype == ArgType::Fixed(crate::DType::Resource);
-            let is_pure = !signature.is_stateful
-                && !self.has(Properties::IMPURE)
-                && !signature.inputs.iter().chain(&signature.outputs).any(touches_state);
-            Box::new((signature, is_pure))
-        })
+        self.signature.get_or_init(|| self.classify(self.declaration.parse().expect("a test parses every declaration")))
+    }
+
+    /// The signature, and whether the op is pure.
+    fn classify(&self, signature: Signature) -> Box<(Signature, bool)> {
+        let touches_state = |arg: &Arg| arg.is_ref || arg.dtype == ArgType::Fixed(crate::DType::Resource);
+        let is_pure = !signature.is_stateful
+            && !self.has(Properties::IMPURE)
+            && !signature.inputs.iter().chain(&signature.outputs).any(touches_state);
+        Box::new((signature, is_pure))
     }
 
     /// Its inputs, outputs and attributes.
@@ -113,6 +122,20 @@ impl Op {
         self.is_stock
     }
 
+    /// Whether it steers execution, and so has no kernel.
+    #[doc(hidden)]
+    pub fn is_run_by_executor(&self) -> bool {
+        self.has(Properties::CONTROL_FLOW)
+            || matches!(self.role, Role::Call | Role::If | Role::Case | Role::While)
+            || matches!(self.name, "_Arg" | "_Retval" | "SymbolicGradient")
+    }
+
+    /// Whether it is one of the fused ops that exist only inside a session.
+    #[doc(hidden)]
+    pub fn is_fused(&self) -> bool {
+        !self.is_stock && self.name.starts_with('_')
+    }
+
     /// Whether it has any of these properties.
     pub fn has(&self, properties: Properties) -> bool {
         self.properties.0 & properties.0 != 0
@@ -131,19 +154,7 @@ pub(crate) struct Registry(HashMap<&'static str, Op>);
 impl Registry {
     fn insert(&mut self, declaration: &'static str, is_stock: bool) {
         let name = declaration.split('(').next().unwrap_or_default();
-        let properties = Properties::NONE;
-        self.0.insert(
-            name,
-            Op {
-                name,
-                declaration,
-                signature: OnceLock::new(),
-                is_stock,
-                role: Role::of(name),
-                properties,
-                shape_fn: None,
-            },
-        );
+        self.0.insert(name, Op::new(name, declaration, is_stock));
     }
 
     /// Declares an op of our own, in the syntax of `stock.txt`.

@@ -80,7 +80,7 @@ fn concat(c: &mut Inference<'_>, parts: std::ops::Range<usize>, axis: usize) -> 
     let mut size = Dim::Known(0);
     for part in parts.clone() {
         let part = c.shape(part).with_rank(rank)?;
-        size = size + part.dim(axis as i64);
+        size = c.sizes().add(size, part.dim(axis as i64));
         shape = shape.merge(&spliced(&part, axis..axis + 1, &[Dim::Unknown]))?;
     }
     let elements = if axis == 0 { all_elements(c, parts) } else { Vec::new() };

@@ -1,7 +1,7 @@
 //! Arithmetic: elementwise ops, reductions, segments and counting.
 
 use super::dims::{all_equal, axis_of, prefixed, scalars, suffix, vector};
-use crate::infer::{Fact, Inference};
+use crate::infer::{Fact, Inference, Sizes};
 use crate::op::Registry;
 use crate::{DType, Dim, PartialShape, Properties, Result, require, resolve_axis};
 
@@ -23,15 +23,16 @@ pub(super) fn register(ops: &mut Registry) {
     ops.shape("Bitcast", bitcast);
 
     ops.properties(BINARY, Properties::BINARY_ELEMENTWISE);
-    ops.shape(BINARY, |c| c.set(0, c.shape(0).broadcast(c.shape(1))?));
-    ops.shape("Add AddV2", |c| arithmetic(c, |a, b| a + b));
-    ops.shape("Sub", |c| arithmetic(c, |a, b| a - b));
-    ops.shape("Mul", |c| arithmetic(c, |a, b| a * b));
+    ops.shape(BINARY, |c| c.set(0, c.broadcast(c.shape(0), c.shape(1))?));
+    ops.shape("Add AddV2", |c| arithmetic(c, Sizes::add));
+    ops.shape("Sub", |c| arithmetic(c, Sizes::subtract));
+    ops.shape("Mul", |c| arithmetic(c, Sizes::multiply));
+    ops.shape("FloorDiv", |c| arithmetic(c, Sizes::divide));
     ops.shape("Equal NotEqual", equality);
     ops.shape("AddN AccumulateNV2", add_n);
     ops.shape("ApproximateEqual Cross", |c| c.set(0, all_equal(c, 0..2)?));
     ops.shape("Select", select);
-    ops.shape("SelectV2 Betainc", |c| c.set(0, c.shape(0).broadcast(c.shape(1))?.broadcast(c.shape(2))?));
+    ops.shape("SelectV2 Betainc", |c| c.set(0, c.broadcast(&c.broadcast(c.shape(0), c.shape(1))?, c.shape(2))?));
     ops.shape(
         "TanhGrad SigmoidGrad SqrtGrad RsqrtGrad ReciprocalGrad InvGrad ClipByValue Cumsum Cumprod CumulativeLogsumexp \
          FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel FakeQuantWithMinMaxArgsGradient \
@@ -95,12 +96,13 @@ fn bitcast(c: &mut Inference<'_>) -> Result<()> {
     c.set(0, PartialShape::from_iter(dims))
 }
 
-fn arithmetic(c: &mut Inference<'_>, operation: fn(Dim, Dim) -> Dim) -> Result<()> {
-    let shape = c.shape(0).broadcast(c.shape(1))?;
+fn arithmetic(c: &mut Inference<'_>, operation: fn(&mut Sizes, Dim, Dim) -> Dim) -> Result<()> {
+    let shape = c.broadcast(c.shape(0), c.shape(1))?;
     match (size_elements(c, 0), size_elements(c, 1), shape.element_count().known()) {
         (Some(a), Some(b), Some(count)) if shape.rank() <= Some(1) => {
             let pairs = a.iter().cycle().zip(b.iter().cycle()).take(count as usize);
-            c.set(0, Fact::partial(shape, pairs.map(|(&a, &b)| operation(a, b))))
+            let fact = Fact::partial(shape, pairs.map(|(&a, &b)| operation(&mut c.sizes(), a, b)));
+            c.set(0, fact)
         }
         _ => c.set(0, shape),
     }
@@ -149,10 +151,10 @@ fn without_axes(shape: &PartialShape, axes: &Fact, keep_dims: bool) -> Result<Pa
 fn product(c: &mut Inference<'_>) -> Result<()> {
     let shape = reduced(c)?;
     match size_elements(c, 0) {
-        Some(factors) if c.shape(0).rank() == Some(1) && axis_of(c.input(1), c.shape(0))? == Some(0) => c.set(
-            0,
-            Fact::partial(shape, [factors.into_iter().fold(Dim::Known(1), |product, factor| product * factor)]),
-        ),
+        Some(factors) if c.shape(0).rank() == Some(1) && axis_of(c.input(1), c.shape(0))? == Some(0) => {
+            let product = c.sizes().product(factors);
+            c.set(0, Fact::partial(shape, [product]))
+        }
         _ => c.set(0, shape),
     }
 }

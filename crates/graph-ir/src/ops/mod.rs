@@ -2,12 +2,11 @@
 
 mod array;
 mod dims;
-mod fused;
 mod linalg;
 mod math;
 mod matmul;
 mod media;
-mod nn;
+pub(crate) mod nn;
 mod recurrent;
 mod reshape;
 mod state;
@@ -17,7 +16,7 @@ mod text;
 use crate::op::Registry;
 
 pub(crate) fn register(ops: &mut Registry) {
-    fused::register(ops);
+    crate::fused::register(ops);
     linalg::register(ops);
     matmul::register(ops);
     media::register(ops);

@@ -93,7 +93,7 @@ fn bias_add(c: &mut Inference<'_>) -> Result<()> {
 }
 
 /// The shape of what a window of `taps` makes of `input`.
-pub(super) fn slid(sliding: &Sliding, input: &PartialShape, taps: &[Dim], channels: Dim) -> Result<PartialShape> {
+pub(crate) fn slid(sliding: &Sliding, input: &PartialShape, taps: &[Dim], channels: Dim) -> Result<PartialShape> {
     let input = input.with_rank(taps.len() + 2)?;
     let mut dims = vec![input.dim(0)];
     for (axis, taps) in taps.iter().enumerate() {
@@ -111,7 +111,7 @@ pub(super) fn slid(sliding: &Sliding, input: &PartialShape, taps: &[Dim], channe
 }
 
 /// The shape of input 0 convolved with input 1.
-pub(super) fn convolved(c: &Inference<'_>, axes: usize, depthwise: bool) -> Result<PartialShape> {
+pub(crate) fn convolved(c: &Inference<'_>, axes: usize, depthwise: bool) -> Result<PartialShape> {
     let (sliding, filter) = (Sliding::of(c.node, axes)?, c.shape(1).with_rank(axes + 2)?);
     let (inputs, per_group) = (c.shape(0).dim(sliding.channel_axis() as i64), filter.dim(-2));
     if let Some((inputs, per_group @ 1..)) = inputs.known().zip(per_group.known()) {
@@ -124,7 +124,7 @@ pub(super) fn convolved(c: &Inference<'_>, axes: usize, depthwise: bool) -> Resu
     slid(&sliding, c.shape(0), &filter.dims().unwrap_or_default()[..axes], channels)
 }
 
-pub(super) fn pooled(c: &Inference<'_>, axes: usize) -> Result<PartialShape> {
+pub(crate) fn pooled(c: &Inference<'_>, axes: usize) -> Result<PartialShape> {
     pooled_with(c, axes, &c.attr::<Vec<i64>>("ksize")?, &c.attr::<Vec<i64>>("strides")?)
 }
 

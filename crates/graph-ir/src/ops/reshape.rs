@@ -9,7 +9,7 @@ pub(super) fn register(ops: &mut Registry) {
     ops.shape("Shape ShapeN", |c| {
         (0..c.output_count()).try_for_each(|port| c.set(port, shape_as_value(c.shape(port))))
     });
-    ops.shape("Size", |c| c.set(0, Fact::partial(PartialShape::scalar(), [c.shape(0).element_count()])));
+    ops.shape("Size", |c| c.set(0, Fact::partial(PartialShape::scalar(), [c.element_count(c.shape(0))])));
     ops.shape("Rank", |c| c.set(0, Fact::partial(PartialShape::scalar(), c.shape(0).rank().map(Dim::from))));
 
     ops.properties("Reshape ExpandDims Squeeze", Properties::KEEPS_ORDER);
@@ -73,13 +73,13 @@ fn reshape(c: &Inference<'_>) -> Result<PartialShape> {
         && sizes.get(open) == Some(&Dim::Known(-1))
     {
         new[open] = Dim::Known(1);
-        new[open] = quotient(old, new)?;
+        new[open] = quotient(c, old, new)?;
     }
     Ok(shape)
 }
 
 /// The product of some sizes over that of others. Equal symbols cancel.
-fn quotient(above: &[Dim], below: &[Dim]) -> Result<Dim> {
+fn quotient(c: &Inference<'_>, above: &[Dim], below: &[Dim]) -> Result<Dim> {
     let product = |dims: &[Dim]| {
         dims.iter().filter(|dim| dim.known().is_some()).fold(Dim::Known(1), |product, &dim| product * dim)
     };
@@ -92,8 +92,11 @@ fn quotient(above: &[Dim], below: &[Dim]) -> Result<Dim> {
         _ if product(below) == Dim::Known(0) => Ok(Dim::Unknown),
         [] if above.iter().all(|dim| dim.known().is_some()) => divided(product(above), product(below)),
         [] => Ok(divided(product(above), product(below)).unwrap_or(Dim::Unknown)),
-        [only] if product(above).same_as(product(below)) => Ok(only),
-        _ => Ok(Dim::Unknown),
+        _ => {
+            let mut sizes = c.sizes();
+            let count = sizes.product(symbols.into_iter().chain([product(above)]));
+            Ok(sizes.divide(count, product(below)))
+        }
     }
 }
 

@@ -58,9 +58,11 @@ fn placeholder_with_default(c: &mut Inference<'_>) -> Result<()> {
     c.set(0, declared.relax(c.shape(0)))
 }
 
-/// A session states the shapes that it was fed in `_shape`.
+/// A session states the shapes that it is fed in `_shape`. In a function, they may have the caller's symbols.
 fn argument(c: &mut Inference<'_>) -> Result<()> {
-    c.set(0, c.attr::<PartialShape>("_shape").unwrap_or_default())
+    let mut shape = c.attr::<PartialShape>("_shape").unwrap_or_default();
+    shape.dims_mut().into_iter().flatten().for_each(|size| *size = c.sizes().outer(*size));
+    c.set(0, shape)
 }
 
 fn switch(c: &mut Inference<'_>) -> Result<()> {

@@ -1,13 +1,13 @@
 //! Functional conditionals whose choice is known.
 
-use tfgraph_graph_ir::{DType, FuncRef, Node, Result, Tensor};
+use tfgraph_graph_ir::{DType, FuncRef, Node, Result, Role, Tensor};
 use tfgraph_optimizer_core::{Context, Guards, Item, Stage};
 
 pub(crate) const CONSTANT_BRANCH: Stage =
     Stage::exact("constant-branch", "If(constant), Case(constant) => a call of the branch that is taken");
 
 fn taken_branch<'a>(node: &'a Node, selector: &Tensor) -> Option<&'a FuncRef> {
-    if node.op().ends_with("If") {
+    if node.role() == Role::If {
         let is_true = if selector.rank() > 0 { !selector.is_empty() } else { selector.to_f64s().ok()?[0] != 0.0 };
         return node.attr(if is_true { "then_branch" } else { "else_branch" }).ok();
     }
@@ -18,14 +18,15 @@ fn taken_branch<'a>(node: &'a Node, selector: &Tensor) -> Option<&'a FuncRef> {
 
 /// Not a rule, since a call may have effects and keeps all its outputs.
 pub(crate) fn fold(item: &mut Item, context: &mut Context<'_>) -> Result<()> {
-    let is_conditional = |node: &Node| matches!(node.op().trim_start_matches("Stateless"), "If" | "Case");
+    let is_conditional = |node: &Node| matches!(node.role(), Role::If | Role::Case);
     if !context.is_enabled(&CONSTANT_BRANCH) || !item.graph.nodes().any(|(_, node)| is_conditional(node)) {
         return Ok(());
     }
     let (view, shapes) = item.with_shapes(context.evaluator);
     let decided = view.graph.nodes().filter(|(_, node)| is_conditional(node)).filter_map(|(id, node)| {
         let branch = taken_branch(node, shapes.fact(*node.inputs().first()?).value()?)?;
-        let op = if node.op().starts_with("Stateless") { "PartitionedCall" } else { "StatefulPartitionedCall" };
+        let op =
+            if node.registered_op()?.signature().is_stateful { "StatefulPartitionedCall" } else { "PartitionedCall" };
         let [takes, gives] = ["Tin", "Tout"].map(|name| node.attr::<Vec<DType>>(name).ok());
         Some((
             id,

@@ -44,9 +44,7 @@ fn constants(values: impl IntoIterator<Item = Tensor>) -> Patch {
 
 /// An Identity of anything but a constant may be what tells a branch or loop from the rest.
 fn is_foldable(node: NodeRef<'_>) -> bool {
-    !node.inputs().is_empty()
-        && node.op() != "PlaceholderWithDefault"
-        && (node.op() != "Identity" || node.input(0).op() == "Const")
+    !node.inputs().is_empty() && !node.role().is_input() && (node.op() != "Identity" || node.input(0).op() == "Const")
 }
 
 fn fold_constants(node: NodeRef<'_>) -> Result<Patch, Skip> {

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use hashbrown::{HashMap, HashSet};
 use smallvec::SmallVec;
 use tfgraph_functions::Purity;
-use tfgraph_graph_ir::{Evaluator, Flow, Graph, Node, NodeId, Output, Result, Shapes};
+use tfgraph_graph_ir::{Evaluator, Flow, Graph, Node, NodeId, Output, Result, Role, Shapes};
 
 use crate::matcher::View;
 use crate::patch::Origin;
@@ -286,7 +286,7 @@ impl Driver<'_> {
         while let Some(id) = candidates.pop() {
             let Some(node) = self.item.graph.get(id) else { continue };
             let is_wanted = self.item.is_preserved(id) || id == root && !self.item.has_roots();
-            let is_source = matches!(node.op(), "Placeholder" | "_Arg");
+            let is_source = node.role() == Role::Input { has_default: false } || node.op() == "_Arg";
             if node.successors().next().is_none()
                 && !is_wanted
                 && !is_source

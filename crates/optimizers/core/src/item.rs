@@ -115,7 +115,7 @@ impl Item {
             let mut shapes = Shapes::default();
             for &feed in &self.feeds {
                 let node = &self.graph[feed.node];
-                let declared = if node.op().starts_with("Placeholder") { node.attr("shape").ok() } else { None };
+                let declared = if node.role().is_input() { node.attr("shape").ok() } else { None };
                 shapes.assume(feed, Fact::from(declared.unwrap_or_else(PartialShape::unknown)));
             }
             shapes.infer_all(&self.graph, Some(evaluator));

@@ -35,5 +35,5 @@ pub use self::driver::rewrite;
 pub use self::guards::Guards;
 pub use self::item::Item;
 pub use self::matcher::{NodeRef, Value};
-pub use self::pass::{Context, Event, Pass, Rule, Skip, Stage, Target};
+pub use self::pass::{Context, Event, Pass, Rule, RulePass, Skip, Stage, Target};
 pub use self::patch::{Patch, Source};

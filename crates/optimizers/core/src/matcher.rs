@@ -227,12 +227,14 @@ impl<'a> Value<'a> {
 
     /// The node that computes it, if its op is one of these.
     pub fn produced_by(self, ops: &[&str]) -> Result<NodeRef<'a>, Skip> {
+        debug_assert!(ops.iter().all(|op| tfgraph_graph_ir::Op::find(op).is_some()), "one of {ops:?} is not an op");
         Skip::unless(ops.contains(&self.op()))?;
         self.producer()
     }
 
     /// As [`produced_by`](Self::produced_by), for a node that nothing else needs and so goes with the rewrite.
     pub fn solely_produced_by(self, ops: &[&str]) -> Result<NodeRef<'a>, Skip> {
+        debug_assert!(ops.iter().all(|op| tfgraph_graph_ir::Op::find(op).is_some()), "one of {ops:?} is not an op");
         Skip::unless(ops.contains(&self.op()))?;
         self.check_unshared()?;
         self.producer()

@@ -75,7 +75,7 @@ impl Skip {
 }
 
 /// A stage that replaces one node at a time. Applying it must bring the graph nearer to a fixed point.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Rule {
     /// Its name and description.
     pub stage: Stage,
@@ -105,6 +105,34 @@ impl Rule {
     #[must_use]
     pub const fn off_by_default(self) -> Self {
         Self { stage: self.stage.off_by_default(), ..self }
+    }
+}
+
+/// A pass that is nothing but rules.
+#[derive(Clone, Debug)]
+pub struct RulePass {
+    name: &'static str,
+    rules: Vec<Rule>,
+}
+
+impl RulePass {
+    /// A pass that tries these rules on every node, in their order.
+    pub fn new(name: &'static str, rules: impl IntoIterator<Item = Rule>) -> Self {
+        Self { name, rules: rules.into_iter().collect() }
+    }
+}
+
+impl Pass for RulePass {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn stages(&self) -> Vec<Stage> {
+        self.rules.iter().map(|rule| rule.stage).collect()
+    }
+
+    fn run(&self, item: &mut Item, context: &mut Context<'_>) -> Result<()> {
+        crate::rewrite(item, context, &self.rules)
     }
 }
 

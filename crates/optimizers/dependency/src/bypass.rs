@@ -36,9 +36,7 @@ pub(crate) fn demote_control_only(item: &mut Item, guards: &mut Guards, order: &
         }
         let is_awaited = node.control_users().len() > 0;
         let is_needed_anchor = node.op() == "Identity" && is_anchor(item, node);
-        if is_needed_anchor
-            || is_awaited && (node.op().starts_with("Placeholder") || reads_reference(&item.graph, guards, node))
-        {
+        if is_needed_anchor || is_awaited && (node.role().is_input() || reads_reference(&item.graph, guards, node)) {
             continue;
         }
         context.fired(&TO_NO_OP, node.name());

@@ -4,6 +4,7 @@
 //! loading them. One product of the whole sequence loads them once, and leaves the cache to the recurrent weights.
 
 use tfgraph_functions::Body;
+use tfgraph_graph_ir::fused::{Contraction, Layer, Product, View};
 use tfgraph_graph_ir::{DType, Dim, Graph, Node, NodeId, Output, Shapes, Tensor, Use};
 use tfgraph_optimizer_core::{Guards, Item, Stage};
 
@@ -23,6 +24,8 @@ pub(crate) struct SequenceProduct {
     sequence: Output,
     element: NodeId,
     product: NodeId,
+    /// The product of the whole sequence.
+    layer: Layer,
     /// The weights, and perhaps a bias.
     constants: Vec<Tensor>,
     element_shape: Vec<i32>,
@@ -55,38 +58,51 @@ impl SequenceProduct {
         }
         let (sequence, product) = (list.inputs()[0], sole_use(graph, element).filter(|input| input.slot == 0)?.node);
         let node = &graph[product];
-        let is_plain = match node.op() {
-            "MatMul" => node.attr("transpose_a") == Ok(false),
-            "_DenseLayer" => {
-                ["S", "axes"].map(|name| node.attr::<usize>(name)) == [Ok(0), Ok(1)]
-                    && node.attrs.get("squeeze_dims").is_none()
+        let layer = match node.op() {
+            "MatMul" if node.attr("transpose_a") == Ok(false) => {
+                Layer::of(Product::Dense(Contraction::with_matrix(node.attr("transpose_b").ok()?)))
             }
-            _ => false,
+            op if Layer::OPS.contains(&op) => Layer::read(node).ok()?,
+            _ => return None,
         };
-        let weights = constant(graph, *node.inputs().get(1).filter(|_| is_plain)?)?;
+        let (&Product::Dense(Contraction { axes: 1, is_transposed, .. }), View::Same) = (&layer.product, &layer.view)
+        else {
+            return None;
+        };
+        let weights = constant(graph, *node.inputs().get(1)?)?;
         let (&[rows, columns], &[steps, batch, inputs]) = (weights.shape(), shapes.shape(sequence).dims()?) else {
             return None;
         };
-        let [depth, outputs] = if node.attr("transpose_b").ok()? { [columns, rows] } else { [rows, columns] };
+        let [depth, outputs] = if is_transposed { [columns, rows] } else { [rows, columns] };
         let bias =
             node.inputs().get(2).and_then(|&bias| constant(graph, bias)).filter(|bias| bias.shape() == [outputs]);
         let constants: Vec<Tensor> = [weights].into_iter().chain(bias).collect();
-        let can_part = node.inputs().len() == 1 + constants.len() || node.attr("activation") == Ok("");
+        let can_part = node.inputs().len() == 1 + constants.len() || layer.activation.is_none();
         let fits = inputs == depth.into() && outer.dtype(sequence) == Some(DType::F32);
         let pays = steps != Dim::Known(1) && outputs <= MAX_GROWTH * depth;
         let batch = batch.known().and_then(|batch| i32::try_from(batch).ok()).unwrap_or(-1);
         let element_shape = vec![batch, i32::try_from(outputs).ok()?];
-        (can_part && fits && pays).then_some(Self { variable, sequence, element, product, constants, element_shape })
+        let layer = Layer {
+            product: Product::Dense(Contraction::with_matrix(is_transposed)),
+            addends: constants.len() - 1,
+            ..layer
+        };
+        (can_part && fits && pays).then_some(Self {
+            variable,
+            sequence,
+            element,
+            product,
+            layer,
+            constants,
+            element_shape,
+        })
     }
 
     /// Gives the loop `id` a list of the products, which its body then reads.
     pub(crate) fn hoist(self, item: &mut Item, id: NodeId, body: &mut Graph) {
         let anchor = Guards::plain_anchor(item, self.sequence, id);
         let (outer, product) = (&mut item.graph, &body[self.product]);
-        let mut layer = Node::new(format!("{}/products", outer[id].name()), "_DenseLayer");
-        for name in ["transpose_b", "scale", "activation", "alpha"] {
-            product.attrs.get(name).into_iter().for_each(|value| layer.attrs.set(name, value.clone()));
-        }
+        let layer = self.layer.to_node().copy_as(format!("{}/products", outer[id].name()));
         let addends = product.inputs()[1 + self.constants.len()..].to_vec();
         let shape = Tensor::vector(self.element_shape);
         let mut constant = |value: Tensor| {
@@ -97,7 +113,7 @@ impl SequenceProduct {
         let inputs: Vec<Output> =
             [self.sequence].into_iter().chain(self.constants.into_iter().map(&mut constant)).collect();
         let outer_shape = constant(shape.clone());
-        let products = outer.add_unique(layer.with("N", inputs.len() - 2), &inputs);
+        let products = outer.add_unique(layer, &inputs);
         let old = outer[id].inputs()[self.variable].node;
         let list = outer[old].copy_as(outer[old].name().clone()).with("shape_type", DType::I32);
         let list = outer.add_unique(list, &[products.into(), outer_shape]);

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use hashbrown::HashSet;
 use tfgraph_functions::{Body, Runtime, callee};
-use tfgraph_graph_ir::{AttrValue, DType, FuncRef, Name, Node, NodeId, Output, PartialShape, Result, Shapes, Tensor};
+use tfgraph_graph_ir::{
+    AttrValue, DType, Fact, FuncRef, Name, Node, NodeId, Output, PartialShape, Result, Role, Shapes, Tensor,
+};
 use tfgraph_optimizer_core::{Context, Guards, Item, Stage, Target};
 
 use crate::inline::{asks_for_xla, inline_calls, recursive_functions};
@@ -89,11 +91,13 @@ fn functions_of(runtime: &Runtime, node: &Node) -> Option<(Kind, Vec<FuncRef>)> 
     let named = |names: [&str; 2]| {
         names.into_iter().map(|name| node.attr::<&FuncRef>(name).ok().cloned()).collect::<Option<Vec<_>>>()
     };
-    match node.op().trim_start_matches("Stateless") {
+    match node.role() {
         _ if node.is_pure() => None,
-        "If" => Some((Kind::Branches, named(["then_branch", "else_branch"])?)),
-        "Case" => Some((Kind::Branches, node.attr::<Vec<&FuncRef>>("branches").ok()?.into_iter().cloned().collect())),
-        "While" => Some((Kind::While, named(["cond", "body"])?)),
+        Role::If => Some((Kind::Branches, named(["then_branch", "else_branch"])?)),
+        Role::Case => {
+            Some((Kind::Branches, node.attr::<Vec<&FuncRef>>("branches").ok()?.into_iter().cloned().collect()))
+        }
+        Role::While => Some((Kind::While, named(["cond", "body"])?)),
         _ => Some((Kind::Call, vec![callee(runtime.library(), node)?])),
     }
 }
@@ -140,7 +144,7 @@ impl Specializer<'_, '_, '_> {
             with_item(body, |item| inline_calls(item, self.context))?;
         }
         if kind == Kind::While {
-            self.relax_to_invariants(&mut known, &mut bodies[1]);
+            self.relax_to_invariants(&mut known, &bodies[1]);
         }
         bodies.iter_mut().for_each(|body| bind(body, &known));
         if known.iter().any(|known| known.value.is_some()) {
@@ -203,34 +207,19 @@ impl Specializer<'_, '_, '_> {
                 || value.byte_len() <= LARGEST_PORTABLE_CONSTANT && value.len() <= LARGEST_PORTABLE_CONSTANT
         };
         let value = fact.value().filter(is_worth_moving).filter(|_| self.context.is_enabled(&CONSTANT_ARGUMENTS));
-        Known { shape: fact.shape.without_symbols(), value: value.cloned() }
+        // A file cannot say that two unknown sizes are equal.
+        let shape = if target == Target::Session { fact.shape.clone() } else { fact.shape.without_symbols() };
+        Known { shape, value: value.cloned() }
     }
 
     /// Keeps of the initial values and shapes what holds on every trip.
-    fn relax_to_invariants(&self, known: &mut [Known], body: &mut Body) {
-        const GUESSES: usize = 4;
+    fn relax_to_invariants(&self, known: &mut [Known], body: &Body) {
+        let fact = |known: &Known| known.value.clone().map_or_else(|| known.shape.clone().into(), Fact::constant);
+        let invariants = body.callee().invariants(known.iter().map(fact).collect(), Some(self.context.evaluator));
         for (index, known) in known.iter_mut().enumerate() {
-            known.value.take_if(|_| !passes_through(body, index));
+            known.value.take_if(|_| !body.callee().passes_through(index));
+            known.shape = invariants.as_ref().map(|facts| facts[index].shape.clone()).unwrap_or_default();
         }
-        for _ in 0..GUESSES {
-            let mut shapes = Shapes::default();
-            for (&arg, known) in body.args.iter().zip(&*known) {
-                shapes.assume(
-                    arg.into(),
-                    known.value.clone().map_or_else(|| known.shape.clone().into(), tfgraph_graph_ir::Fact::constant),
-                );
-            }
-            shapes.infer_all(&body.graph, Some(self.context.evaluator));
-            let mut settled = true;
-            for (index, known) in known.iter_mut().enumerate() {
-                let relaxed = known.shape.relax(&shapes.shape(body.result(index)).without_symbols());
-                settled &= std::mem::replace(&mut known.shape, relaxed) == known.shape;
-            }
-            if settled {
-                return;
-            }
-        }
-        known.iter_mut().for_each(|known| known.shape = PartialShape::unknown());
     }
 
     /// Adds a body, and the functions that were made for it, to the library.
@@ -271,14 +260,14 @@ impl Specializer<'_, '_, '_> {
             matches!(name, "Tcond" | "parallel_iterations" | "_lower_using_switch_merge" | "_noinline" | "_class")
         });
         let copy = |index: usize| AttrValue::from(copies[index].clone());
-        node = match (kind, old.op()) {
+        node = match (kind, old.role()) {
             (Kind::While, _) => node.with("T", takes).with("cond", copy(0)).with("body", copy(1)),
             (Kind::Call, _) if old.registered_op().is_none() => {
                 node.set_op(&copies[0].name);
                 node
             }
             (Kind::Call, _) => node.with("Tin", takes).with("Tout", gives).with("f", copy(0)),
-            (_, "If" | "StatelessIf") => {
+            (_, Role::If) => {
                 node.with("Tin", takes).with("Tout", gives).with("then_branch", copy(0)).with("else_branch", copy(1))
             }
             _ => node.with("Tin", takes).with("Tout", gives).with("branches", copies),
@@ -316,15 +305,6 @@ fn with_item(body: &mut Body, change: impl FnOnce(&mut Item) -> Result<()>) -> R
     change(&mut item)?;
     body.graph = item.graph;
     Ok(())
-}
-
-/// Whether a loop's body gives this variable back as it got it.
-fn passes_through(body: &Body, index: usize) -> bool {
-    let is_plain_identity = |node: &Node| node.op() == "Identity" && node.inputs().len() == 1;
-    let chain = std::iter::successors(Some(body.result(index)), |output| {
-        Some(&body.graph[output.node]).filter(|node| is_plain_identity(node)).map(|node| node.inputs()[0])
-    });
-    chain.last() == Some(body.args[index].into())
 }
 
 fn bind(body: &mut Body, known: &[Known]) {

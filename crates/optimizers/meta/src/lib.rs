@@ -29,7 +29,8 @@ use tfgraph_graph_ir::{Evaluator, Graph, Node, Result, catching_panics, error, i
 use tfgraph_optimizer_core::Context;
 pub use tfgraph_optimizer_core::{Event, Item, Pass, Stage, Target};
 
-pub use self::passes::all_passes;
+use self::passes::Pipeline;
+pub use self::passes::{Phase, all_passes};
 
 /// Real graphs settle in two or three rounds.
 const MAX_ROUNDS: usize = 12;
@@ -50,6 +51,7 @@ pub struct Options {
     /// Whether only the stages that keep float results run, so that no sum or product is regrouped.
     pub strict_arithmetic: bool,
     switches: BTreeMap<&'static str, bool>,
+    pipeline: Pipeline,
 }
 
 impl Options {
@@ -59,17 +61,30 @@ impl Options {
         Self { switches, ..Self::default() }
     }
 
+    /// Adds a pass of one's own. Its name and its stages' names must be new, and can then be switched like any other.
+    pub fn add_pass(&mut self, phase: Phase, pass: Arc<dyn Pass + Send + Sync>) -> Result<()> {
+        let names = |pass: &dyn Pass| {
+            pass.stages().into_iter().map(|stage| stage.name).chain([pass.name()]).collect::<Vec<_>>()
+        };
+        let taken: Vec<_> = self.pipeline.all().into_iter().flat_map(names).collect();
+        if let Some(name) = names(&*pass).into_iter().find(|name| taken.contains(name)) {
+            return Err(error!(AlreadyExists, "there already is a pass or stage {name:?}"));
+        }
+        self.pipeline.add(phase, pass);
+        Ok(())
+    }
+
     /// Whether every stage is switched off.
     #[doc(hidden)]
     pub fn runs_nothing(&self) -> bool {
         let is_on = |stage: Stage| self.switches.get(stage.name).copied().unwrap_or(stage.is_default);
-        !self.switches.is_empty() && !all_passes().iter().flat_map(|pass| pass.stages()).any(is_on)
+        !self.switches.is_empty() && !self.pipeline.all().iter().flat_map(|pass| pass.stages()).any(is_on)
     }
 
     /// Switches a stage on or off, or a whole pass. Switching a pass on restores its stages' defaults.
     pub fn switch(&mut self, name: &str, on: bool) -> Result<()> {
         let (mut known, mut found) = (Vec::new(), false);
-        for pass in all_passes() {
+        for pass in self.pipeline.all() {
             known.push(pass.name());
             for stage in pass.stages() {
                 known.push(stage.name);
@@ -79,7 +94,7 @@ impl Options {
                 }
             }
         }
-        let passes = || all_passes().iter().map(|pass| pass.name()).collect::<Vec<_>>().join(", ");
+        let passes = || self.pipeline.all().iter().map(|pass| pass.name()).collect::<Vec<_>>().join(", ");
         found.then_some(()).ok_or_else(|| {
             invalid_argument!(
                 "there is no pass or stage {name:?}{} (the passes are {})",
@@ -128,7 +143,7 @@ pub fn optimize_while(
 fn fused_op(graph: &Graph) -> Option<&Node> {
     let in_functions = graph.library.functions().flat_map(|function| &function.body).map(|item| &item.node);
     let mut nodes = graph.nodes().map(|(_, node)| node).chain(in_functions);
-    nodes.find(|node| node.registered_op().is_some_and(|op| !op.is_stock()))
+    nodes.find(|node| node.registered_op().is_some_and(|op| op.is_fused()))
 }
 
 fn run_passes(
@@ -145,7 +160,7 @@ fn run_passes(
     context.events = options.explain.then(Vec::new);
     context.max_changes = options.max_changes.unwrap_or(usize::MAX);
     let library = item.graph.library.clone();
-    let settled = optimize_item(item, &mut context, 0)?;
+    let settled = optimize_item(item, &options.pipeline, &mut context, 0)?;
     if !item.kept_functions().is_empty() {
         let kept = library.subset(library.closure(item.kept_functions().iter().collect()));
         Arc::make_mut(&mut item.graph.library).extend(&kept)?;
@@ -158,18 +173,19 @@ fn run_passes(
 }
 
 /// `depth` counts the function bodies around the item.
-fn optimize_item(item: &mut Item, context: &mut Context<'_>, depth: usize) -> Result<bool> {
-    let mut settled = run_to_fixed_point(&passes::portable(), item, context)?;
+fn optimize_item(item: &mut Item, pipeline: &Pipeline, context: &mut Context<'_>, depth: usize) -> Result<bool> {
+    let mut settled = run_to_fixed_point(&pipeline.before_fusion(), item, context)?;
     let before = context.changes();
     if depth < MAX_BODY_DEPTH {
-        specialize(item, context, &mut |body, context| optimize_item(body, context, depth + 1).map(drop))?;
+        specialize(item, context, &mut |body, context| optimize_item(body, pipeline, context, depth + 1).map(drop))?;
     }
     if context.changes() > before {
-        settled = run_to_fixed_point(&passes::portable(), item, context)?;
+        settled = run_to_fixed_point(&pipeline.before_fusion(), item, context)?;
     }
     if context.target == Target::Session {
         // Fused ops hide their parts from the other passes, so they come last.
         run_to_fixed_point(&passes::session_only(), item, context)?;
+        run_to_fixed_point(&Vec::from_iter(pipeline.added(Phase::AfterFusion)), item, context)?;
         item.prune();
     }
     drop_dangling_colocations(&mut item.graph);

@@ -1,6 +1,7 @@
 //! Attention: two products with a scaled and masked softmax between them.
 
-use tfgraph_graph_ir::{DType, Equation, Node};
+use tfgraph_graph_ir::fused::Attention;
+use tfgraph_graph_ir::{DType, Equation};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Value};
 
 use crate::product::scalar;
@@ -103,13 +104,11 @@ fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
             && output.len() == rank
             && output.ends_with('V');
     Skip::unless(is_attention)?;
-    let matched = vec![named(&first.operands[0].1, &labels[0]), named(&values.1, &labels[2])];
+    let matched = [named(&first.operands[0].1, &labels[0]), named(&values.1, &labels[2])];
     if let Some(mask) = mask {
         let own = mask.shape().rank().filter(|&own| own <= rank).ok_or(Skip::NoMatch)?;
         labels.push(String::from_utf8_lossy(&letters[rank - own..]).into_owned());
     }
-    let node = Node::new("", "_Attention").with("labels", labels).with("output_labels", output);
-    let node = node.with("matched", matched);
-    let node = node.with("scale", scale).with("filler", filler).with("Tmask", Vec::from_iter(mask.map(Value::dtype)));
+    let node = Attention { labels, output, matched, scale, mask: mask.map(Value::dtype), filler }.to_node();
     Ok(Patch::new().finish_with(node, [first.operands[0].0, first.operands[1].0, values.0].into_iter().chain(mask)))
 }

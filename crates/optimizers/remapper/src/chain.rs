@@ -1,7 +1,8 @@
 //! Joining elementwise ops into one pass over memory.
 
 use hashbrown::HashMap;
-use tfgraph_graph_ir::{DType, Dim, Node, NodeId, Output, PartialShape};
+use tfgraph_graph_ir::fused::{Elementwise, Function};
+use tfgraph_graph_ir::{DType, Dim, NodeId, Output, PartialShape};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Value};
 
 pub(crate) const RULE: Rule = Rule::exact("fuse-elementwise", "f(g(x), h(y)) => one pass over x and y", OPS, fuse);
@@ -29,17 +30,17 @@ enum Operand {
 #[derive(Default)]
 pub(crate) struct Program<'a> {
     inputs: Vec<Value<'a>>,
-    steps: Vec<(&'a str, f32, [Operand; 2])>,
+    steps: Vec<(Function, [Operand; 2])>,
     known: HashMap<Output, Operand>,
 }
 
 impl<'a> Program<'a> {
-    pub(crate) fn unary(function: &'a str, x: Value<'a>) -> Self {
-        Self { inputs: vec![x], steps: vec![(function, 0.0, [Operand::Input(0); 2])], ..Self::default() }
+    pub(crate) fn unary(function: &str, x: Value<'a>) -> Self {
+        Self { inputs: vec![x], steps: vec![(Function::named(function), [Operand::Input(0); 2])], ..Self::default() }
     }
 
-    fn step(&mut self, op: &'a str, alpha: f32, operands: [Operand; 2]) -> Operand {
-        self.steps.push((op, alpha, operands));
+    fn step(&mut self, function: Function, operands: [Operand; 2]) -> Operand {
+        self.steps.push((function, operands));
         Operand::Step(self.steps.len() - 1)
     }
 
@@ -54,18 +55,17 @@ impl<'a> Program<'a> {
         let (mut values, node, output): (Vec<Operand>, _, _) =
             (node.operands().map(operand).collect(), node.node(), node.output(0));
         let result = match node.op() {
-            "_Elementwise" => {
-                let steps = node.attr::<Vec<&str>>("ops")?.into_iter().zip(node.attr::<Vec<f32>>("alphas")?);
-                for ((op, alpha), pair) in steps.zip(node.attr::<Vec<usize>>("operands")?.as_chunks::<2>().0) {
+            Elementwise::OP => {
+                for (function, pair) in Elementwise::read(node)?.steps {
                     let [a, b] = pair.map(|index| values.get(index).copied().ok_or(Skip::NoMatch));
-                    values.push(self.step(op, alpha, [a?, b?]));
+                    values.push(self.step(function, [a?, b?]));
                 }
                 values[values.len() - 1]
             }
             "Add" | "BiasAdd" | "AddN" => {
-                values[1..].iter().fold(values[0], |sum, &term| self.step("AddV2", 0.0, [sum, term]))
+                values[1..].iter().fold(values[0], |sum, &term| self.step(Function::named("AddV2"), [sum, term]))
             }
-            op => self.step(op, node.attr("alpha").unwrap_or(0.0), [values[0], values[values.len() - 1]]),
+            _ => self.step(Function::of(node), [values[0], values[values.len() - 1]]),
         };
         self.known.insert(output.id(), result);
         Ok(())
@@ -76,10 +76,8 @@ impl<'a> Program<'a> {
             Operand::Input(index) => index,
             Operand::Step(index) => self.inputs.len() + index,
         };
-        let node = Node::new("", "_Elementwise")
-            .with("ops", self.steps.iter().map(|step| step.0).collect::<Vec<_>>())
-            .with("alphas", self.steps.iter().map(|step| step.1).collect::<Vec<_>>())
-            .with("operands", self.steps.iter().flat_map(|step| step.2.map(number)).collect::<Vec<_>>());
+        let steps = self.steps.into_iter().map(|(function, operands)| (function, operands.map(number)));
+        let node = Elementwise { steps: steps.collect() }.to_node();
         Patch::new().finish_with(node, self.inputs)
     }
 }
@@ -117,7 +115,7 @@ fn is_repeated(part: &PartialShape, whole: &PartialShape) -> bool {
 
 /// Whether the node may vanish into a chain of this shape that holds all its users.
 fn can_vanish(node: NodeRef<'_>, shape: &PartialShape) -> bool {
-    let steps = node.attr::<&[tfgraph_graph_ir::AttrValue]>("ops").map_or(1, <[_]>::len);
+    let steps = Elementwise::step_count(&node);
     let is_free = !node.is_preserved() && node.control_users().len() == 0;
     is_free && steps <= LONGEST_COPIED && can_join(node) && !is_repeated(node.output(0).shape(), shape)
 }
@@ -126,7 +124,7 @@ fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
     // The executor computes scalars without making tensors of them.
     Skip::unless(can_join(root) && root.output(0).shape().rank() != Some(0))?;
     // A chain is gathered once, from its end.
-    let next = root.output(0).sole_consumer().ok().filter(|next| next.op() != "_Elementwise" && can_join(*next));
+    let next = root.output(0).sole_consumer().ok().filter(|next| next.op() != Elementwise::OP && can_join(*next));
     Skip::unless(next.is_none_or(|next| !can_vanish(root, next.output(0).shape())))?;
 
     let (mut members, mut reads, mut inputs) = (vec![root], HashMap::<NodeId, usize>::new(), 0);

@@ -1,6 +1,7 @@
 //! Growing a convolution or a matrix product into a layer, one consumer at a time.
 
-use tfgraph_graph_ir::{DType, Dim, Equation, Node, Tensor};
+use tfgraph_graph_ir::fused::{self, Contraction, Elementwise, Function, Product, View, Window};
+use tfgraph_graph_ir::{DType, Dim, Equation, Tensor};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Value};
 
 use crate::affine::{self, Affine, Channels, check_scale, has_channels_last};
@@ -29,26 +30,17 @@ pub(crate) const ACTIVATION: Rule = Rule::exact(
 );
 
 const PRODUCTS: &[&str] = &["Conv2D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"];
-const LAYERS: &[&str] = &["_ConvLayer", "_DenseLayer"];
+const LAYERS: &[&str] = fused::Layer::OPS;
 /// The kernels add a bias and a residual at no cost.
 const MOST_ADDENDS: usize = 2;
 
 /// A `_ConvLayer` or a `_DenseLayer`, in the graph or in the making.
 pub(crate) struct Layer<'a> {
-    pub(crate) node: Node,
+    pub(crate) parts: fused::Layer,
     pub(crate) input: Value<'a>,
     pub(crate) weights: Value<'a>,
     shape: Option<Value<'a>>,
     pub(crate) addends: Vec<Value<'a>>,
-}
-
-/// Copies the attributes that say how a window slides.
-pub(crate) fn with_window(node: Node, model: &Node) -> Node {
-    let copy = |node: Node, name| match model.attr_value(name) {
-        Some(value) => node.with(name, value.clone()),
-        None => node,
-    };
-    ["strides", "dilations", "padding", "explicit_paddings"].into_iter().fold(node, copy)
 }
 
 impl<'a> Layer<'a> {
@@ -64,46 +56,42 @@ impl<'a> Layer<'a> {
         if !LAYERS.contains(&node.op()) {
             return Self::product(node);
         }
-        let mut rest = node.operands().skip(2);
-        let shape = if node.attr::<usize>("S")? > 0 { rest.next() } else { None };
-        Ok(Self {
-            node: Patch::template(&node),
-            input: node.input(0),
-            weights: node.input(1),
-            shape,
-            addends: rest.collect(),
-        })
+        let parts = fused::Layer::read(&node)?;
+        let shape = (parts.view == View::Reshape).then(|| node.input(2));
+        let addends = node.operands().skip(parts.first_addend()).collect();
+        Ok(Self { parts, input: node.input(0), weights: node.input(1), shape, addends })
     }
 
     fn product(product: NodeRef<'a>) -> Result<Self, Skip> {
         let is_float = product.operands().chain([product.output(0)]).all(|value| value.dtype() == DType::F32);
         Skip::unless(is_float && product.inputs().len() == 2 && has_channels_last(product))?;
-        let (input, weights, dense) = (product.input(0), product.input(1), Node::new("", "_DenseLayer"));
-        let node = match product.op() {
+        let (input, weights) = (product.input(0), product.input(1));
+        let kind = match product.op() {
             "MatMul" => {
                 Skip::unless(!product.attr("transpose_a")?)?;
-                dense.with("rank", 2).with("transpose_b", product.attr::<bool>("transpose_b")?)
+                Product::Dense(Contraction { rank: Some(2), ..Contraction::with_matrix(product.attr("transpose_b")?) })
             }
             "BatchMatMulV2" | "BatchMatMulV3" => {
-                Skip::unless(
-                    !product.attr("adj_x")? && weights.shape().rank() == Some(2) && input.shape().rank() >= Some(2),
-                )?;
-                dense.with("transpose_b", product.attr::<bool>("adj_y")?)
+                let ranks_fit = weights.shape().rank() == Some(2) && input.shape().rank() >= Some(2);
+                Skip::unless(ranks_fit && !product.attr("adj_x")?)?;
+                Product::Dense(Contraction::with_matrix(product.attr("adj_y")?))
             }
             "Einsum" => {
                 let ranks = [input.shape().rank().ok_or(Skip::NoMatch)?, weights.constant()?.rank()];
                 let axes =
                     contracted_axes(&Equation::resolve(product.attr("equation")?, &ranks)?).ok_or(Skip::NoMatch)?;
-                dense.with("axes", axes).with("weights_rank", ranks[1])
+                Product::Dense(Contraction { axes, rank: None, weights_rank: ranks[1], is_transposed: false })
             }
-            op => with_window(Node::new("", "_ConvLayer"), &product).with("depthwise", op != "Conv2D"),
+            "Conv2D" => Product::Convolution(Window::of(&product)),
+            _ => Product::Depthwise(Window::of(&product)),
         };
-        Ok(Self { node, input, weights, shape: None, addends: Vec::new() })
+        Ok(Self { parts: fused::Layer::of(kind), input, weights, shape: None, addends: Vec::new() })
     }
 
-    fn viewed(self, view: NodeRef<'a>) -> Result<Self, Skip> {
+    fn viewed(mut self, view: NodeRef<'a>) -> Result<Self, Skip> {
         if view.op() == "Reshape" {
             Skip::unless(view.input(1).dtype() == DType::I32 && view.input(1).shape().rank() == Some(1))?;
+            self.parts.view = View::Reshape;
             return Ok(Self { shape: Some(view.input(1)), ..self });
         }
         let rank = view.input(0).shape().rank().ok_or(Skip::NoMatch)?;
@@ -111,31 +99,25 @@ impl<'a> Layer<'a> {
             view.attr::<Vec<i64>>("squeeze_dims")?.into_iter().map(|axis| tfgraph_graph_ir::resolve_axis(axis, rank));
         let axes: std::collections::BTreeSet<usize> = axes.collect::<Result<_, _>>()?;
         Skip::unless(!axes.is_empty())?;
-        Ok(Self { node: self.node.with("squeeze_dims", Vec::from_iter(axes)), ..self })
-    }
-
-    pub(crate) fn has_view(&self) -> bool {
-        self.shape.is_some() || self.node.attrs.get("squeeze_dims").is_some()
+        self.parts.view = View::Squeeze(Vec::from_iter(axes));
+        Ok(self)
     }
 
     /// The layer behind `value`, if its sums are still open to more.
     fn linear(value: Value<'a>) -> Result<Self, Skip> {
         let layer = Self::behind(value)?;
-        Skip::unless(layer.node.attr::<&str>("activation")?.is_empty()).map(|()| layer)
+        Skip::unless(layer.parts.activation.is_none()).map(|()| layer)
     }
 
     fn channel_count(&self) -> Result<Dim, Skip> {
         let weights = self.weights.shape().dims().ok_or(Skip::NoMatch)?;
-        let outputs = match self.node.op() {
-            "_ConvLayer" => weights.get(if self.node.attr("depthwise")? { 2 } else { 3 }..),
-            _ if self.node.attr("transpose_b")? => weights.get(..1),
-            _ => weights.get(self.node.attr::<usize>("axes")?..),
+        let outputs = match self.parts.product {
+            Product::Depthwise(_) => weights.get(2..),
+            Product::Convolution(_) => weights.get(3..),
+            Product::Dense(Contraction { is_transposed: true, .. }) => weights.get(..1),
+            Product::Dense(Contraction { axes, .. }) => weights.get(axes..),
         };
         Ok(outputs.ok_or(Skip::NoMatch)?.iter().fold(Dim::Known(1), |count, &size| count * size))
-    }
-
-    pub(crate) fn scale(&self) -> Result<Option<Tensor>, Skip> {
-        Ok(self.node.attr::<Vec<Tensor>>("scale")?.pop())
     }
 
     /// Removes the first addend if it is a constant bias, and gives its values.
@@ -149,7 +131,7 @@ impl<'a> Layer<'a> {
         let mut patch = Patch::new();
         let addends: Vec<Source> =
             bias.map(|bias| patch.constant(bias)).into_iter().chain(self.addends.into_iter().map(Into::into)).collect();
-        let node = self.node.with("S", usize::from(self.shape.is_some())).with("N", addends.len());
+        let node = fused::Layer { addends: addends.len(), ..self.parts }.to_node();
         patch.finish_with(
             node,
             [self.input, self.weights].into_iter().chain(self.shape).map(Source::from).chain(addends),
@@ -174,13 +156,15 @@ fn fuse_affine(root: NodeRef<'_>) -> Result<Patch, Skip> {
     let mut layer = Layer::linear(x)?;
     let channels = Channels::of(x.shape(), layer.channel_count()?)?;
     let next = Affine::of(root, &channels)?;
-    let (rescales, scale) =
-        (next.scale.is_some(), layer.scale()?.map(|scale| scale.as_slice().map(<[f32]>::to_vec)).transpose()?);
+    let (rescales, scale) = (
+        next.scale.is_some(),
+        layer.parts.scale.as_ref().map(|scale| scale.as_slice().map(<[f32]>::to_vec)).transpose()?,
+    );
     let Affine { scale, shift } = Affine { scale, shift: layer.take_bias(&channels) }.then(next)?;
     Skip::unless(layer.addends.len() < if rescales { 1 } else { MOST_ADDENDS })?;
     if let Some(scale) = scale.filter(|_| rescales) {
         check_scale(layer.weights.constant()?, &scale)?;
-        layer.node.attrs.set("scale", [Tensor::vector(scale)]);
+        layer.parts.scale = Some(Tensor::vector(scale));
     }
     Ok(layer.into_patch(shift.map(|shift| Tensor::from_vec(&channels.shape, shift)).transpose()?))
 }
@@ -207,12 +191,14 @@ fn fuse_addend(root: NodeRef<'_>) -> Result<Patch, Skip> {
 }
 
 fn fuse_activation(root: NodeRef<'_>) -> Result<Patch, Skip> {
-    let name = match root.attr::<Vec<&str>>("ops").as_deref() {
-        Ok(&[name @ ("Swish" | "HardSwish" | "Gelu")]) => name,
-        Ok(_) => return Err(Skip::NoMatch),
-        Err(_) => root.node().op(),
-    };
     let mut layer = Layer::linear(root.input(0))?;
-    layer.node = layer.node.with("activation", name).with("alpha", root.attr("alpha").unwrap_or(0f32));
+    let function = match (root.op() == Elementwise::OP).then(|| Elementwise::read(&root)).transpose()? {
+        None => Function::of(&root),
+        Some(chain) => match &chain.steps[..] {
+            [(function, _)] if matches!(&*function.name, "Swish" | "HardSwish" | "Gelu") => function.clone(),
+            _ => return Err(Skip::NoMatch),
+        },
+    };
+    layer.parts.activation = Some(function);
     Ok(layer.into_patch(None))
 }

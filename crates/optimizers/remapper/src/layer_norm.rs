@@ -1,6 +1,7 @@
 //! Layer normalization, in the forms that Keras and `tf.nn.moments` write.
 
-use tfgraph_graph_ir::{DType, Node};
+use tfgraph_graph_ir::DType;
+use tfgraph_graph_ir::fused::LayerNorm;
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Value};
 
 use crate::product::{Product, bare, scalar};
@@ -43,7 +44,7 @@ fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
                 && shape.rank() <= x.shape().rank()
         };
         Skip::unless(is_row(scale) && is_row(offset))?;
-        Ok(Patch::new().finish_with(Node::new("", "_LayerNorm").with("epsilon", epsilon), [x, scale, offset]))
+        Ok(Patch::new().finish_with(LayerNorm { epsilon }.to_node(), [x, scale, offset]))
     })
 }
 

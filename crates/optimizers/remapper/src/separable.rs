@@ -1,10 +1,11 @@
 //! Joining a depthwise layer with the pointwise layers around it.
 
-use tfgraph_graph_ir::{AttrValue, Node, Sliding, Tensor};
+use tfgraph_graph_ir::Tensor;
+use tfgraph_graph_ir::fused::{self, Product, SeparableBlock, View, Window};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Value};
 
 use crate::affine::Channels;
-use crate::layer::{Layer, with_window};
+use crate::layer::Layer;
 
 pub(crate) const RULE: Rule = Rule::exact(
     "fuse-separable-block",
@@ -16,20 +17,25 @@ pub(crate) const RULE: Rule = Rule::exact(
 /// A layer with constant weights and bias.
 struct Stage<'a> {
     layer: Layer<'a>,
-    bias: Tensor,
+    window: Window,
+    bias: Option<Tensor>,
     is_depthwise: bool,
 }
 
 impl<'a> Stage<'a> {
     fn new(mut layer: Layer<'a>, output: Value<'a>) -> Result<Self, Skip> {
-        Skip::unless(layer.node.op() == "_ConvLayer" && !layer.has_view())?;
-        let (is_depthwise, sliding) = (layer.node.attr("depthwise")?, Sliding::of(&layer.node, 2)?);
+        let (window, is_depthwise) = match (&layer.parts.product, &layer.parts.view) {
+            (Product::Convolution(window), View::Same) => (window.clone(), false),
+            (Product::Depthwise(window), View::Same) => (window.clone(), true),
+            _ => return Err(Skip::NoMatch),
+        };
+        let sliding = window.sliding()?;
         let &[rows, columns, inputs, outputs] = layer.weights.constant()?.shape() else { return Err(Skip::NoMatch) };
         let stays = sliding.strides[..] == [1, 1] && sliding.padding.iter().flatten().all(|&sizes| sizes == [0, 0]);
         let is_pointwise = rows * columns == 1 && stays && layer.input.shape().dim(3) == inputs.into();
         Skip::unless(inputs * outputs > 0 && if is_depthwise { outputs == 1 } else { is_pointwise })?;
         let bias = layer.take_bias(&Channels::of(output.shape(), output.shape().dim(3))?);
-        Ok(Self { layer, bias: Tensor::vector(bias.unwrap_or_default()), is_depthwise })
+        Ok(Self { layer, window, bias: bias.map(Tensor::vector), is_depthwise })
     }
 
     /// The stage of this kind that feeds this one alone.
@@ -51,19 +57,16 @@ fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
         middle.previous(false).into_iter().chain([middle, last]).collect()
     };
     let expands = !stages[0].is_depthwise;
-    let listed =
-        |name| stages.iter().filter_map(|stage| stage.layer.node.attr_value(name).cloned()).collect::<Vec<AttrValue>>();
-    let scales =
-        stages.iter().map(|stage| Ok(stage.layer.scale()?.unwrap_or_default())).collect::<Result<Vec<_>, Skip>>()?;
     let addends = &stages[stages.len() - 1].layer.addends;
-    let node = with_window(Node::new("", "_SeparableBlock"), &stages[usize::from(expands)].layer.node)
-        .with("K", stages.len())
-        .with("N", addends.len())
-        .with("expands", expands)
-        .with("scales", scales)
-        .with("biases", stages.iter().map(|stage| stage.bias.clone()).collect::<Vec<_>>())
-        .with("activations", listed("activation"))
-        .with("alphas", listed("alpha"));
+    let fused_stage = |Stage { layer, bias, .. }: &Stage<'_>| fused::Stage {
+        scale: layer.parts.scale.clone(),
+        bias: bias.clone(),
+        activation: layer.parts.activation.clone(),
+    };
+    let window = stages[usize::from(expands)].window.clone();
+    let node =
+        SeparableBlock { window, expands, stages: stages.iter().map(fused_stage).collect(), addends: addends.len() }
+            .to_node();
     let weights = stages.iter().map(|stage| stage.layer.weights);
     Ok(Patch::new()
         .finish_with(node, [stages[0].layer.input].into_iter().chain(weights).chain(addends.iter().copied())))

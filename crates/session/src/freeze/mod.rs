@@ -3,12 +3,11 @@
 mod handles;
 mod tables;
 
-use tfgraph_functions::Body;
+use tfgraph_functions::{Body, allow_inlining};
 use tfgraph_graph_ir::{Bytes, DType, Graph, Node, Result, Tensor, error};
 use tfgraph_kernels::{FlushDenormals, KernelEvaluator};
 use tfgraph_optimizer::{Item, Options, optimize};
 
-use crate::inlining::allow_inlining;
 use crate::variables::freeze_read_only;
 use crate::{Request, RunOptions, SavedModel};
 

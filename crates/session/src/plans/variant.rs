@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashSet;
 use tfgraph_executor::{Executor, Plan, RunControl};
-use tfgraph_functions::{Body, name_random_streams};
+use tfgraph_functions::{Body, allow_inlining, asks_for_xla, name_random_streams};
 use tfgraph_graph_ir::{DType, Graph, PartialShape, Result, Tensor, catching_panics};
 use tfgraph_kernels::{FlushDenormals, Holder, KernelEvaluator};
 use tfgraph_optimizer::{Item, Options, Target, optimize_while};
 
 use super::usage::Usage;
 use crate::Request;
-use crate::inlining::{allow_inlining, asks_for_xla};
 use crate::runtime::Runtime;
 use crate::variables::{Assumptions, VariableId, Watched, check_declared_shapes, freeze, read_only_variables};
 

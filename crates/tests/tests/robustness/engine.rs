@@ -23,7 +23,7 @@ fn dense() -> Arc<Graph> {
     let heads: String = (0..20).map(|head| format!("head{head} = AddV2(y, {head}.0)\n")).collect();
     Arc::new(graph(&format!(
         r#"input x: f32[?,?]; input value: f32[?,?]
-        w = VarHandleOp() dtype=f32 shape=[{SIDE},{SIDE}] shared_name="w"
+        w = VarHandleOp() dtype=f32 shape=shape[{SIDE},{SIDE}] shared_name="w"
         set = AssignVariableOp(w, value); read = ReadVariableOp(w) dtype=f32
         y = MatMul(x, read); flipped = Transpose(read, [1, 0]); z = MatMul(x, flipped)
         row = ResourceGather(w, [5]) dtype=f32; some = Cast(x) DstT=i32; rows = ResourceGather(w, some) dtype=f32

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use tfgraph_compute::{Binary, Heads, Matrix, Operand, attention, binary};
+use tfgraph_graph_ir::fused::Attention;
 
 use crate::support::*;
 
@@ -94,15 +95,12 @@ fn check_matched(matched: &[Bytes], labels: &[Bytes], inputs: &[Tensor]) -> Resu
 }
 
 pub(super) fn attend(site: &Site<'_>) -> Made {
-    let (labels, output): (Vec<Bytes>, Bytes) = (site.attr("labels")?, site.attr("output_labels")?);
-    let (scale, filler): (f32, f32) = (site.attr("scale")?, site.attr("filler")?);
+    let Attention { labels, output, matched, scale, filler, .. } = Attention::read(site.node)?;
+    let labels: Vec<Bytes> = labels.into_iter().map(Bytes::from).collect();
+    let (output, matched) = (Bytes::from(output), matched.map(Bytes::from));
     let batch: Vec<u8> = output.iter().copied().filter(|label| ![QUERY, WIDTH].contains(label)).collect();
     let outer = output.iter().position(|&label| label == QUERY).unwrap_or_default();
-    let is_laid_out =
-        output.len() == batch.len() + 2 && output.last() == Some(&WIDTH) && labels.len() == site.inputs.len();
-    require!(is_laid_out && labels.len() <= 4 && labels.iter().flatten().all(u8::is_ascii), "the labels are malformed");
-    let matched: Vec<Bytes> = site.attr("matched")?;
-    require!(matched.len() == 2, "each of the two products must list the axes that it matches");
+    require!(output.len() == batch.len() + 2 && output.last() == Some(&WIDTH), "the labels are malformed");
     kernel(move |context, inputs| {
         let mut sizes = [1; 128];
         for (labels, input) in labels.iter().zip(&*inputs) {

@@ -4,7 +4,7 @@ use std::mem::take;
 
 use smallvec::SmallVec;
 use tfgraph_compute::{Binary, Operand, Scratch, Unary, binary, unary, unary_in_place};
-use tfgraph_graph_ir::{DType, Result, Shape, Tensor, invalid_argument, require};
+use tfgraph_graph_ir::{DType, Result, Shape, Tensor, fused, invalid_argument, require};
 
 use crate::kernel::{Context, Made, Site, kernel};
 use crate::support::for_each_part;
@@ -305,15 +305,9 @@ fn gather(values: &[f32], axes: &[[usize; 2]], first: usize, mut to: &mut [f32])
 }
 
 pub(super) fn chain(site: &Site<'_>) -> Made {
-    let (names, alphas, operands): (Vec<&str>, Vec<f32>, Vec<usize>) =
-        (site.attr("ops")?, site.attr("alphas")?, site.attr("operands")?);
-    require!(
-        alphas.len() == names.len() && operands.len() == 2 * names.len(),
-        "each step needs an alpha and two operands"
-    );
-    let steps = names.iter().zip(alphas).zip(operands.as_chunks::<2>().0);
-    let steps: Vec<_> =
-        steps.map(|((name, alpha), &operands)| Ok((Function::named(name, alpha)?, operands))).collect::<Result<_>>()?;
+    let step =
+        |(function, operands): (fused::Function, _)| Ok((Function::named(&function.name, function.alpha)?, operands));
+    let steps: Vec<_> = fused::Elementwise::read(site.node)?.steps.into_iter().map(step).collect::<Result<_>>()?;
     let program = Program::new(site.inputs.len(), &steps)?;
     kernel(move |context, inputs| program.run(context, inputs))
 }

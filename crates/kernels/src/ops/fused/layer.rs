@@ -4,6 +4,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use tfgraph_compute::{Binary, Epilogue, Matrix, Unary, depthwise_conv2d, matmul, matmul_packed};
+use tfgraph_graph_ir::fused::{self, Contraction, Layer, Product, View};
 use tfgraph_graph_ir::{DType, Result, Shape, Sliding, Tensor, element_count, invalid_argument, require};
 
 use super::elementwise::{Function, Program, unary_named};
@@ -12,8 +13,8 @@ use crate::ops::nn::geometry::Geometry;
 use crate::ops::nn::{Convolution, repeat_channels};
 use crate::prepared::{Form, MatrixLayout};
 
-pub(super) fn activation_named(name: &str, alpha: f32) -> Result<Option<Unary>> {
-    if name.is_empty() { Ok(None) } else { unary_named(name, alpha).map(Some) }
+pub(super) fn activation_of(function: Option<&fused::Function>) -> Result<Option<Unary>> {
+    function.map(|function| unary_named(&function.name, function.alpha)).transpose()
 }
 
 /// Makes an output of this shape, whose last `channels` values are one row of the product.
@@ -52,17 +53,12 @@ pub(super) fn with_epilogue(
 
 /// What follows a layer's product.
 struct Tail {
-    reshapes: bool,
-    squeezed: Vec<usize>,
+    view: View,
+    first_addend: usize,
     activation: Option<Unary>,
 }
 
 impl Tail {
-    fn of(site: &Site<'_>) -> Result<Self> {
-        let activation = activation_named(site.attr("activation")?, site.attr("alpha")?)?;
-        Ok(Self { reshapes: site.attr::<usize>("S")? > 0, squeezed: site.attr("squeeze_dims")?, activation })
-    }
-
     fn run(
         &self,
         context: &Context<'_>,
@@ -70,14 +66,17 @@ impl Tail {
         (mut shape, channels): (Shape, usize),
         product: impl FnOnce(Epilogue<'_>, &mut [f32]) -> Result<()>,
     ) -> Result<Tensor> {
-        if self.reshapes {
-            shape = reshaped(element_count(&shape)?, inputs[2].as_slice()?)?;
+        match &self.view {
+            View::Same => {}
+            View::Reshape => shape = reshaped(element_count(&shape)?, inputs[2].as_slice()?)?,
+            View::Squeeze(axes) => {
+                for &axis in axes.iter().rev() {
+                    require!(shape.get(axis) == Some(&1), "cannot squeeze axis {axis} of shape {shape:?}");
+                    shape.remove(axis);
+                }
+            }
         }
-        for &axis in self.squeezed.iter().rev() {
-            require!(shape.get(axis) == Some(&1), "cannot squeeze axis {axis} of shape {shape:?}");
-            shape.remove(axis);
-        }
-        let addends = &inputs[2 + usize::from(self.reshapes)..];
+        let addends = &inputs[self.first_addend..];
         with_epilogue(context, (&shape, channels), (None, addends), self.activation, product)
     }
 }
@@ -93,10 +92,6 @@ fn reshaped(len: usize, sizes: &[i32]) -> Result<Shape> {
         element_count(&shape)? == len && sizes.iter().enumerate().all(|(axis, &size)| size >= 0 || open == Some(axis));
     require!(fits, "cannot reshape {len} values into shape {sizes:?}");
     Ok(shape)
-}
-
-fn scale_of(site: &Site<'_>) -> Result<Option<Tensor>> {
-    Ok(site.attr::<Vec<Tensor>>("scale")?.pop())
 }
 
 /// `weights` with each run of `scale`'s length multiplied by it.
@@ -118,11 +113,18 @@ pub(super) fn scaled_constant(site: &Site<'_>, input: usize, scale: Option<&Tens
     site.prepared(input, form, |weights| scaled(weights, scale))
 }
 
-pub(super) fn conv(site: &Site<'_>) -> Made {
-    let (tail, sliding, scale) = (Tail::of(site)?, Sliding::of(site.node, 2)?, scale_of(site)?);
-    if site.attr("depthwise")? {
-        return depthwise(site, tail, sliding, scale);
+pub(super) fn layer(site: &Site<'_>) -> Made {
+    let layer = Layer::read(site.node)?;
+    let activation = activation_of(layer.activation.as_ref())?;
+    let tail = Tail { first_addend: layer.first_addend(), view: layer.view, activation };
+    match layer.product {
+        Product::Dense(contraction) => dense(site, tail, contraction, layer.scale),
+        Product::Convolution(window) => conv(site, tail, window.sliding()?, layer.scale),
+        Product::Depthwise(window) => depthwise(site, tail, window.sliding()?, layer.scale),
     }
+}
+
+fn conv(site: &Site<'_>, tail: Tail, sliding: Sliding, scale: Option<Tensor>) -> Made {
     let convolution = Convolution::new(site, sliding, scale)?;
     kernel(move |context, inputs| {
         let shape = convolution.output_shape(&inputs[0], &inputs[1])?;
@@ -159,44 +161,33 @@ fn depthwise(site: &Site<'_>, tail: Tail, sliding: Sliding, scale: Option<Tensor
     })
 }
 
-/// How a dense layer reads its weights.
-#[derive(Clone, Copy)]
-struct Contraction {
-    axes: usize,
-    transposed: bool,
-}
-
-impl Contraction {
-    /// The contracted and the remaining sizes of weights of this shape.
-    fn split(self, shape: &[usize]) -> Result<(&[usize], &[usize])> {
-        match shape.split_at_checked(self.axes) {
-            Some((outputs @ [_], depth @ [_])) if self.transposed => Ok((depth, outputs)),
-            Some(parts) if !self.transposed => Ok(parts),
-            _ => Err(invalid_argument!("weights of shape {shape:?} are not a matrix")),
-        }
-    }
-
-    fn layout(self, shape: &[usize]) -> Result<MatrixLayout> {
-        self.split(shape)?;
-        let (rows, columns) = shape.split_at(self.axes);
-        Ok(MatrixLayout::new(rows.iter().product(), columns.iter().product(), self.transposed))
+/// The contracted and the remaining sizes of weights of this shape.
+fn split(contraction: Contraction, shape: &[usize]) -> Result<(&[usize], &[usize])> {
+    match shape.split_at_checked(contraction.axes) {
+        Some((outputs @ [_], depth @ [_])) if contraction.is_transposed => Ok((depth, outputs)),
+        Some(parts) if !contraction.is_transposed => Ok(parts),
+        _ => Err(invalid_argument!("weights of shape {shape:?} are not a matrix")),
     }
 }
 
-pub(super) fn dense(site: &Site<'_>) -> Made {
-    let (tail, scale, rank) = (Tail::of(site)?, scale_of(site)?, site.attr::<usize>("rank")?);
-    let weights_rank: usize = site.attr("weights_rank")?;
-    let contraction = Contraction { axes: site.attr("axes")?, transposed: site.attr("transpose_b")? };
+fn layout(contraction: Contraction, shape: &[usize]) -> Result<MatrixLayout> {
+    split(contraction, shape)?;
+    let (rows, columns) = shape.split_at(contraction.axes);
+    Ok(MatrixLayout::new(rows.iter().product(), columns.iter().product(), contraction.is_transposed))
+}
+
+fn dense(site: &Site<'_>, tail: Tail, contraction: Contraction, scale: Option<Tensor>) -> Made {
     let mut constant = None;
     if let Some(weights) = site.constant(1) {
-        let packed = site.packed(1, contraction.layout(weights.shape())?, scale.as_ref())?;
+        let packed = site.packed(1, layout(contraction, weights.shape())?, scale.as_ref())?;
         constant = Some((Shape::from_slice(weights.shape()), packed));
         site.release(1);
     }
     kernel(move |context, inputs| {
         let (x, weights) = (&inputs[0], constant.as_ref().map_or(inputs[1].shape(), |constant| &constant.0));
-        let (depth, outputs) = contraction.split(weights)?;
-        let ranks_fit = (rank == 0 || x.rank() == rank) && weights.len() == weights_rank;
+        let (depth, outputs) = split(contraction, weights)?;
+        let ranks_fit =
+            contraction.rank.is_none_or(|rank| x.rank() == rank) && weights.len() == contraction.weights_rank;
         let Some(rows) = x.shape().strip_suffix(depth).filter(|_| ranks_fit) else {
             return Err(invalid_argument!("Matrix size-incompatible: In[0]: {:?}, In[1]: {weights:?}", x.shape()));
         };
@@ -209,7 +200,7 @@ pub(super) fn dense(site: &Site<'_>) -> Made {
                 matmul_packed(left, packed, epilogue, out, context.parallel);
                 return Ok(());
             }
-            let layout = contraction.layout(weights)?;
+            let layout = layout(contraction, weights)?;
             if scale.is_none() {
                 matmul(left, layout.matrix(&inputs[1])?, epilogue, out, context.parallel);
             } else {

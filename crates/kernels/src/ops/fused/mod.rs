@@ -5,6 +5,7 @@ mod elementwise;
 mod layer;
 mod separable;
 
+use tfgraph_graph_ir::fused::LayerNorm;
 use tfgraph_graph_ir::{DType, require};
 
 use crate::kernel::{Made, Site, kernel};
@@ -12,15 +13,14 @@ use crate::registry::Registry;
 
 pub(super) fn register(kernels: &mut Registry) {
     kernels.add("_Attention", attention::attend);
-    kernels.add("_ConvLayer", layer::conv);
-    kernels.add("_DenseLayer", layer::dense);
+    kernels.add("_ConvLayer _DenseLayer", layer::layer);
     kernels.add("_SeparableBlock", separable::block);
     kernels.add("_Elementwise", elementwise::chain);
     kernels.add("_LayerNorm", layer_norm);
 }
 
 fn layer_norm(site: &Site<'_>) -> Made {
-    let epsilon = site.attr("epsilon")?;
+    let epsilon = LayerNorm::read(site.node)?.epsilon;
     kernel(move |context, inputs| {
         let (x, scale, offset) = (&inputs[0], inputs[1].as_slice()?, inputs[2].as_slice()?);
         let fits = x.shape().last() == Some(&scale.len()) && offset.len() == scale.len();

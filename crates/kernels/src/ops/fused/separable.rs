@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use tfgraph_compute::{Depthwise, Epilogue, PackedMatrix, Pointwise, Unary, separable_conv2d};
+use tfgraph_graph_ir::fused::{self, SeparableBlock};
 use tfgraph_graph_ir::{Result, Sliding, Tensor, invalid_argument, require};
 
-use super::layer::{activation_named, scaled, scaled_constant, with_epilogue};
+use super::layer::{activation_of, scaled, scaled_constant, with_epilogue};
 use crate::kernel::{Context, Made, Site, kernel};
 use crate::ops::nn::geometry::Geometry;
 use crate::prepared::MatrixLayout;
@@ -31,15 +32,23 @@ struct Block {
 
 impl Block {
     /// With a site, the weights are its constant inputs from the second on.
-    fn new(settings: &Settings, context: &Context<'_>, site: Option<&Site<'_>>, weights: &[&Tensor]) -> Result<Self> {
+    fn new(
+        settings: &SeparableBlock,
+        context: &Context<'_>,
+        site: Option<&Site<'_>>,
+        weights: &[&Tensor],
+    ) -> Result<Self> {
         let stage = |index: usize, channels: usize| {
-            let (scale, bias) = (&settings.scales[index], settings.biases[index].as_slice::<f32>()?);
+            let fused::Stage { scale, bias, activation } = &settings.stages[index];
             require!(
-                [scale.len(), bias.len()].iter().all(|&len| len == 0 || len == channels),
+                scale.iter().chain(bias).all(|values| values.len() == channels),
                 "a stage has {channels} channels"
             );
-            let bias = if bias.is_empty() { vec![0.0; channels] } else { bias.to_vec() };
-            Ok((Some(scale).filter(|scale| !scale.is_empty()), bias, settings.activations[index]))
+            let bias = match bias {
+                Some(bias) => bias.as_slice()?.to_vec(),
+                None => vec![0.0; channels],
+            };
+            Ok((scale.as_ref(), bias, activation_of(activation.as_ref())?))
         };
         let pointwise = |index: usize| {
             let &[1, 1, inputs, outputs] = weights[index].shape() else {
@@ -68,7 +77,7 @@ impl Block {
         let fits = expand.iter().all(|it| it.weights.columns() == channels)
             && project.iter().all(|it| it.weights.depth() == channels);
         require!(fits, "the pointwise filters do not fit {channels} channels");
-        Ok(Self { sliding: settings.sliding.clone(), expand, depthwise, project })
+        Ok(Self { sliding: settings.window.sliding()?, expand, depthwise, project })
     }
 
     fn run(&self, context: &Context<'_>, x: &Tensor, addends: &[Tensor]) -> Result<Tensor> {
@@ -99,34 +108,9 @@ impl Block {
     }
 }
 
-/// The node's attributes.
-struct Settings {
-    sliding: Sliding,
-    expands: bool,
-    scales: Vec<Tensor>,
-    biases: Vec<Tensor>,
-    activations: Vec<Option<Unary>>,
-}
-
 pub(super) fn block(site: &Site<'_>) -> Made {
-    let (stages, names, alphas): (usize, Vec<&str>, Vec<f32>) =
-        (site.attr("K")?, site.attr("activations")?, site.attr("alphas")?);
-    let settings = Settings {
-        sliding: Sliding::of(site.node, 2)?,
-        expands: site.attr("expands")?,
-        scales: site.attr("scales")?,
-        biases: site.attr("biases")?,
-        activations: names
-            .iter()
-            .zip(alphas)
-            .map(|(name, alpha)| activation_named(name, alpha))
-            .collect::<Result<_>>()?,
-    };
-    let listed = [settings.scales.len(), settings.biases.len(), settings.activations.len()] == [stages; 3];
-    require!(
-        listed && stages <= 2 + usize::from(settings.expands),
-        "each of at most three stages needs its attributes"
-    );
+    let settings = SeparableBlock::read(site.node)?;
+    let stages = settings.stages.len();
     let Some(weights) = (1..=stages).map(|input| site.constant(input)).collect::<Option<Vec<_>>>() else {
         return kernel(move |context, inputs| {
             let weights: Vec<_> = inputs[1..=stages].iter().collect();

@@ -4,36 +4,73 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use hashbrown::HashMap;
-use tfgraph_graph_ir::{
-    Arg, AttrValue, Attrs, Error, FuncRef, Function, Graph, Node, NodeId, Output, Result, error, invalid_argument,
-    require,
+
+use crate::{
+    Arg, AttrValue, Attrs, Callee, DType, Error, FuncRef, Function, Graph, Node, NodeId, Output, Result, error,
+    invalid_argument, require,
 };
 
-use crate::Body;
-
-/// The function's own attributes, from `given` or their defaults.
-pub(crate) fn bind(function: &Function, given: &Attrs) -> Result<Attrs> {
-    let bound = function.signature.attrs.iter().map(|attr| {
-        let value = given.get(&attr.name).or(attr.default.as_ref());
-        let value =
-            value.ok_or_else(|| error!(NotFound, "Attr {} is not found from {}", attr.name, function.signature))?;
-        attr.check(value).map_err(|error| error.about(format_args!("function {:?}", function.name())))?;
-        Ok((attr.name.clone(), value.clone()))
-    });
-    bound.collect()
+/// A function with all its attributes bound, as a graph.
+#[derive(Clone, Debug, Default)]
+pub struct Instance {
+    /// The nodes.
+    pub graph: Graph,
+    /// The `_Arg` nodes, by index.
+    pub args: Vec<NodeId>,
+    /// The `_Retval` nodes, by index.
+    pub results: Vec<NodeId>,
+    /// The nodes that run in every call.
+    pub control_results: Vec<NodeId>,
 }
 
-/// `empty` supplies the library and versions; `attrs` comes from [`bind`].
-pub(crate) fn instantiate(function: &Function, attrs: &Attrs, empty: &Graph) -> Result<Body> {
-    let mut builder = Builder { function, attrs, body: Body::new(empty.clone()), arguments: HashMap::new() };
-    builder.build().map_err(|error| error.at(format_args!("in function {:?}", function.name())))?;
-    Ok(builder.body)
+impl Instance {
+    pub(crate) fn callee(&self) -> Callee<'_> {
+        Callee { graph: &self.graph, args: &self.args, results: &self.results }
+    }
+}
+
+#[doc(hidden)]
+impl Graph {
+    /// Adds an `_Arg` node, and appends it to the function's others.
+    pub fn add_arg(&mut self, args: &mut Vec<NodeId>, name: &str, dtype: DType) -> NodeId {
+        let node = Node::new(name, "_Arg").with("T", dtype).with("index", args.len());
+        *args.push_mut(self.add_unique(node, &[]))
+    }
+
+    /// Adds a `_Retval` node, and appends it to the function's others.
+    pub fn add_result(&mut self, results: &mut Vec<NodeId>, name: &str, value: Output, dtype: DType) -> NodeId {
+        let node = Node::new(name, "_Retval").with("T", dtype).with("index", results.len());
+        *results.push_mut(self.add_unique(node, &[value]))
+    }
+}
+
+#[doc(hidden)]
+impl Function {
+    /// Its own attributes, from `given` or their defaults.
+    pub fn bind(&self, given: &Attrs) -> Result<Attrs> {
+        let bound = self.signature.attrs.iter().map(|attr| {
+            let value = given.get(&attr.name).or(attr.default.as_ref());
+            let value =
+                value.ok_or_else(|| error!(NotFound, "Attr {} is not found from {}", attr.name, self.signature))?;
+            attr.check(value).map_err(|error| error.about(format_args!("function {:?}", self.name())))?;
+            Ok((attr.name.clone(), value.clone()))
+        });
+        bound.collect()
+    }
+
+    /// `empty` supplies the library and versions; `attrs` comes from [`bind`](Self::bind).
+    pub fn instantiate(&self, attrs: &Attrs, empty: &Graph) -> Result<Instance> {
+        let body = Instance { graph: empty.clone(), ..Instance::default() };
+        let mut builder = Builder { function: self, attrs, body, arguments: HashMap::new() };
+        builder.build().map_err(|error| error.at(format_args!("in function {:?}", self.name())))?;
+        Ok(builder.body)
+    }
 }
 
 struct Builder<'a> {
     function: &'a Function,
     attrs: &'a Attrs,
-    body: Body,
+    body: Instance,
     /// The positions in `body.args` of each argument's tensors.
     arguments: HashMap<&'a str, Range<usize>>,
 }
@@ -46,7 +83,7 @@ impl Builder<'_> {
         for arg in &signature.inputs {
             let start = self.body.args.len();
             for (index, port) in signature.port_types(std::slice::from_ref(arg), self.attrs)?.into_iter().enumerate() {
-                self.body.add_arg(&element_name(arg, index), port.dtype);
+                self.body.graph.add_arg(&mut self.body.args, &element_name(arg, index), port.dtype);
             }
             let earlier = self.arguments.insert(&arg.name, start..self.body.args.len());
             require!(earlier.is_none(), "Duplicated arg name: {}", arg.name);
@@ -59,7 +96,7 @@ impl Builder<'_> {
             node.attrs = substitute(&node.attrs, self.attrs).map_err(|error| error.about(&item.node))?;
             if node.op() == "VarHandleOp" {
                 // From within a function, nothing shows whether a caller assigns the variable another shape.
-                node.attrs.set("shape", tfgraph_graph_ir::PartialShape::unknown());
+                node.attrs.set("shape", crate::PartialShape::unknown());
             }
             if node.is_private_table() && node.attrs.get(Node::OWNER).is_none() {
                 node.attrs.set(Node::OWNER, &**function.name());
@@ -81,7 +118,7 @@ impl Builder<'_> {
                 self.resolve(source, &format_args!("result {:?}", arg.name), &nodes)?,
                 signature.port_types(std::slice::from_ref(arg), self.attrs)?,
             );
-            let fits = |(&value, port): (&Output, &tfgraph_graph_ir::PortType)| {
+            let fits = |(&value, port): (&Output, &crate::PortType)| {
                 self.body.graph.dtype(value).is_none_or(|dtype| dtype == port.dtype)
             };
             require!(
@@ -90,7 +127,12 @@ impl Builder<'_> {
                 arg.name
             );
             for (index, (value, port)) in values.into_iter().zip(ports).enumerate() {
-                self.body.add_result(&format!("{}_RetVal", element_name(arg, index)), value, port.dtype);
+                self.body.graph.add_result(
+                    &mut self.body.results,
+                    &format!("{}_RetVal", element_name(arg, index)),
+                    value,
+                    port.dtype,
+                );
             }
         }
         for name in function.control_returns.values() {
@@ -120,7 +162,7 @@ impl Builder<'_> {
     /// The tensors that `argument`, `argument:index`, `node:output` or `node:output:index` stands for. A wrong reference
     /// is the fault of `reader`; an unknown op or a missing attribute is that of the node that is read.
     fn resolve(&self, reference: &str, reader: &dyn Display, nodes: &HashMap<&str, NodeId>) -> Result<Vec<Output>> {
-        let (list, index) = tfgraph_graph_ir::split_tensor_name(reference);
+        let (list, index) = crate::split_tensor_name(reference);
         let not_found = || invalid_argument!("input {reference:?} is not found").about(reader);
         let pick = |range: Range<usize>| match index.map(|index| range.start + index as usize) {
             Some(position) if range.contains(&position) => Ok(position..position + 1),

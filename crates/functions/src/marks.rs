@@ -8,11 +8,12 @@ const MUST_COMPILE: &str = "_XlaMustCompile";
 const MARKS: [&str; 3] = ["_noinline", MUST_COMPILE, "_XlaCompile"];
 
 /// TensorFlow marks such functions `_noinline` too, for a compiler that we do not have.
-pub(crate) fn asks_for_xla(graph: &Graph) -> bool {
+pub fn asks_for_xla(graph: &Graph) -> bool {
     graph.library.functions().any(|function| function.attrs.get(MUST_COMPILE).is_some())
 }
 
-pub(crate) fn allow_inlining(graph: &mut Graph) {
+/// Removes every mark from the nodes and the functions.
+pub fn allow_inlining(graph: &mut Graph) {
     let is_marked = |attrs: &Attrs| MARKS.iter().any(|mark| attrs.get(mark).is_some());
     let strip = |attrs: &mut Attrs| attrs.retain(|name, _| !MARKS.contains(&name));
     graph.ids().into_iter().for_each(|id| strip(graph.attrs_mut(id)));
