@@ -7,7 +7,7 @@
 //! `unsafe` block in an entry point sound, so those blocks do not repeat it. NULL is checked for; so are indices.
 #![allow(non_camel_case_types, non_snake_case, clippy::missing_safety_doc, clippy::undocumented_unsafe_blocks)]
 // Symbols are exported by `no_mangle`, not through Rust paths.
-#![allow(unreachable_pub)]
+#![allow(unreachable_pub, missing_debug_implementations)]
 
 mod attr_values;
 mod attrs;

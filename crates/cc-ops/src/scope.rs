@@ -25,6 +25,12 @@ pub struct Scope {
     pub(crate) region: Region,
 }
 
+impl std::fmt::Debug for Scope {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Scope").field("prefix", &self.prefix).field("device", &self.device).finish_non_exhaustive()
+    }
+}
+
 pub(crate) struct Shared {
     pub(crate) graph: Graph,
     pub(crate) regions: Regions,

@@ -16,6 +16,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// A hidden file or folder, which is removed when this is dropped.
+#[derive(Debug)]
 pub struct Draft {
     path: PathBuf,
 }

@@ -21,6 +21,12 @@ pub struct Checkpoint {
     in_memory: BTreeMap<PathBuf, Bytes>,
 }
 
+impl std::fmt::Debug for Checkpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Checkpoint").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}
+
 trait Source: Read + Seek {}
 impl<T: Read + Seek> Source for T {}
 

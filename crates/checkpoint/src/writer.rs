@@ -21,6 +21,12 @@ pub struct Writer {
     draft: Draft,
 }
 
+impl std::fmt::Debug for Writer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Writer").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}
+
 impl Writer {
     /// Starts a checkpoint whose files will start with `prefix`, making its folder if need be.
     pub fn create(prefix: impl Into<PathBuf>) -> Result<Self> {

@@ -85,6 +85,12 @@ pub struct Scratch {
     len: usize,
 }
 
+impl std::fmt::Debug for Scratch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Scratch").field("len", &self.len).finish_non_exhaustive()
+    }
+}
+
 impl Scratch {
     /// Takes `len` floats.
     pub fn new(len: usize) -> Self {

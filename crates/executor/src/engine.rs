@@ -1,6 +1,7 @@
 //! What sessions share.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use tfgraph_graph_ir::WeightStore;
@@ -75,6 +76,10 @@ impl Engine {
         &self.0.weights
     }
 }
+
+// A panic in a task or an errand is caught, and leaves the pool and the store whole.
+impl UnwindSafe for Engine {}
+impl RefUnwindSafe for Engine {}
 
 impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -8,6 +8,7 @@ use tfgraph_graph_ir::{FuncRef, Graph, Node, NodeId, Output, Role};
 use crate::{Body, Runtime, callee};
 
 /// Follows handles through graphs and calls, to see whether anything but a read gets them.
+#[derive(Debug)]
 pub struct HandleFlows {
     runtime: Runtime,
     /// For a function's argument: the results that it reaches, or none if it may be written.

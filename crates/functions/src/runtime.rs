@@ -36,6 +36,12 @@ pub struct Runtime {
     purities: OnceLock<Purities>,
 }
 
+impl std::fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Runtime").field("functions", &self.library().functions().len()).finish_non_exhaustive()
+    }
+}
+
 impl Runtime {
     /// A runtime over this graph's library.
     pub fn new(graph: &Graph) -> Self {

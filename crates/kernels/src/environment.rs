@@ -69,6 +69,12 @@ pub struct Environment {
     resources: Mutex<HashMap<(String, String), Object>>,
 }
 
+impl std::fmt::Debug for Environment {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Environment").field("buffers", &self.buffers).finish_non_exhaustive()
+    }
+}
+
 impl Environment {
     /// An environment with no resources yet, whose kernels may allocate `memory_limit` bytes at a time.
     pub fn new(files: FileAccess, memory_limit: Option<usize>) -> Self {

@@ -62,6 +62,12 @@ pub struct Context<'a> {
     multiply_adds: Option<&'a AtomicU64>,
 }
 
+impl std::fmt::Debug for Context<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Context").field("threads", &self.parallel.threads()).finish_non_exhaustive()
+    }
+}
+
 impl<'a> Context<'a> {
     /// A context for kernels that run in this environment.
     pub fn new(environment: &'a Environment, parallel: &'a dyn Parallel) -> Self {
@@ -120,6 +126,12 @@ pub struct Site<'a> {
     constants: Vec<Option<Tensor>>,
     released: Cell<u64>,
     pub(crate) kept: RefCell<Vec<Kept>>,
+}
+
+impl std::fmt::Debug for Site<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Site").field("node", &self.node.name()).finish_non_exhaustive()
+    }
 }
 
 impl<'a> Site<'a> {

@@ -26,6 +26,12 @@ pub struct ScalarForm {
     pub(crate) output: DType,
 }
 
+impl std::fmt::Debug for ScalarForm {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ScalarForm").finish_non_exhaustive()
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Function {
     Binary(WordFn),

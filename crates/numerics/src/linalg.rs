@@ -77,7 +77,7 @@ pub enum Failure {
 }
 
 /// A matrix stored row after row.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Operand<'a, T> {
     /// Its elements.
     pub values: &'a [T],

@@ -25,6 +25,12 @@ pub struct PartialRun {
     done: HashSet<NodeId>,
 }
 
+impl std::fmt::Debug for PartialRun {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("PartialRun").field("is_finished", &self.is_finished()).finish_non_exhaustive()
+    }
+}
+
 impl PartialRun {
     /// Begins a run whose stages, together, make up `plan`.
     pub fn new(session: &Session, plan: &Request) -> Result<Self> {

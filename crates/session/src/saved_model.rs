@@ -26,6 +26,15 @@ pub struct SavedModel {
     session: Session,
 }
 
+impl std::fmt::Debug for SavedModel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SavedModel")
+            .field("session", &self.session)
+            .field("signatures", &self.signatures().keys())
+            .finish_non_exhaustive()
+    }
+}
+
 pub(crate) fn path_tensor(path: &Path) -> Tensor {
     Tensor::scalar(Bytes::copy_from_slice(path.as_os_str().as_encoded_bytes()))
 }

@@ -42,6 +42,7 @@ pub fn assert_close(actual: &Tensor, expected: &Tensor, tolerance: f64) {
 }
 
 /// A listing after some passes or stages have run on it.
+#[derive(Debug)]
 pub struct Optimized {
     /// The listing as it was.
     pub before: Listing,

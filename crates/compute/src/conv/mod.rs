@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The weights of a convolution, as `[rows, columns, inputs, outputs]`. The window gives the first two.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Filter<'a> {
     /// The weights.
     pub values: &'a [f32],
@@ -36,7 +36,7 @@ pub struct Filter<'a> {
 }
 
 /// One filter's weights in the forms that convolutions have needed so far.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct FilterCache {
     groups: OnceLock<Vec<PackedMatrix>>,
     suits_winograd: OnceLock<bool>,

@@ -11,7 +11,7 @@ use crate::size::product;
 use crate::{Epilogue, Matrix, PackedMatrix, Parallel, Scratch, Serial, Window, matmul_packed};
 
 /// A 1x1 convolution.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Pointwise<'a> {
     /// Input channels by output channels.
     pub weights: &'a PackedMatrix,
@@ -20,7 +20,7 @@ pub struct Pointwise<'a> {
 }
 
 /// A depthwise convolution.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Depthwise<'a> {
     /// How the filter slides.
     pub window: &'a Window,

@@ -19,6 +19,15 @@ pub struct PackedMatrix {
     columns: usize,
 }
 
+impl std::fmt::Debug for PackedMatrix {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("PackedMatrix")
+            .field("depth", &self.depth)
+            .field("columns", &self.columns)
+            .finish_non_exhaustive()
+    }
+}
+
 impl PackedMatrix {
     /// Packs `weights`, each column multiplied by its entry of `scale`.
     ///

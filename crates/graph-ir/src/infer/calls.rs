@@ -23,7 +23,7 @@ pub(super) struct Calls {
 }
 
 /// A function's graph, with its `_Arg` nodes and the tensors that it returns.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Callee<'a> {
     /// The nodes.
     pub graph: &'a Graph,

@@ -234,7 +234,8 @@ impl AttrDef {
         let (name, kind) = (&self.name, &self.kind);
         let (items, item_kind, measure) = match (value, self.item_kind()) {
             (AttrValue::List(items), Some(item_kind)) => (&**items, item_kind, Some(items.len() as i64)),
-            _ => (std::slice::from_ref(value), &**kind, value.get().ok()),
+            (&AttrValue::Int(number), _) => (std::slice::from_ref(value), &**kind, Some(number)),
+            _ => (std::slice::from_ref(value), &**kind, None),
         };
         for item in items {
             require!(item.kind() == item_kind, "attr '{name}' must be of type '{kind}', but is {value:.8}");

@@ -16,6 +16,7 @@ thread_local! {
 
 /// Not nameable outside the crate.
 #[derive(Clone)]
+#[expect(missing_debug_implementations, reason = "no user can name it")]
 pub struct Held(Vec<Object>);
 
 impl From<Vec<Object>> for Held {

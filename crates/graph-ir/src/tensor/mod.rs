@@ -41,10 +41,12 @@ pub struct Tensor {
 }
 
 #[derive(Clone)]
+#[expect(missing_debug_implementations, reason = "no user can name it")]
 pub struct Shared(Arc<Buffer>);
 
 /// Not nameable outside the crate.
 #[derive(Clone)]
+#[expect(missing_debug_implementations, reason = "no user can name it")]
 pub enum Data {
     Inline([u64; INLINE_BYTES / 8]),
     Plain { buffer: Shared, offset: usize },

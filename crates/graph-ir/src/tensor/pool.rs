@@ -313,8 +313,10 @@ mod tests {
         let pool = BufferPool::new(None);
         free_after_run(&pool, 2 * SPIKE);
         assert!((0..3 * RECENT_RUNS).all(|_| free_after_run(&pool, 2 * SPIKE) >= 2 * SPIKE));
-        let last = (0..2 * RECENT_RUNS).map(|_| free_after_run(&pool, 1 << 20)).last();
-        assert_eq!(last, Some((1 << 20) + ALIGNMENT));
+        for _ in 0..2 * RECENT_RUNS {
+            free_after_run(&pool, 1 << 20);
+        }
+        assert_eq!(free_after_run(&pool, 1 << 20), (1 << 20) + ALIGNMENT);
     }
 
     #[test]

@@ -32,6 +32,12 @@ pub struct Weight {
     forms: Mutex<Vec<(Attrs, Weak<dyn Any + Send + Sync>)>>,
 }
 
+impl std::fmt::Debug for Weight {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Weight").field("byte_len", &self.byte_len).finish_non_exhaustive()
+    }
+}
+
 enum Plain {
     Held(Arc<Tensor>),
     /// `lent` is alive while a view still holds the bytes.
@@ -192,6 +198,12 @@ impl Tensor {
 /// Finds the weights that have the same bytes, and makes them one. It keeps none alive.
 #[derive(Default)]
 pub struct WeightStore(Mutex<Known>);
+
+impl std::fmt::Debug for WeightStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("WeightStore").finish_non_exhaustive()
+    }
+}
 
 #[derive(Default)]
 struct Known {

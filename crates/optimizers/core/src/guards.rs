@@ -15,6 +15,12 @@ pub struct Guards {
     flags: Vec<Flags>,
 }
 
+impl std::fmt::Debug for Guards {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Guards").finish_non_exhaustive()
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct Flags {
     conditional: bool,

@@ -28,11 +28,23 @@ pub struct NodeRef<'a> {
     pub(crate) id: NodeId,
 }
 
+impl std::fmt::Debug for NodeRef<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("NodeRef").field("id", &self.id).field("name", &self.name()).finish_non_exhaustive()
+    }
+}
+
 /// A tensor that a rule may look at or use in its patch.
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
     view: &'a View<'a>,
     pub(crate) output: Output,
+}
+
+impl std::fmt::Debug for Value<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Value").field("output", &self.output).field("fact", &self.fact()).finish_non_exhaustive()
+    }
 }
 
 impl Deref for NodeRef<'_> {

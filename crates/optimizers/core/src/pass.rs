@@ -179,6 +179,12 @@ pub struct Context<'a> {
     changes: usize,
 }
 
+impl std::fmt::Debug for Context<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Context").field("target", &self.target).field("changes", &self.changes).finish_non_exhaustive()
+    }
+}
+
 impl<'a> Context<'a> {
     /// The default stages, for a portable result.
     pub fn new(evaluator: &'a dyn Evaluator) -> Self {

@@ -309,7 +309,8 @@ fn with_item(body: &mut Body, change: impl FnOnce(&mut Item) -> Result<()>) -> R
 
 fn bind(body: &mut Body, known: &[Known]) {
     for (&arg, known) in body.args.iter().zip(known) {
-        body.graph.attrs_mut(arg).set("_shape", known.shape.clone());
+        // Not by `into`, which would forget the symbols.
+        body.graph.attrs_mut(arg).set("_shape", AttrValue::Shape(known.shape.clone().into()));
         if let Some(value) = known.value.clone() {
             let constant =
                 body.graph.add_unique(Node::constant(format!("{}/value", body.graph[arg].name()), value), &[]);

@@ -40,7 +40,9 @@ pub enum Phase {
 
 /// The built-in passes and those that were added.
 #[derive(Clone, Default)]
-pub(crate) struct Pipeline(Vec<(Phase, Arc<AssertUnwindSafe<Arc<dyn Pass + Send + Sync>>>)>);
+pub(crate) struct Pipeline(Vec<(Phase, Arc<Added>)>);
+
+type Added = AssertUnwindSafe<Arc<dyn Pass + Send + Sync>>;
 
 impl Pipeline {
     pub(crate) fn add(&mut self, phase: Phase, pass: Arc<dyn Pass + Send + Sync>) {

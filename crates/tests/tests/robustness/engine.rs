@@ -59,6 +59,27 @@ fn weights_are_held_once_whatever_the_plans() {
 }
 
 #[test]
+fn each_weight_gives_up_its_plain_bytes_before_the_next_is_packed() {
+    let layer = |n: usize| {
+        format!(
+            r#"w{n} = VarHandleOp() dtype=f32 shape=shape[{SIDE},{SIDE}] shared_name="w{n}"
+            value{n} = AddV2(value, {n}.5); set{n} = AssignVariableOp(w{n}, value{n})
+            read{n} = ReadVariableOp(w{n}) dtype=f32; x{} = MatMul(x{n}, read{n})
+            "#,
+            n + 1
+        )
+    };
+    let mut options = SessionOptions::default();
+    options.engine = Some(Engine::new(1));
+    let layers: String = (0..4).map(layer).collect();
+    let session = Session::new(graph(&format!("input x0: f32[?,?]; input value: f32[?,?]\n{layers}")), options);
+    let value = weights();
+    session.run_targets(&[("value", value.clone())], &[], &["set0", "set1", "set2", "set3"]).unwrap();
+    session.run(&[("x0", rows(1))], &["x4"]).unwrap();
+    assert_eq!(session.peak_memory(), 5 * WEIGHT_BYTES);
+}
+
+#[test]
 fn sessions_share_equal_weights_but_not_their_variables() {
     let engine = Engine::new(1);
     let sessions = [(); 3].map(|()| started(&engine, None));
