@@ -356,7 +356,7 @@ impl<'a> Machine<'a> {
                 observer.kernel(current.program, step, position, inputs, outputs, run)?;
             }
         }
-        check_output_count(outputs, step)
+        accept_outputs(context, outputs, step)
     }
 
     #[inline(always)]
@@ -458,8 +458,9 @@ impl<'a> Machine<'a> {
         context.parallel.for_each(count, &|index| {
             if let Action::Kernel(kernel, _) = &steps[index].action {
                 let (inputs, outputs, result) = &mut *jobs[index].lock().unwrap_or_else(PoisonError::into_inner);
-                *result =
-                    kernel.compute(&context, inputs, outputs).and_then(|()| check_output_count(outputs, &steps[index]));
+                *result = kernel
+                    .compute(&context, inputs, outputs)
+                    .and_then(|()| accept_outputs(&context, outputs, &steps[index]));
             }
         });
         for (step, job) in steps.iter().zip(jobs) {
@@ -474,12 +475,13 @@ impl<'a> Machine<'a> {
     }
 }
 
+/// Checks the number of a kernel's outputs, and counts the string tensors that it built from vectors.
 #[inline(always)]
-fn check_output_count(outputs: &[Tensor], step: &Step) -> Result<()> {
-    if outputs.len() == step.outputs.len() {
-        return Ok(());
+fn accept_outputs(context: &Context<'_>, outputs: &mut [Tensor], step: &Step) -> Result<()> {
+    if outputs.len() != step.outputs.len() {
+        return Err(error!(Internal, "the kernel gave {} outputs, not {}", outputs.len(), step.outputs.len()));
     }
-    Err(error!(Internal, "the kernel gave {} outputs, not {}", outputs.len(), step.outputs.len()))
+    outputs.iter_mut().try_for_each(|output| output.count_strings(context.environment.buffers()))
 }
 
 /// An index out of range takes the last branch.

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tfgraph_compute::Parallel;
-use tfgraph_graph_ir::{DType, FromAttr, Node, PortType, Result, Tensor};
+use tfgraph_graph_ir::{Bytes, DType, FromAttr, Node, PortType, Result, Tensor};
 
 use crate::prepared::Kept;
 use crate::{Environment, ScalarForm};
@@ -104,11 +104,15 @@ impl<'a> Context<'a> {
     /// `tensor` if nothing shares its memory, else a copy in recycled memory.
     #[inline]
     pub fn writable(&self, tensor: Tensor) -> Result<Tensor> {
-        if tensor.is_unique() || tensor.dtype().size() == 0 {
+        if tensor.is_unique() || tensor.dtype().is_handle() {
             return Ok(tensor);
         }
         let mut copy = self.allocate(tensor.dtype(), tensor.shape())?;
-        copy.bytes_mut()?.copy_from_slice(tensor.bytes());
+        if tensor.dtype() == DType::String {
+            copy.as_mut_slice::<Bytes>()?.clone_from_slice(tensor.as_slice()?);
+        } else {
+            copy.bytes_mut()?.copy_from_slice(tensor.bytes());
+        }
         Ok(copy)
     }
 }

@@ -1,5 +1,7 @@
 //! The command, as a user runs it.
 
+#[cfg(target_os = "linux")]
+mod capped_kernels;
 mod convert;
 mod diff;
 mod draw;

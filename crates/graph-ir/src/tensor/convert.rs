@@ -5,7 +5,7 @@ use half::{bf16, f16};
 use ndarray::{Array, ArrayD, ArrayView, ArrayViewD, Dimension};
 use smallvec::SmallVec;
 
-use super::{Element, Tensor};
+use super::{Element, Tensor, collected, no_room};
 use crate::{DType, Result, Shape, invalid_argument};
 
 impl Tensor {
@@ -21,15 +21,18 @@ impl Tensor {
 
     /// The elements of any integer tensor, widened: sizes, axes, indices.
     pub fn to_i64s(&self) -> Result<SmallVec<[i64; 8]>> {
+        let mut wide = SmallVec::new();
+        wide.try_reserve_exact(self.len).map_err(|_| no_room(self.len))?;
         macro_rules! widen {
             ($($dtype:ident: $type:ty),*) => {
                 match self.dtype {
-                    $(DType::$dtype => Ok(self.as_slice::<$type>()?.iter().map(|&value| value as i64).collect()),)*
-                    _ => Err(invalid_argument!("expected integers, but got {}", self.describe())),
+                    $(DType::$dtype => wide.extend(self.as_slice::<$type>()?.iter().map(|&value| value as i64)),)*
+                    _ => return Err(invalid_argument!("expected integers, but got {}", self.describe())),
                 }
             };
         }
-        widen!(I32: i32, I64: i64, I8: i8, I16: i16, U8: u8, U16: u16, U32: u32, U64: u64)
+        widen!(I32: i32, I64: i64, I8: i8, I16: i16, U8: u8, U16: u16, U32: u32, U64: u64);
+        Ok(wide)
     }
 
     /// The only element of an integer tensor that has exactly one, widened.
@@ -45,27 +48,32 @@ impl Tensor {
     /// The elements of an integer tensor as a shape; none may be negative.
     pub fn to_shape(&self) -> Result<Shape> {
         let sizes = self.to_i64s()?;
-        let shape = sizes.iter().map(|&size| usize::try_from(size)).collect::<Result<Shape, _>>();
-        shape.map_err(|_| invalid_argument!("sizes must not be negative, but are {sizes:?}"))
+        let mut shape = Shape::new();
+        shape.try_reserve_exact(sizes.len()).map_err(|_| no_room(sizes.len()))?;
+        for &size in &sizes {
+            shape
+                .push(size.try_into().map_err(|_| invalid_argument!("sizes must not be negative, but are {sizes:?}"))?);
+        }
+        Ok(shape)
     }
 
     /// The elements of any real or bool tensor as `f64`, which rounds integers above 2^53.
     pub fn to_f64s(&self) -> Result<Vec<f64>> {
-        Ok(match self.dtype {
-            DType::F64 => self.as_slice::<f64>()?.to_vec(),
-            DType::F32 => self.as_slice::<f32>()?.iter().map(|&value| value.into()).collect(),
-            DType::F16 => self.as_slice::<f16>()?.iter().map(|&value| value.into()).collect(),
-            DType::BF16 => self.as_slice::<bf16>()?.iter().map(|&value| value.into()).collect(),
-            DType::Bool => self.bytes().iter().map(|&value| value.into()).collect(),
-            DType::U64 => self.as_slice::<u64>()?.iter().map(|&value| value as f64).collect(),
-            _ => self.to_i64s()?.iter().map(|&value| value as f64).collect(),
-        })
+        match self.dtype {
+            DType::F64 => collected(self.as_slice::<f64>()?.iter().copied()),
+            DType::F32 => collected(self.as_slice::<f32>()?.iter().map(|&value| value.into())),
+            DType::F16 => collected(self.as_slice::<f16>()?.iter().map(|&value| value.into())),
+            DType::BF16 => collected(self.as_slice::<bf16>()?.iter().map(|&value| value.into())),
+            DType::Bool => collected(self.bytes().iter().map(|&value| value.into())),
+            DType::U64 => collected(self.as_slice::<u64>()?.iter().map(|&value| value as f64)),
+            _ => collected(self.to_i64s()?.iter().map(|&value| value as f64)),
+        }
     }
 
     /// A numeric or bool tensor from `f64` values, converted as by `as`.
     pub fn from_f64s(dtype: DType, shape: &[usize], values: &[f64]) -> Result<Self> {
         fn made<T: Element>(shape: &[usize], values: &[f64], convert: fn(f64) -> T) -> Result<Tensor> {
-            Tensor::from_vec(shape, values.iter().copied().map(convert).collect())
+            Tensor::from_vec(shape, collected(values.iter().copied().map(convert))?)
         }
         macro_rules! narrow {
             ($($dtype:ident: $type:ty),*) => {
@@ -87,11 +95,12 @@ impl Tensor {
     /// An `i32` or `i64` tensor; for `i32`, every value must fit.
     pub fn from_i64s(dtype: DType, shape: &[usize], values: &[i64]) -> Result<Self> {
         match dtype {
-            DType::I64 => Self::from_vec(shape, values.to_vec()),
+            DType::I64 => Self::from_vec(shape, collected(values.iter().copied())?),
             DType::I32 => {
-                let narrow =
-                    |&value: &i64| i32::try_from(value).map_err(|_| invalid_argument!("{value} overflows i32"));
-                Self::from_vec(shape, values.iter().map(narrow).collect::<Result<_>>()?)
+                if let Some(value) = values.iter().find(|&&value| i32::try_from(value).is_err()) {
+                    return Err(invalid_argument!("{value} overflows i32"));
+                }
+                Self::from_vec(shape, collected(values.iter().map(|&value| value as i32))?)
             }
             _ => Err(invalid_argument!("expected i32 or i64, but got {dtype}")),
         }

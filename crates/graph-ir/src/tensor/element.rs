@@ -91,7 +91,7 @@ macro_rules! boxed_elements {
                 if let Data::$variant(values) = &tensor.data { Some(values.as_slice()) } else { None }
             }
             fn view_mut(tensor: &mut Tensor) -> Option<&mut [Self]> {
-                if let Data::$variant(values) = &mut tensor.data { Some(Arc::make_mut(values).as_mut_slice()) } else { None }
+                if let Data::$variant(values) = &mut tensor.data { Some(Arc::get_mut(values)?.as_mut_slice()) } else { None }
             }
             fn store(values: Vec<Self>) -> Data {
                 Data::$variant(Arc::new(values.into()))

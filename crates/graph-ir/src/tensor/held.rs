@@ -15,7 +15,6 @@ thread_local! {
 }
 
 /// Not nameable outside the crate.
-#[derive(Clone)]
 #[expect(missing_debug_implementations, reason = "no user can name it")]
 pub struct Held(Vec<Object>);
 

@@ -5,6 +5,7 @@ mod convert;
 mod element;
 mod held;
 mod pool;
+mod strings;
 mod weight;
 
 use std::alloc::Layout;
@@ -20,6 +21,7 @@ use self::buffer::Buffer;
 pub use self::element::{Element, Object};
 use self::held::Held;
 pub use self::pool::{BufferPool, Reservation};
+use self::strings::Strings;
 pub use self::weight::{Unpack, Weight, WeightStore};
 use crate::{DType, Error, PartialShape, Result, Shape, element_count, error, invalid_argument, require};
 
@@ -50,7 +52,7 @@ pub struct Shared(Arc<Buffer>);
 pub enum Data {
     Inline([u64; INLINE_BYTES / 8]),
     Plain { buffer: Shared, offset: usize },
-    Strings(Arc<Vec<Bytes>>),
+    Strings(Arc<Strings>),
     Objects(Arc<Held>),
 }
 
@@ -87,11 +89,26 @@ impl Data {
     }
 }
 
-fn repeated<T: Clone, V: From<Vec<T>>>(value: T, count: usize) -> Result<Arc<V>> {
+/// `collect`, but an error if the memory is refused.
+#[inline]
+fn collected<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
     let mut values = Vec::new();
-    values.try_reserve_exact(count).map_err(|_| error!(ResourceExhausted, "cannot allocate {count} elements"))?;
-    values.resize(count, value);
-    Ok(Arc::new(values.into()))
+    values.try_reserve_exact(items.len()).map_err(|_| no_room(items.len()))?;
+    values.extend(items);
+    Ok(values)
+}
+
+#[cold]
+fn no_room(count: usize) -> Error {
+    error!(ResourceExhausted, "cannot allocate {count} elements")
+}
+
+fn repeated<T: Clone, V: From<Vec<T>>>(value: T, count: usize) -> Result<V> {
+    collected(std::iter::repeat_n(value, count)).map(V::from)
+}
+
+fn cloned<T: Clone, V: From<Vec<T>>>(values: &[T]) -> Result<Arc<V>> {
+    collected(values.iter().cloned()).map(|values| Arc::new(values.into()))
 }
 
 impl Tensor {
@@ -211,12 +228,17 @@ impl Tensor {
         let size = len.saturating_mul(dtype.size());
         let admit = |each: usize| pool.map_or(Ok(()), |pool| pool.admit(len.saturating_mul(each)));
         let data = match (dtype, pool) {
-            (DType::String, _) => {
-                admit(size_of::<Bytes>()).and_then(|()| repeated(Bytes::new(), len)).map(Data::Strings)
-            }
-            (DType::Resource | DType::Variant, _) => {
-                admit(size_of::<Object>()).and_then(|()| repeated(Arc::new(()) as Object, len)).map(Data::Objects)
-            }
+            (DType::String, _) => admit(size_of::<Bytes>()).and_then(|()| {
+                let mut strings: Strings = repeated(Bytes::new(), len)?;
+                if let Some(pool) = pool {
+                    strings.count_against(pool)?;
+                }
+                Ok(Data::Strings(Arc::new(strings)))
+            }),
+            (DType::Resource | DType::Variant, _) => admit(size_of::<Object>())
+                .and_then(|()| repeated(Arc::new(()) as Object, len))
+                .map(Arc::new)
+                .map(Data::Objects),
             (_, None) => Buffer::zeroed(size).map(Data::of),
             (_, Some(pool)) => pool.take(size).map(|mut buffer| {
                 // Recycled bytes need not be valid bools.
@@ -227,6 +249,16 @@ impl Tensor {
             }),
         };
         data.map_err(|error| error.about(format_args!("out of memory for a {dtype} tensor of shape {shape:?}")))
+    }
+
+    /// Counts a string tensor's elements against a pool for as long as they live, unless they are shared or counted.
+    #[doc(hidden)]
+    #[inline]
+    pub fn count_strings(&mut self, pool: &Arc<BufferPool>) -> Result<()> {
+        match &mut self.data {
+            Data::Strings(strings) => Arc::get_mut(strings).map_or(Ok(()), |strings| strings.count_against(pool)),
+            _ => Ok(()),
+        }
     }
 
     /// The type of the elements.
@@ -333,14 +365,20 @@ impl Tensor {
 
     #[inline]
     fn make_unique(&mut self) -> Result<()> {
-        if matches!(self.data, Data::Plain { .. }) && !self.is_unique() { self.copy_into_own_memory() } else { Ok(()) }
+        if self.is_unique() { Ok(()) } else { self.copy_into_own_memory() }
     }
 
     #[inline(never)]
     fn copy_into_own_memory(&mut self) -> Result<()> {
-        let mut copy = Self::zeros(self.dtype, &self.shape)?;
-        copy.own_bytes().copy_from_slice(self.bytes());
-        *self = copy;
+        self.data = match &self.data {
+            Data::Strings(values) => Data::Strings(cloned(values.as_slice())?),
+            Data::Objects(values) => Data::Objects(cloned(values.as_slice())?),
+            Data::Inline(_) | Data::Plain { .. } => {
+                let mut copy = Self::zeros(self.dtype, &self.shape)?;
+                copy.own_bytes().copy_from_slice(self.bytes());
+                copy.data
+            }
+        };
         Ok(())
     }
 
@@ -380,7 +418,7 @@ impl Tensor {
             self.describe()
         );
         if dtype == DType::Bool {
-            return Self::from_bytes(dtype, shape, self.bytes().to_vec());
+            return Self::from_bytes(dtype, shape, collected(self.bytes().iter().copied())?);
         }
         let aligned = self.bytes().as_ptr().addr().is_multiple_of(dtype.size());
         let data = if aligned { self.data } else { Data::try_copy_of(self.bytes())? };
@@ -393,8 +431,8 @@ impl Tensor {
         require!(start <= self.len && len <= self.len - start, "{shape:?} at {start} lies outside {}", self.describe());
         let size = self.dtype.size();
         let data = match &self.data {
-            Data::Strings(values) => Data::Strings(Arc::new(values[start..][..len].to_vec())),
-            Data::Objects(values) => Data::Objects(Arc::new(values[start..][..len].to_vec().into())),
+            Data::Strings(values) => Data::Strings(cloned(&values[start..][..len])?),
+            Data::Objects(values) => Data::Objects(cloned(&values[start..][..len])?),
             Data::Plain { buffer, offset } if len * size > INLINE_BYTES => {
                 Data::Plain { buffer: buffer.clone(), offset: offset + start * size }
             }
@@ -446,7 +484,7 @@ impl PartialEq for Tensor {
         self.dtype == other.dtype
             && self.shape == other.shape
             && match (&self.data, &other.data) {
-                (Data::Strings(a), Data::Strings(b)) => a == b,
+                (Data::Strings(a), Data::Strings(b)) => a.as_slice() == b.as_slice(),
                 (Data::Objects(a), Data::Objects(b)) => a.iter().zip(b.iter()).all(|(a, b)| Arc::ptr_eq(a, b)),
                 _ => self
                     .same_weight(other)

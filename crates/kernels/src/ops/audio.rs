@@ -73,7 +73,7 @@ fn encode_wav(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
         [tag(b"RIFF"), size as u32 + 36, tag(b"WAVE")].into_iter().chain(format).chain([tag(b"data"), size as u32]);
     let samples =
         inputs[0].as_slice::<f32>()?.iter().flat_map(|sample| ((sample * 32768.0).round() as i16).to_le_bytes());
-    Ok(Tensor::scalar(header.flat_map(u32::to_le_bytes).chain(samples).collect::<Bytes>()))
+    Ok(Tensor::scalar(Bytes::from(header.flat_map(u32::to_le_bytes).chain(samples).collect_fallibly())))
 }
 
 #[cfg(feature = "fft")]
@@ -89,9 +89,10 @@ fn spectrogram(site: &Site<'_>) -> Made {
         let (frames, bins) = (samples.checked_sub(window).map_or(0, |rest| 1 + rest / stride), len / 2 + 1);
         let mut out = context.allocate(DType::F32, &[channels, frames, bins])?;
         for_each_part(context, out.as_mut_slice::<f32>()?, bins, 8 * len, &|first, out| {
-            let hann =
-                hann.get_or_init(|| (0..window).map(|at| (PI * at as f64 / window as f64).sin().powi(2)).collect());
-            let (mut frame, mut spectrum) = (vec![0.0; len], vec![Complex64::default(); bins]);
+            let hann = hann.get_or_init(|| {
+                (0..window).map(|at| (PI * at as f64 / window as f64).sin().powi(2)).collect_fallibly()
+            });
+            let (mut frame, mut spectrum) = (fallible_vec(0.0, len), fallible_vec(Complex64::default(), bins));
             for (row, out) in (first..).zip(out.chunks_exact_mut(bins)) {
                 let samples = audio[row % frames * stride * channels + row / frames..].iter().step_by(channels);
                 frame
@@ -138,9 +139,9 @@ fn cepstrum(site: &Site<'_>) -> Made {
         let mel = |frequency: f64| (frequency / 700.0).ln_1p();
         let place =
             |bin: usize| (mel(bin as f64 * hertz) - mel(lowest)) / (mel(highest) - mel(lowest)) * (bands + 1) as f64;
-        let places: Vec<f64> = (start..=end).map(place).collect();
+        let places: Vec<f64> = (start..=end).map(place).collect_fallibly();
         for_each_part(context, out.as_mut_slice::<f32>()?, count, 4 * bins + cosines.len(), &|first, out| {
-            let mut energies = vec![0.0; bands + 3];
+            let mut energies = fallible_vec(0.0, bands + 3);
             for (out, powers) in out.chunks_exact_mut(count).zip(powers[first * bins..].chunks_exact(bins)) {
                 energies.fill(0.0);
                 for (&place, &power) in places.iter().zip(powers.iter().skip(start)) {

@@ -12,9 +12,12 @@ mod linalg;
 pub(crate) mod math;
 mod matmul;
 mod nn;
+mod ragged;
 mod recurrent;
+mod sparse;
 pub(crate) mod state;
 mod structure;
+mod table;
 pub(crate) mod text;
 mod tridiagonal;
 
@@ -34,8 +37,11 @@ pub(crate) fn register(kernels: &mut Registry) {
     nn::register(kernels);
     array::register(kernels);
     math::register(kernels);
+    ragged::register(kernels);
     recurrent::register(kernels);
+    sparse::register(kernels);
     state::register(kernels);
     structure::register(kernels);
+    table::register(kernels);
     text::register(kernels);
 }

@@ -154,18 +154,3 @@ pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Shape> {
     }
     Ok(shape)
 }
-
-/// An empty vector with room for a number of items that comes from the input.
-pub(crate) fn room_for<T>(context: &Context<'_>, count: usize) -> Result<Vec<T>> {
-    context.environment.buffers().admit(count.saturating_mul(size_of::<T>()))?;
-    let mut items = Vec::new();
-    items.try_reserve_exact(count).map_err(|_| error!(ResourceExhausted, "out of memory for {count} elements"))?;
-    Ok(items)
-}
-
-/// `vec![value; count]`, for a count that comes from the input.
-pub(crate) fn repeated<T: Clone>(context: &Context<'_>, value: T, count: usize) -> Result<Vec<T>> {
-    let mut items = room_for(context, count)?;
-    items.resize(count, value);
-    Ok(items)
-}

@@ -2,6 +2,8 @@
 
 mod arguments;
 mod cells;
+mod counted;
+mod fallible;
 mod number;
 mod rows;
 mod strided;
@@ -18,6 +20,8 @@ pub(crate) use tfgraph_graph_ir::{
 
 pub(crate) use self::arguments::*;
 pub(crate) use self::cells::*;
+pub(crate) use self::counted::*;
+pub(crate) use self::fallible::*;
 pub(crate) use self::number::*;
 pub(crate) use self::rows::*;
 pub(crate) use self::strided::*;

@@ -130,7 +130,11 @@ pub(crate) fn interleave(
     shape: &[usize],
 ) -> Result<Tensor> {
     fn copy<T: Cell>(context: &Context<'_>, parts: &[Tensor], outer: usize, out: &mut [T]) -> Result<()> {
-        let parts = parts.iter().filter(|part| !part.is_empty()).map(T::of).collect::<Result<SmallVec<[_; 8]>>>()?;
+        let mut cells = small_vec_for(parts.len());
+        for part in parts.iter().filter(|part| !part.is_empty()) {
+            cells.push(T::of(part)?);
+        }
+        let parts = cells;
         if outer == 1 {
             for_each_part(context, out, 1, 1, &|mut skip, mut out| {
                 for part in &parts {
@@ -145,7 +149,8 @@ pub(crate) fn interleave(
         let width = out.len() / outer;
         // A block of rows stays in cache while every part is written into it.
         let block_rows = (4096 / width).max(1);
-        let shares: SmallVec<[_; 8]> = parts.iter().map(|part| (part, part.len() / outer)).collect();
+        let mut shares = small_vec_for(parts.len());
+        shares.extend(parts.iter().map(|part| (part, part.len() / outer)));
         for_each_part(context, out, width, width, &|first, out| {
             for (first, block) in (first..).step_by(block_rows).zip(out.chunks_mut(block_rows * width)) {
                 let mut at = 0;

@@ -2,29 +2,89 @@
 
 use super::*;
 
-/// Shorter strings cost little more than their place in a tensor, and are not worth a trip to the pool.
-const SHORTEST_COUNTED: usize = 256;
+/// New strings, which become slices of one buffer. It counts against the memory limit while any of them lives.
+pub(crate) struct Texts {
+    bytes: Counted<u8>,
+    ends: Vec<usize>,
+}
 
-struct Text(Tensor);
+impl Texts {
+    pub(crate) fn new(context: &Context<'_>) -> Result<Self> {
+        Ok(Self { bytes: Counted::with_capacity(context, 0)?, ends: Vec::new() })
+    }
 
-impl AsRef<[u8]> for Text {
-    fn as_ref(&self) -> &[u8] {
-        self.0.bytes()
+    /// A tensor with one string for each item: whatever `write` writes for it.
+    pub(crate) fn map<T>(
+        context: &Context<'_>,
+        shape: &[usize],
+        items: impl IntoIterator<Item = T>,
+        mut write: impl FnMut(T, &mut Self) -> Result<()>,
+    ) -> Result<Tensor> {
+        let mut texts = Self::new(context)?;
+        texts.ends = room_for(context, element_count(shape)?)?;
+        for item in items {
+            write(item, &mut texts)?;
+            texts.end();
+        }
+        Tensor::from_vec(shape, texts.finish()?)
+    }
+
+    /// How many strings have been ended.
+    pub(crate) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// Adds to the present string.
+    #[inline]
+    pub(crate) fn write(&mut self, part: impl AsRef<[u8]>) -> Result<()> {
+        self.bytes.extend_from_slice(part.as_ref())
+    }
+
+    /// Adds the parts, with a separator between them.
+    pub(crate) fn join<'a>(&mut self, parts: impl Iterator<Item = &'a Bytes> + Clone, separator: &[u8]) -> Result<()> {
+        let len = parts.clone().fold(0usize, |len, part| len.saturating_add(part.len() + separator.len()));
+        self.bytes.reserve(len.saturating_sub(separator.len()))?;
+        for (index, part) in parts.enumerate() {
+            if index > 0 {
+                self.write(separator)?;
+            }
+            self.write(part)?;
+        }
+        Ok(())
+    }
+
+    /// The bytes that were just written, to change them.
+    pub(crate) fn last_bytes(&mut self, count: usize) -> &mut [u8] {
+        let start = self.bytes.len() - count;
+        &mut self.bytes[start..]
+    }
+
+    /// Ends the present string.
+    pub(crate) fn end(&mut self) {
+        self.ends.push_fallibly(self.bytes.len());
+    }
+
+    pub(crate) fn finish(mut self) -> Result<Vec<Bytes>> {
+        self.bytes.shrink_to_fit()?;
+        let all = Bytes::from_owner(self.bytes);
+        let mut start = 0;
+        Ok(self.ends.iter().map(|&end| all.slice(std::mem::replace(&mut start, end)..end)).collect_fallibly())
     }
 }
 
-/// The parts with a separator between them. A long result counts towards the memory limit for as long as it lives.
-pub(crate) fn join_texts(context: &Context<'_>, parts: &[&[u8]], separator: &[u8]) -> Result<Bytes> {
-    let gaps = parts.len().saturating_sub(1).saturating_mul(separator.len());
-    let len = parts.iter().fold(gaps, |len, part| len.saturating_add(part.len()));
-    if len < SHORTEST_COUNTED {
-        return Ok(parts.join(separator).into());
+/// Bytes that were made elsewhere, as a string that counts against the memory limit while it lives.
+pub(crate) fn counted_text(context: &Context<'_>, bytes: Vec<u8>) -> Result<Bytes> {
+    struct Text {
+        bytes: Vec<u8>,
+        _memory: tfgraph_graph_ir::Reservation,
     }
-    let mut text = context.allocate(DType::U8, &[len])?;
-    let (out, mut at) = (text.bytes_mut()?, 0);
-    for piece in parts.iter().flat_map(|part| [separator, part]).skip(1) {
-        out[at..][..piece.len()].copy_from_slice(piece);
-        at += piece.len();
+
+    impl AsRef<[u8]> for Text {
+        fn as_ref(&self) -> &[u8] {
+            &self.bytes
+        }
     }
-    Ok(Bytes::from_owner(Text(text)))
+
+    let memory = context.environment.buffers().reserve(bytes.capacity())?;
+    Ok(Bytes::from_owner(Text { bytes, _memory: memory }))
 }

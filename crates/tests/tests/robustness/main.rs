@@ -5,5 +5,6 @@ mod engine;
 mod files;
 mod findings;
 mod limits;
+mod memory;
 mod stress;
 mod variables;

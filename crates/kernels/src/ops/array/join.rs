@@ -118,7 +118,7 @@ fn dynamic_partition(site: &Site<'_>) -> Made {
         let row = row_shape(&inputs[0], &inputs[1])?;
         let mut members = vec![Vec::new(); count];
         for (at, partition) in indices_below(&inputs[1], count, "partitions")?.into_iter().enumerate() {
-            members[partition].push(at);
+            members[partition].push_fallibly(at);
         }
         for rows in members {
             outputs.push(take_rows(context, &inputs[0], &rows, &joined(&[&[rows.len()], row]))?);

@@ -112,7 +112,7 @@ fn mirror_pad_gradient(site: &Site<'_>) -> Made {
                 let sources =
                     (edge..before + edge).rev().chain(0..size).chain((size - edge - after..size - edge).rev());
                 let rows: Vec<_> =
-                    (0..outer).flat_map(|block| sources.clone().map(move |row| block * size + row)).collect();
+                    (0..outer).flat_map(|block| sources.clone().map(move |row| block * size + row)).collect_fallibly();
                 update_rows(&mut out, &rows, inner, &x, Update::Add)?;
             }
             x = out;

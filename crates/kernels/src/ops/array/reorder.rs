@@ -75,7 +75,7 @@ fn reverse_sequence(site: &Site<'_>) -> Made {
             advance(&mut place, outer);
             if now < length { row - now * time_stride + (length - 1 - now) * time_stride } else { row }
         };
-        take_rows(context, x, &(0..product(outer)).map(source).collect::<Vec<_>>(), x.shape())
+        take_rows(context, x, &(0..product(outer)).map(source).collect_fallibly(), x.shape())
     })
 }
 

@@ -28,7 +28,7 @@ pub(super) fn register(kernels: &mut Registry) {
             let mut out = context.writable(take(&mut inputs[0]))?;
             require_min_rank(&out, 1, "x")?;
             let count = (out.shape()[0] as i64).max(1);
-            let wrapped = int_vector(&inputs[1], "i")?.iter().map(|row| row.rem_euclid(count)).collect();
+            let wrapped = int_vector(&inputs[1], "i")?.iter().map(|row| row.rem_euclid(count)).collect_fallibly();
             scatter(context, &mut out, &Tensor::vector(wrapped), &inputs[2], update).map(|()| out)
         })
     });

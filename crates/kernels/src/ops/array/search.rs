@@ -55,9 +55,12 @@ impl Classes {
         let (mut classes, mut seen) = (Self::default(), HashMap::new());
         for (row, key) in keys.enumerate() {
             let next = classes.first_row.len();
+            if seen.try_reserve(1).is_err() {
+                refuse::<(K, usize)>(2 * next);
+            }
             let class = key.map_or(next, |key| *seen.entry(key).or_insert(next));
-            classes.first_row.extend((class == next).then_some(row));
-            classes.of_row.push(class);
+            classes.first_row.extend_fallibly((class == next).then_some(row));
+            classes.of_row.push_fallibly(class);
         }
         classes
     }
@@ -105,7 +108,7 @@ fn unique(site: &Site<'_>) -> Made {
         )?);
         outputs.push(index_vector(index_dtype, &classes.of_row)?);
         if with_counts {
-            let mut counts = vec![0; classes.first_row.len()];
+            let mut counts = fallible_vec(0, classes.first_row.len());
             classes.of_row.iter().for_each(|&class| counts[class] += 1);
             outputs.push(index_vector(index_dtype, &counts)?);
         }
@@ -119,7 +122,8 @@ fn list_diff(site: &Site<'_>) -> Made {
         let ([len], [removed]) = (sizes(&inputs[0], "x")?, sizes(&inputs[1], "y")?);
         let classes =
             Classes::of(context, &concatenate(context, &[inputs[1].clone(), inputs[0].clone()], 0)?, removed + len)?;
-        let kept: Vec<_> = (0..len).filter(|at| classes.first_row[classes.of_row[removed + at]] >= removed).collect();
+        let kept: Vec<_> =
+            (0..len).filter(|at| classes.first_row[classes.of_row[removed + at]] >= removed).collect_fallibly();
         outputs.extend([take_rows(context, &inputs[0], &kept, &[kept.len()])?, index_vector(index_dtype, &kept)?]);
         Ok(())
     })
@@ -136,10 +140,10 @@ fn sort_keys(context: &Context<'_>, x: &Tensor) -> Result<Vec<u64>> {
         bits => bits ^ ((bits as i64 >> 63) as u64 | SIGN),
     };
     Ok(match x.dtype() {
-        DType::F32 => x.as_slice::<f32>()?.iter().map(|&x| of_float(x.into())).collect(),
+        DType::F32 => x.as_slice::<f32>()?.iter().map(|&x| of_float(x.into())).collect_fallibly(),
         dtype if dtype.is_float() => x.to_f64s()?.into_iter().map(of_float).collect(),
-        DType::U64 => x.as_slice()?.to_vec(),
-        _ => cast(context, x, DType::I64)?.as_slice::<i64>()?.iter().map(|&x| x as u64 ^ SIGN).collect(),
+        DType::U64 => x.as_slice::<u64>()?.iter().copied().collect_fallibly(),
+        _ => cast(context, x, DType::I64)?.as_slice::<i64>()?.iter().map(|&x| x as u64 ^ SIGN).collect_fallibly(),
     })
 }
 
@@ -149,7 +153,7 @@ fn greatest(keys: &[u64], out: &mut [usize], best: &mut Vec<(Reverse<u64>, usize
     best.clear();
     for (at, &key) in keys.iter().enumerate() {
         if bar.is_none_or(|bar| key > bar) {
-            best.push((Reverse(key), at));
+            best.push_fallibly((Reverse(key), at));
             // Pruning only once the list has doubled keeps the work linear.
             if best.len() > 2 * k + 8 {
                 bar = Some(best.select_nth_unstable(k - 1).1.0.0);
@@ -168,7 +172,8 @@ fn top_k(site: &Site<'_>) -> Made {
         require_min_rank(x, 1, "the input")?;
         let [rows, width, _] = around(x.shape(), x.rank() - 1);
         require!(k <= width, "the input must have at least k = {k} columns, but has {width}");
-        let (keys, shape, mut found) = (sort_keys(context, x)?, resized(x.shape(), x.rank() - 1, k), vec![0; rows * k]);
+        let (keys, shape, mut found) =
+            (sort_keys(context, x)?, resized(x.shape(), x.rank() - 1, k), fallible_vec(0, rows * k));
         for_each_part(context, &mut found, k, 4 * width + 64 * k, &|first, part| {
             let mut best = Vec::new();
             part.chunks_exact_mut(k)
@@ -189,11 +194,11 @@ fn nth_element(site: &Site<'_>) -> Made {
         require_min_rank(x, 1, "the input")?;
         let width = x.shape()[x.rank() - 1];
         require!(n < width, "the input must have more than n = {n} columns, but has {width}");
-        let mut keyed: Vec<_> = sort_keys(context, x)?.into_iter().zip(0..).collect();
+        let mut keyed: Vec<_> = sort_keys(context, x)?.into_iter().zip(0..).collect_fallibly();
         let found: Vec<_> = keyed
             .chunks_exact_mut(width)
             .map(|row| row.select_nth_unstable(if reverse { width - 1 - n } else { n }).1.1)
-            .collect();
+            .collect_fallibly();
         take_rows(context, x, &found, &x.shape()[..x.rank() - 1])
     })
 }
@@ -209,6 +214,6 @@ fn bound(site: &Site<'_>) -> Made {
             _ if value == NAN_KEY && !is_upper && inputs[0].dtype().is_float() => 0,
             row => row.partition_point(|&entry| entry < value || (is_upper && entry == value)),
         };
-        index_tensor(dtype, &[rows, count], &values.iter().enumerate().map(place).collect::<Vec<_>>())
+        index_tensor(dtype, &[rows, count], &values.iter().enumerate().map(place).collect_fallibly())
     })
 }

@@ -81,7 +81,7 @@ fn adjust_contrast(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tenso
     }
     let (batch, image) = x.shape().split_at(x.rank() - 3);
     let shape @ [batch, pixels, channels] = [product(batch), image[0] * image[1], image[2]];
-    let mut means = vec![0.0; batch * channels];
+    let mut means = fallible_vec(0.0, batch * channels);
     reduce(Reduction::Mean, x.as_slice()?, shape, &mut means, context.parallel);
     for (image, means) in x.as_mut_slice::<f32>()?.chunks_exact_mut(pixels * channels).zip(means.chunks_exact(channels))
     {

@@ -92,7 +92,7 @@ fn scale_and_translate(site: &Site<'_>) -> Made {
         }
         let x = convert(context, inputs[0].clone(), DType::F32)?;
         apply_taps(context, &x, [batch, size[0], size[1], channels], |axis| {
-            (0..size[axis]).map(|at| filter.taps(at, input[axis], scales[axis], shifts[axis])).collect()
+            (0..size[axis]).map(|at| filter.taps(at, input[axis], scales[axis], shifts[axis])).collect_fallibly()
         })
     })
 }

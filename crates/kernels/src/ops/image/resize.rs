@@ -123,7 +123,7 @@ fn nearest(site: &Site<'_>) -> Made {
     kernel(move |context, inputs| {
         let ([down, across], shape @ [batch, height, width, _]) = alignment.plan(inputs)?;
         let mut pixels = room_for(context, element_count(&shape[..3])?)?;
-        let columns: Vec<usize> = (0..width * batch.min(1)).map(|x| across.nearest(x)).collect();
+        let columns: Vec<usize> = (0..width * batch.min(1)).map(|x| across.nearest(x)).collect_fallibly();
         for line in 0..batch * height {
             let start = (line / height * down.input + down.nearest(line % height)) * across.input;
             pixels.extend(columns.iter().map(|column| start + column));
@@ -142,7 +142,7 @@ fn bilinear(site: &Site<'_>) -> Made {
         }
         let (mut out, x) = (context.allocate(DType::F32, &shape)?, x.as_slice::<f32>()?);
         let (columns, line): (Vec<_>, _) =
-            ((0..width * batch.min(1)).map(|x| across.linear(x)).collect(), width * channels);
+            ((0..width * batch.min(1)).map(|x| across.linear(x)).collect_fallibly(), width * channels);
         let widen = |row: usize, out: &mut [f32]| {
             let row = &x[row * across.input * channels..];
             for (out, &(left, right, weight)) in out.chunks_exact_mut(channels).zip(&columns) {
@@ -152,7 +152,7 @@ fn bilinear(site: &Site<'_>) -> Made {
         };
         for_each_part(context, out.as_mut_slice::<f32>()?, line, 4 * line, &|first, out| {
             // The two input rows in use, already resized across; the next output row often needs them again.
-            let mut rows = [(); 2].map(|()| (usize::MAX, vec![0.0; line]));
+            let mut rows = [(); 2].map(|()| (usize::MAX, fallible_vec(0.0, line)));
             for (index, out) in (first..).zip(out.chunks_exact_mut(line)) {
                 let (top, bottom, weight) = down.linear(index % height);
                 let needed = [top, bottom].map(|row| index / height * down.input + row);
@@ -189,7 +189,7 @@ pub(super) fn apply_taps(
     let (x, down, across) = (x.as_slice::<f32>()?, taps(0), taps(1));
     let (line, input_line) = (shape[2] * channels, columns * channels);
     for_each_part(context, out.as_mut_slice::<f32>()?, line, 4 * (line + input_line), &|first, out| {
-        let mut mixed = vec![0.0; input_line];
+        let mut mixed = fallible_vec(0.0, input_line);
         for (index, out) in (first..).zip(out.chunks_exact_mut(line)) {
             mixed.fill(0.0);
             for &(row, weight) in &down[index % shape[1]] {
@@ -208,7 +208,7 @@ fn filtered(site: &Site<'_>, taps: fn(Scale, usize) -> Taps) -> Made {
     kernel(move |context, inputs| {
         let (scales, shape) = alignment.plan(inputs)?;
         let x = convert(context, take(&mut inputs[0]), DType::F32)?;
-        apply_taps(context, &x, shape, |axis| (0..shape[1 + axis]).map(|at| taps(scales[axis], at)).collect())
+        apply_taps(context, &x, shape, |axis| (0..shape[1 + axis]).map(|at| taps(scales[axis], at)).collect_fallibly())
     })
 }
 
@@ -224,7 +224,7 @@ fn gradient(site: &Site<'_>, taps: fn(Scale, usize) -> Taps) -> Made {
         };
         let scales = alignment.scales(original, [rows, columns])?;
         let reversed = |axis: usize| {
-            let mut reversed = vec![Taps::new(); original[axis]];
+            let mut reversed = fallible_vec(Taps::new(), original[axis]);
             for at in 0..[rows, columns][axis] {
                 taps(scales[axis], at).into_iter().for_each(|(source, weight)| reversed[source].push((at, weight)));
             }

@@ -73,7 +73,8 @@ impl Rules {
 
     fn choose(&self, scores: impl Iterator<Item = f32>, corners: impl Fn(usize) -> [f32; 4]) -> Vec<Candidate> {
         let candidates = scores.enumerate().map(|(index, score)| Candidate { score, index, compared: 0 });
-        let mut queue: BinaryHeap<_> = candidates.filter(|candidate| candidate.score > self.least_score).collect();
+        let mut queue: BinaryHeap<_> =
+            candidates.filter(|candidate| candidate.score > self.least_score).collect_fallibly().into();
         let mut chosen: Vec<Candidate> = Vec::new();
         while let Some(candidate) = queue.pop().filter(|_| chosen.len() < self.limit) {
             let own = corners(candidate.index);
@@ -81,14 +82,14 @@ impl Rules {
                 chosen[candidate.compared..].iter().rev().map(|other| overlap(own, corners(other.index)));
             if self.sigma == 0.0 {
                 if !overlaps.any(|overlap| overlap > self.most_overlap) {
-                    chosen.push(candidate);
+                    chosen.push_fallibly(candidate);
                 }
                 continue;
             }
             let score =
                 overlaps.fold(candidate.score, |score, overlap| score * (-0.5 / self.sigma * overlap * overlap).exp());
             if score == candidate.score {
-                chosen.push(candidate);
+                chosen.push_fallibly(candidate);
             } else if score > self.least_score {
                 queue.push(Candidate { score, compared: chosen.len(), ..candidate });
             }
@@ -147,7 +148,7 @@ fn suppress_by_class(site: &Site<'_>) -> Made {
         let corners =
             |image: usize, class: usize, index: usize| boxes[(image * count + index) * variants + class % variants];
         let mut chosen: Vec<Vec<Candidate>> =
-            (0..if count == 0 { 0 } else { batch * classes }).map(|_| Vec::new()).collect();
+            (0..if count == 0 { 0 } else { batch * classes }).map(|_| Vec::new()).collect_fallibly();
         for_each_part(context, &mut chosen, 1, 8 * count, &|first, chosen| {
             for (at, chosen) in (first..).zip(chosen) {
                 let (image, class) = (at / classes, at % classes);
@@ -160,8 +161,11 @@ fn suppress_by_class(site: &Site<'_>) -> Made {
         let (mut best_boxes, mut best_scores) = (zeros(&[batch, total, 4])?, zeros(&[batch, total])?);
         let (mut best_classes, mut counts) = (zeros(&[batch, total])?, context.zeros(DType::I32, &[batch])?);
         for (image, chosen) in chosen.chunks_exact(classes.max(1)).enumerate() {
-            let mut ranked: Vec<_> =
-                chosen.iter().enumerate().flat_map(|(class, own)| own.iter().map(move |one| (class, one))).collect();
+            let mut ranked: Vec<_> = chosen
+                .iter()
+                .enumerate()
+                .flat_map(|(class, own)| own.iter().map(move |one| (class, one)))
+                .collect_fallibly();
             ranked.sort_by(|a, b| b.1.score.total_cmp(&a.1.score));
             ranked.truncate(total);
             counts.as_mut_slice::<i32>()?[image] = ranked.len() as i32;

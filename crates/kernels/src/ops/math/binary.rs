@@ -241,10 +241,8 @@ fn on_strings(op: &str) -> Made {
         let pairs =
             a.as_slice::<Bytes>()?.iter().cycle().zip(b.as_slice::<Bytes>()?.iter().cycle()).take(product(&shape));
         match wanted {
-            Some(equal) => Tensor::from_vec(&shape, pairs.map(|(a, b)| (a == b) == equal).collect()),
-            None => {
-                Tensor::from_vec(&shape, pairs.map(|(a, b)| join_texts(context, &[a, b], b"")).collect::<Result<_>>()?)
-            }
+            Some(equal) => Tensor::from_vec(&shape, pairs.map(|(a, b)| (a == b) == equal).collect_fallibly()),
+            None => Texts::map(context, &shape, pairs, |(a, b), texts| texts.join([a, b].into_iter(), b"")),
         }
     })
 }
@@ -296,7 +294,7 @@ fn approximate_equal(site: &Site<'_>) -> Made {
         require_shape(&inputs[1], inputs[0].shape(), "y")?;
         typed!(inputs[0].dtype(), T in FLOAT => {
             let pairs = inputs[0].as_slice::<T>()?.iter().zip(inputs[1].as_slice::<T>()?);
-            Tensor::from_vec(inputs[0].shape(), pairs.map(|(a, b)| (a - b).abs() <= T::from(tolerance)).collect())
+            Tensor::from_vec(inputs[0].shape(), pairs.map(|(a, b)| (a - b).abs() <= T::from(tolerance)).collect_fallibly())
         })
     });
     halves_as_f32(site, made)

@@ -80,7 +80,7 @@ fn fake_quant(site: &Site<'_>) -> Made {
             return Ok(());
         }
         require_shape(&inputs[1], out.shape(), "inputs")?;
-        let (mut below, mut above) = (vec![0f32; grids.len()], vec![0f32; grids.len()]);
+        let (mut below, mut above) = (fallible_vec(0f32, grids.len()), fallible_vec(0f32, grids.len()));
         let channels = grids.iter().enumerate().cycle();
         for ((gradient, &x), (channel, grid)) in
             out.as_mut_slice::<f32>()?.iter_mut().zip(inputs[1].as_slice::<f32>()?).zip(channels)
@@ -122,13 +122,13 @@ fn quantize_and_dequantize(site: &Site<'_>) -> Made {
                 let (min, max) = (inputs[1].as_slice::<T>()?, inputs[2].as_slice::<T>()?);
                 require!(min.len() == channels && max.len() == channels, "input_min and input_max must have {channels} elements");
                 require!(min.iter().zip(max).all(|(min, max)| min <= max), "input_min {min:?} is above input_max {max:?}");
-                ranges = min.iter().zip(max).map(|(&min, &max)| [min, max]).collect();
+                ranges = min.iter().zip(max).map(|(&min, &max)| [min, max]).collect_fallibly();
             } else {
                 for (run, channel) in values.chunks(inner).zip((0..channels).cycle()) {
                     ranges[channel] = run.iter().fold(ranges[channel], |[min, max], &x| [min.min(x), max.max(x)]);
                 }
             }
-            let scales: Vec<_> = ranges.into_iter().map(|range| Scale::new(range, levels.map(|level| level as T), range_given)).collect();
+            let scales: Vec<_> = ranges.into_iter().map(|range| Scale::new(range, levels.map(|level| level as T), range_given)).collect_fallibly();
             for (run, scale) in values.chunks_mut(inner).zip(scales.iter().cycle()) {
                 run.iter_mut().for_each(|x| *x = scale.round(*x, half_up));
             }
@@ -189,7 +189,7 @@ fn dequantize(site: &Site<'_>) -> Made {
             min.len() == channels && max.len() == channels,
             "min_range and max_range must have {channels} elements"
         );
-        let mappings: Vec<_> = min.iter().zip(max).map(|(&min, &max)| mapping(min, max)).collect();
+        let mappings: Vec<_> = min.iter().zip(max).map(|(&min, &max)| mapping(min, max)).collect_fallibly();
         for (run, [shift, scale, offset]) in
             x.as_mut_slice::<f32>()?.chunks_mut(inner.max(1)).zip(mappings.iter().cycle())
         {

@@ -200,7 +200,7 @@ fn first_best<T: Copy>(x: &[T], len: usize, inner: usize, out: &mut [i64], worst
         }
         return;
     }
-    let mut best = vec![worst; inner];
+    let mut best = fallible_vec(worst, inner);
     for (out, block) in out.chunks_exact_mut(inner).zip(x.chunks_exact(len * inner)) {
         best.fill(worst);
         for (at, row) in (0..).zip(block.chunks_exact(inner)) {

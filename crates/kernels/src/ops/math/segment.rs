@@ -100,7 +100,7 @@ fn unsorted(site: &Site<'_>) -> Made {
             Ok(id) if id >= count => Err(invalid_argument!("segment id {id} is not in [0, {count})")),
             id => Ok(id.unwrap_or(NO_ROW)),
         };
-        let rows = widened(ids)?.iter().map(row_of).collect::<Result<Vec<_>>>()?;
+        let rows = widened(ids)?.iter().map(row_of).try_collect_fallibly()?;
         let mut out = filled(context, &joined(&[&[count], row]), &start)?;
         update_rows(&mut out, &rows, product(row), data, update)?;
         Ok(out)

@@ -5,7 +5,7 @@ use tfgraph_graph_ir::{DType, Result, Tensor, require};
 use super::bias::{around_channels, has_channels_first};
 use crate::kernel::{Context, Made, Site, kernel_with_outputs};
 use crate::registry::Registry;
-use crate::support::for_each_part;
+use crate::support::{CollectFallibly, fallible_vec, for_each_part};
 use crate::wide::computing_in;
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -45,12 +45,12 @@ impl Channels {
     }
 
     fn each(&self, value: impl Fn(usize) -> f32) -> Vec<f32> {
-        (0..self.count).map(value).collect()
+        (0..self.count).map(value).collect_fallibly()
     }
 
     /// Each channel's sum of `term(a, b, centre)`.
     fn sums(&self, a: &[f32], b: &[f32], centres: &[f32], term: impl Fn(f32, f32, f32) -> f32) -> Vec<f32> {
-        let (mut sums, row) = (vec![0f64; self.count], (self.count * self.inner).max(1));
+        let (mut sums, row) = (fallible_vec(0f64, self.count), (self.count * self.inner).max(1));
         for (a, b) in a.chunks_exact(row).zip(b.chunks_exact(row)) {
             let slots = sums.iter_mut().zip(centres);
             if self.inner == 1 {
@@ -71,7 +71,7 @@ impl Channels {
                 *sum += lanes.iter().sum::<f64>();
             }
         }
-        sums.into_iter().map(|sum| sum as f32).collect()
+        sums.into_iter().map(|sum| sum as f32).collect_fallibly()
     }
 
     /// A tensor of `formula(a, b, the channel's parameters)`.

@@ -12,7 +12,7 @@ use super::geometry::{Geometry, channels_last, channels_last_shape, in_data_form
 use crate::kernel::{Context, Made, Site, kernel};
 use crate::prepared::Form;
 use crate::registry::Registry;
-use crate::support::for_each_part;
+use crate::support::{CollectFallibly, GrowFallibly, for_each_part};
 use crate::wide::{View, Wide, for_wide};
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -63,7 +63,7 @@ impl Sizes {
 
     /// One group's patches of these output pixels, a row each.
     fn gather<'a, T: Wide>(&self, x: &[T], pixels: Range<usize>, group: usize, patches: &'a mut Vec<T>) -> View<'a, T> {
-        patches.resize(pixels.len() * self.depth(), T::default());
+        patches.resize_fallibly(pixels.len() * self.depth(), T::default());
         let Geometry { axes: [layers, rows, columns], channels, .. } = self.geometry;
         let is_flat = [layers.input, layers.output, layers.size, layers.padding] == [1, 1, 1, 0];
         let (joins, run) = (is_flat && self.groups == 1 && columns.dilation == 1, columns.size * channels);
@@ -108,7 +108,8 @@ impl Sizes {
             return write(out);
         }
         let width = self.outputs / self.groups;
-        let mut own: Vec<T> = out.chunks_exact(width).skip(group).step_by(self.groups).flatten().copied().collect();
+        let mut own: Vec<T> =
+            out.chunks_exact(width).skip(group).step_by(self.groups).flatten().copied().collect_fallibly();
         write(&mut own);
         let rows = out.chunks_exact_mut(width).skip(group).step_by(self.groups);
         rows.zip(own.chunks_exact(width)).for_each(|(to, from)| to.copy_from_slice(from));
@@ -291,7 +292,7 @@ fn scatter_patches<T: Wide>(sizes: &Sizes, gradient: &[T], filter: &[T], out: &m
         let (images, mut patches) = (first..first + out.len() / image, Vec::new());
         out.fill(T::default());
         for (pixels, group) in sizes.blocks(images.start * geometry.outputs()..images.end * geometry.outputs()) {
-            patches.resize(pixels.len() * depth, T::default());
+            patches.resize_fallibly(pixels.len() * depth, T::default());
             let weights = sizes.columns(filter, 0..depth, group).transposed_if(true);
             T::multiply(sizes.columns(gradient, pixels.clone(), group), weights, &mut patches, inner);
             for (pixel, patch) in pixels.zip(patches.chunks_exact(depth)) {

@@ -33,8 +33,9 @@ fn examples<T: Float>(inputs: &[Tensor]) -> Result<(usize, impl Iterator<Item = 
 /// The indices, values and shape of a sparse matrix with a row for each sequence.
 fn sparse_rows(sequences: &[Vec<i64>]) -> Result<[Tensor; 3]> {
     let places = (0..).zip(sequences).flat_map(|(row, labels)| (0..labels.len() as i64).flat_map(move |at| [row, at]));
-    let (labels, longest) = (sequences.concat(), sequences.iter().map(Vec::len).max().unwrap_or(0));
-    let places = Tensor::from_vec(&[labels.len(), 2], places.collect())?;
+    let (labels, longest) =
+        (sequences.iter().flatten().copied().collect_fallibly(), sequences.iter().map(Vec::len).max().unwrap_or(0));
+    let places = Tensor::from_vec(&[labels.len(), 2], places.collect_fallibly())?;
     Ok([places, Tensor::vector(labels), Tensor::from([sequences.len() as i64, longest as i64])])
 }
 
@@ -49,12 +50,12 @@ fn greedy_path<T: Float>(site: &Site<'_>) -> Made {
             for row in rows {
                 let best = (1..classes).fold(0, |best, class| if row[class] > row[best] { class } else { best });
                 cost += -row[best];
-                labels.push(best as i64);
+                labels.push_fallibly(best as i64);
             }
             labels.dedup_by(|a, b| merges && a == b);
             labels.retain(|&label| label != blank);
-            sequences.push(labels);
-            costs.push(cost);
+            sequences.push_fallibly(labels);
+            costs.push_fallibly(cost);
         }
         outputs.extend(sparse_rows(&sequences)?);
         outputs.push(Tensor::from_vec(&[costs.len(), 1], costs)?);
@@ -165,8 +166,13 @@ impl<T: Float> Beam<T> {
             return known.into_iter().for_each(|child| self.prefixes[child].before = Odds::none());
         }
         let child = known.unwrap_or_else(|| {
+            self.by_origin.try_reserve(1).unwrap_or_else(|_| refuse::<[usize; 3]>(2 * self.prefixes.len()));
             self.by_origin.insert((parent, label), self.prefixes.len());
-            self.prefixes.push(Prefix { origin: Some((parent, label)), before: Odds::none(), now: Odds::none() });
+            self.prefixes.push_fallibly(Prefix {
+                origin: Some((parent, label)),
+                before: Odds::none(),
+                now: Odds::none(),
+            });
             self.prefixes.len() - 1
         });
         self.prefixes[child].now = Odds { total, label: total, ..Odds::none() };
@@ -203,8 +209,8 @@ fn likeliest_paths<T: Float>(site: &Site<'_>) -> Made {
             for (sequences, &index) in sequences.iter_mut().zip(&beam.kept) {
                 let mut labels = beam.labels(index);
                 labels.dedup_by(|a, b| merges && a == b);
-                sequences.push(labels);
-                odds.push(beam.prefixes[index].now.total);
+                sequences.push_fallibly(labels);
+                odds.push_fallibly(beam.prefixes[index].now.total);
             }
         }
         let matrices = sequences.iter().map(|sequences| sparse_rows(sequences)).collect::<Result<Vec<_>>>()?;

@@ -7,7 +7,7 @@ use super::conv::sum_over_pixels;
 use super::geometry::{Geometry, channels_last, channels_last_shape, in_data_format};
 use crate::kernel::{Context, Made, Site, kernel};
 use crate::registry::Registry;
-use crate::support::for_each_part;
+use crate::support::{CollectFallibly, for_each_part};
 use crate::wide::{Wide, for_wide};
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -89,7 +89,8 @@ fn input_gradient<T: Wide>(site: &Site<'_>) -> Made {
         geometry.check_gradient(&gradient, channels)?;
         let mut repeated = context.zeros(T::DTYPE, &[shape[0], shape[1], shape[2], channels])?;
         if let Some(window) = geometry.reversed_window().filter(|_| T::DTYPE == DType::F32 && channels > 0) {
-            let flipped: Vec<f32> = filter.as_slice::<f32>()?.chunks_exact(channels).rev().flatten().copied().collect();
+            let flipped: Vec<f32> =
+                filter.as_slice::<f32>()?.chunks_exact(channels).rev().flatten().copied().collect_fallibly();
             let (gradient, out) = (gradient.as_slice()?, repeated.as_mut_slice()?);
             depthwise_conv2d(gradient, &window, channels, &flipped, Epilogue::default(), out, context.parallel);
         } else {

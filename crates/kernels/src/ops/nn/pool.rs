@@ -8,7 +8,7 @@ use tfgraph_graph_ir::{DType, Node, Result, Shape, Sliding, Tensor, error, requi
 use super::geometry::{Geometry, channels_last, channels_last_shape, in_data_format};
 use crate::kernel::{Context, Made, Site, kernel, kernel_with_outputs};
 use crate::registry::Registry;
-use crate::support::for_each_part;
+use crate::support::{fallible_vec, for_each_part};
 use crate::wide::{Float, Ordered, for_wide};
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -163,7 +163,7 @@ struct Winners<T> {
 
 impl<T: Ordered> Winners<T> {
     fn new(channels: usize) -> Self {
-        Self { values: vec![T::LOWEST; channels], choices: vec![0; channels], sources: Vec::new() }
+        Self { values: fallible_vec(T::LOWEST, channels), choices: fallible_vec(0, channels), sources: Vec::new() }
     }
 
     /// The index in `x` of each channel's maximum; none if the window holds only padding.

@@ -50,7 +50,7 @@ pub(crate) fn read_file(context: &Context<'_>, name: &Tensor) -> Result<Bytes> {
         return Err(error!(FailedPrecondition, "{} is not a regular file", path.display()));
     }
     context.environment.buffers().admit(metadata.len() as usize)?;
-    std::fs::read(&path).map(Bytes::from).map_err(|error| Error::io(&path, error))
+    counted_text(context, std::fs::read(&path).map_err(|error| Error::io(&path, error))?)
 }
 
 /// The name and slice of each of `count` tensors, from inputs 1 and 2.

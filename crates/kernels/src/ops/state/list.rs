@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tfgraph_graph_ir::{Dim, Object, PartialShape};
 
+use super::items::Items;
 use crate::ops::array::join::stack;
 use crate::ops::math::binary::combine;
 use crate::support::*;
@@ -23,13 +24,13 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("TensorListGetItem", get_item);
     kernels.add("TensorListSetItem", set_item);
     kernels.add("TensorListPushBack", |_| {
-        kernel(|_, inputs| edit(take(&mut inputs[0]), |list| list.push(take(&mut inputs[1]))))
+        kernel(|context, inputs| edit(take(&mut inputs[0]), |list| list.push(context, take(&mut inputs[1]))))
     });
     kernels.add("TensorListPushBackBatch", |_| kernel(push_back_batch));
     kernels.add("TensorListPopBack", pop_back);
     kernels.add("TensorListResize", |_| {
         kernel(|context, inputs| {
-            edit(take(&mut inputs[0]), |list| list.resize(context, scalar_size(&inputs[1], "size")?))
+            edit(take(&mut inputs[0]), |list| list.items.resize(context, scalar_size(&inputs[1], "size")?))
         })
     });
     kernels.add("TensorListStack", stack_all);
@@ -53,7 +54,7 @@ pub(super) struct TensorList {
     pub(super) element_shape: PartialShape,
     pub(super) max_len: Option<usize>,
     /// An item that was never set reads as zeros.
-    pub(super) items: Vec<Option<Tensor>>,
+    pub(super) items: Items,
 }
 
 pub(super) struct Optional(pub(super) Option<Vec<Tensor>>);
@@ -96,7 +97,7 @@ pub(super) fn split_rows(tensor: &Tensor, lengths: &Tensor) -> Result<Vec<Tensor
             end += len;
             tensor.rows(end - len..end)
         })
-        .collect()
+        .try_collect_fallibly()
 }
 
 fn edit_object(object: &mut Object, change: impl FnOnce(&mut TensorList) -> Result<()>) -> Result<()> {
@@ -119,8 +120,8 @@ fn edit(mut handle: Tensor, change: impl FnOnce(&mut TensorList) -> Result<()>) 
 }
 
 impl TensorList {
-    fn new(dtype: DType, element_shape: &Tensor) -> Result<Self> {
-        Ok(Self { dtype, element_shape: partial_shape(element_shape)?, max_len: None, items: Vec::new() })
+    fn new(context: &Context<'_>, dtype: DType, element_shape: &Tensor) -> Result<Self> {
+        Ok(Self { dtype, element_shape: partial_shape(element_shape)?, max_len: None, items: Items::new(context)? })
     }
 
     fn of(handle: &Tensor, dtype: DType) -> Result<&Self> {
@@ -133,7 +134,7 @@ impl TensorList {
         Ok(())
     }
 
-    fn admitted(&self, item: Tensor) -> Result<Option<Tensor>> {
+    fn admitted(&self, item: Tensor) -> Result<Tensor> {
         self.require_dtype(item.dtype())?;
         require!(
             self.element_shape.admits(item.shape()),
@@ -141,7 +142,7 @@ impl TensorList {
             item.shape(),
             self.element_shape
         );
-        Ok(Some(item))
+        Ok(item)
     }
 
     fn index(&self, index: i64) -> Result<usize> {
@@ -153,39 +154,28 @@ impl TensorList {
         Ok(index as usize)
     }
 
-    fn push(&mut self, item: Tensor) -> Result<()> {
+    fn push(&mut self, context: &Context<'_>, item: Tensor) -> Result<()> {
         require!(
             self.max_len.is_none_or(|max| self.items.len() < max),
             "the list is full at {} elements",
             self.items.len()
         );
-        self.items.push(self.admitted(item)?);
-        Ok(())
-    }
-
-    fn resize(&mut self, context: &Context<'_>, len: usize) -> Result<()> {
-        if len > self.items.capacity() {
-            let mut items = room_for(context, len.max(2 * self.items.len()))?;
-            items.append(&mut self.items);
-            self.items = items;
-        }
-        self.items.resize(len, None);
-        Ok(())
+        self.items.push(context, Some(self.admitted(item)?))
     }
 
     fn scatter(&mut self, context: &Context<'_>, tensor: &Tensor, indices: &Tensor) -> Result<()> {
         let rows = unstacked(tensor)?;
         require_shape(indices, &tensor.shape()[..1], "indices")?;
         let indices = indices_below(indices, 1 << 31, "indices")?;
-        self.resize(context, indices.iter().fold(self.items.len(), |len, index| len.max(index + 1)))?;
+        self.items.resize(context, indices.iter().fold(self.items.len(), |len, index| len.max(index + 1)))?;
         for (index, row) in indices.into_iter().zip(rows) {
-            self.items[index] = self.admitted(row?)?;
+            self.items.set(context, index, self.admitted(row?)?)?;
         }
         Ok(())
     }
 
     /// The shape that unset items have: what the list, the op's hint and the other items say.
-    fn shape_of_unset<'a>(&self, hint: &Tensor, others: impl IntoIterator<Item = &'a Option<Tensor>>) -> Result<Shape> {
+    fn shape_of_unset<'a>(&self, hint: &Tensor, others: impl IntoIterator<Item = Option<&'a Tensor>>) -> Result<Shape> {
         let mut shape = self.element_shape.merge(&partial_shape(hint)?)?;
         if shape.to_shape().is_none() {
             shape = others.into_iter().flatten().try_fold(shape, |shape, item| shape.merge(&item.shape().into()))?;
@@ -198,10 +188,10 @@ impl TensorList {
     }
 
     fn read(&self, context: &Context<'_>, item: Option<Tensor>, hint: &Tensor) -> Result<Tensor> {
-        item.map_or_else(|| context.zeros(self.dtype, &self.shape_of_unset(hint, &self.items)?), Ok)
+        item.map_or_else(|| context.zeros(self.dtype, &self.shape_of_unset(hint, self.items.iter())?), Ok)
     }
 
-    fn stack(&self, context: &Context<'_>, items: &[Option<Tensor>], hint: &Tensor) -> Result<Tensor> {
+    fn stack(&self, context: &Context<'_>, items: &[Option<&Tensor>], hint: &Tensor) -> Result<Tensor> {
         if items.is_empty() {
             return context.zeros(self.dtype, &joined(&[&[0], &self.shape_of_unset(hint, [])?]));
         }
@@ -209,18 +199,21 @@ impl TensorList {
             partial_shape(hint)?.merge(&item.shape().into())?;
         }
         let has_unset = items.iter().any(Option::is_none);
-        let zeros =
-            if has_unset { context.zeros(self.dtype, &self.shape_of_unset(hint, items)?)? } else { Tensor::default() };
-        stack(context, &items.iter().map(|item| item.as_ref().unwrap_or(&zeros).clone()).collect::<Vec<_>>(), 0)
+        let zeros = if has_unset {
+            context.zeros(self.dtype, &self.shape_of_unset(hint, items.iter().copied())?)?
+        } else {
+            Tensor::default()
+        };
+        stack(context, &items.iter().map(|item| item.unwrap_or(&zeros).clone()).collect_fallibly(), 0)
     }
 }
 
 fn create(site: &Site<'_>) -> Made {
     let (dtype, reserves): (DType, _) = (site.attr("element_dtype")?, site.node.op() == "TensorListReserve");
     kernel(move |context, inputs| {
-        let mut list = TensorList::new(dtype, &inputs[0])?;
+        let mut list = TensorList::new(context, dtype, &inputs[0])?;
         if reserves {
-            list.resize(context, scalar_size(&inputs[1], "num_elements")?)?;
+            list.items.resize(context, scalar_size(&inputs[1], "num_elements")?)?;
         } else {
             list.max_len = usize::try_from(scalar_int(&inputs[1], "max_num_elements")?).ok();
         }
@@ -229,15 +222,17 @@ fn create(site: &Site<'_>) -> Made {
 }
 
 fn from_tensor(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
-    let (mut list, rows) = (TensorList::new(inputs[0].dtype(), &inputs[1])?, unstacked(&inputs[0])?);
-    list.items = room_for(context, inputs[0].shape()[0])?;
-    rows.into_iter().try_for_each(|row| list.push(row?))?;
+    let (mut list, rows) = (TensorList::new(context, inputs[0].dtype(), &inputs[1])?, unstacked(&inputs[0])?);
+    list.items.resize(context, inputs[0].shape()[0])?;
+    for (index, row) in rows.enumerate() {
+        list.items.set(context, index, list.admitted(row?)?)?;
+    }
     Ok(variant(list))
 }
 
-fn split(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
-    let mut list = TensorList::new(inputs[0].dtype(), &inputs[1])?;
-    list.items = split_rows(&inputs[0], &inputs[2])?.into_iter().map(Some).collect();
+fn split(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
+    let mut list = TensorList::new(context, inputs[0].dtype(), &inputs[1])?;
+    list.items = Items::of(context, split_rows(&inputs[0], &inputs[2])?.into_iter().map(Some).map(Ok))?;
     without_first_axis(&list.element_shape)?.merge(&inputs[0].shape()[1..].into())?;
     Ok(variant(list))
 }
@@ -248,9 +243,9 @@ fn without_first_axis(shape: &PartialShape) -> Result<PartialShape> {
 }
 
 fn scatter_into_new(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
-    let mut list = TensorList::new(inputs[0].dtype(), &inputs[2])?;
+    let mut list = TensorList::new(context, inputs[0].dtype(), &inputs[2])?;
     if let Some(len) = inputs.get(3).filter(|len| len.to_i64() != Ok(-1)) {
-        list.resize(context, scalar_size(len, "num_elements")?)?;
+        list.items.resize(context, scalar_size(len, "num_elements")?)?;
         indices_below(&inputs[1], list.items.len(), "indices")?;
     }
     list.scatter(context, &inputs[0], &inputs[1]).map(|()| variant(list))
@@ -270,7 +265,7 @@ fn get_item(site: &Site<'_>) -> Made {
     let dtype = site.outputs[0].dtype;
     kernel(move |context, inputs| {
         let list = TensorList::of(&inputs[0], dtype)?;
-        list.read(context, list.items[list.index(inputs[1].to_i64()?)?].clone(), &inputs[2])
+        list.read(context, list.items.get(list.index(inputs[1].to_i64()?)?).cloned(), &inputs[2])
     })
 }
 
@@ -280,23 +275,22 @@ fn set_item(site: &Site<'_>) -> Made {
         edit(take(&mut inputs[0]), |list| {
             let index = inputs[1].to_i64()?;
             if grows && index >= list.items.len() as i64 {
-                list.resize(context, index as usize + 1)?;
+                list.items.resize(context, index as usize + 1)?;
             }
             let index = list.index(index)?;
-            list.items[index] = list.admitted(take(&mut inputs[2]))?;
-            Ok(())
+            list.items.set(context, index, list.admitted(take(&mut inputs[2]))?)
         })
     })
 }
 
-fn push_back_batch(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
+fn push_back_batch(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     let (mut handles, rows) = (take(&mut inputs[0]), unstacked(&inputs[1])?);
     require_shape(&handles, &inputs[1].shape()[..1], "input_handles")?;
     handles
         .as_mut_slice()?
         .iter_mut()
         .zip(rows)
-        .try_for_each(|(object, row)| edit_object(object, |list| list.push(row?)))?;
+        .try_for_each(|(object, row)| edit_object(object, |list| list.push(context, row?)))?;
     Ok(handles)
 }
 
@@ -306,7 +300,7 @@ fn pop_back(site: &Site<'_>) -> Made {
         let mut last = Tensor::default();
         let handle = edit(take(&mut inputs[0]), |list| {
             list.require_dtype(dtype)?;
-            let item = list.items.pop().ok_or_else(|| invalid_argument!("cannot pop from an empty list"))?;
+            let item = list.items.pop(context)?;
             list.read(context, item, &inputs[1]).map(|item| last = item)
         })?;
         outputs.extend([handle, last]);
@@ -323,7 +317,7 @@ fn stack_all(site: &Site<'_>) -> Made {
             "expected a list of {expected} elements, but it has {}",
             list.items.len()
         );
-        list.stack(context, &list.items, &inputs[1])
+        list.stack(context, &list.items.iter().collect_fallibly(), &inputs[1])
     })
 }
 
@@ -333,8 +327,8 @@ fn gather(site: &Site<'_>) -> Made {
         let list = TensorList::of(&inputs[0], dtype)?;
         let items: Vec<_> = indices_below(&inputs[1], list.items.len(), "indices")?
             .into_iter()
-            .map(|index| list.items[index].clone())
-            .collect();
+            .map(|index| list.items.get(index))
+            .collect_fallibly();
         list.stack(context, &items, &inputs[2])
     })
 }
@@ -363,7 +357,7 @@ fn concat(site: &Site<'_>) -> Made {
             } else {
                 common.or(leading.get(index).copied())
             };
-            parts.push(match (item, len) {
+            parts.push_fallibly(match (item, len) {
                 (Some(item), _) => item.clone(),
                 (None, Some(len)) => context.zeros(dtype, &joined(&[&[len], &row]))?,
                 (None, None) => {
@@ -371,13 +365,13 @@ fn concat(site: &Site<'_>) -> Made {
                 }
             });
         }
-        let lengths: Vec<_> = parts[1..].iter().map(|part| part.shape()[0]).collect();
+        let lengths: Vec<_> = parts[1..].iter().map(|part| part.shape()[0]).collect_fallibly();
         outputs.extend([concatenate(context, &parts, 0)?, index_vector(DType::I64, &lengths)?]);
         Ok(())
     })
 }
 
-fn concat_lists(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
+fn concat_lists(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     let mut handles = take(&mut inputs[0]);
     require_shape(&inputs[1], handles.shape(), "input_b")?;
     for (first, second) in handles.as_mut_slice()?.iter_mut().zip(inputs[1].as_slice()?) {
@@ -385,8 +379,7 @@ fn concat_lists(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
         edit_object(first, |list| {
             list.require_dtype(second.dtype)?;
             list.element_shape = list.element_shape.merge(&second.element_shape)?;
-            list.items.extend_from_slice(&second.items);
-            Ok(())
+            second.items.iter().try_for_each(|item| list.items.push(context, item.cloned()))
         })?;
     }
     Ok(handles)
@@ -427,10 +420,9 @@ fn zeros_at(context: &Context<'_>, x: &Tensor, depth: usize) -> Result<Tensor> {
     let depth = deeper(depth)?;
     let zeroed = |object: &Object| -> Result<Object> {
         if let Some(list) = object.downcast_ref::<TensorList>() {
-            let items =
-                list.items.iter().map(|item| item.as_ref().map(|item| zeros_at(context, item, depth)).transpose());
+            let items = list.items.iter().map(|item| item.map(|item| zeros_at(context, item, depth)).transpose());
             return Ok(Arc::new(TensorList {
-                items: items.collect::<Result<_>>()?,
+                items: Items::of(context, items)?,
                 element_shape: list.element_shape.clone(),
                 ..*list
             }));
@@ -442,7 +434,7 @@ fn zeros_at(context: &Context<'_>, x: &Tensor, depth: usize) -> Result<Tensor> {
             _ => Ok(object.clone()),
         }
     };
-    Tensor::from_vec(x.shape(), x.as_slice()?.iter().map(zeroed).collect::<Result<_>>()?)
+    Tensor::from_vec(x.shape(), x.as_slice()?.iter().map(zeroed).try_collect_fallibly()?)
 }
 
 /// The sum of two tensors of one shape and dtype. Lists and optionals add up item by item.
@@ -456,7 +448,7 @@ fn add_at(context: &Context<'_>, a: &Tensor, b: &Tensor, depth: usize) -> Result
         return combine(context, "Add", a.clone(), b.clone());
     }
     let sums = a.as_slice()?.iter().zip(b.as_slice()?).map(|(a, b)| add_objects(context, a, b, deeper(depth)?));
-    Tensor::from_vec(a.shape(), sums.collect::<Result<_>>()?)
+    Tensor::from_vec(a.shape(), sums.try_collect_fallibly()?)
 }
 
 fn add_objects(context: &Context<'_>, a: &Object, b: &Object, depth: usize) -> Result<Object> {
@@ -475,12 +467,12 @@ fn add_objects(context: &Context<'_>, a: &Object, b: &Object, depth: usize) -> R
     let (a, b) = (as_list(a)?, as_list(b)?);
     a.require_dtype(b.dtype)?;
     require!(a.items.len() == b.items.len(), "cannot add lists of {} and {} elements", a.items.len(), b.items.len());
-    let items = a.items.iter().zip(&b.items).map(|pair| match pair {
+    let items = a.items.iter().zip(b.items.iter()).map(|pair| match pair {
         (Some(a), Some(b)) => add_at(context, a, b, depth).map(Some),
-        (only, None) | (None, only) => Ok(only.clone()),
+        (only, None) | (None, only) => Ok(only.cloned()),
     });
     Ok(Arc::new(TensorList {
-        items: items.collect::<Result<_>>()?,
+        items: Items::of(context, items)?,
         element_shape: a.element_shape.merge(&b.element_shape)?,
         ..*a
     }))

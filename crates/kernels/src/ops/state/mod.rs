@@ -2,6 +2,7 @@
 
 mod checks;
 pub(crate) mod files;
+mod items;
 pub(crate) mod list;
 mod philox;
 mod random;

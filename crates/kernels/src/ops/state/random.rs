@@ -217,7 +217,7 @@ fn shuffle(site: &Site<'_>) -> Made {
             return Ok(x.clone());
         }
         let len = x.shape()[0];
-        let mut rows: Vec<_> = (0..len).collect();
+        let mut rows: Vec<_> = (0..len).collect_fallibly();
         let words = source.reserve(inputs, (len - 1).div_ceil(4) as u128)?.blocks().flatten();
         (0..len - 1).zip(words).for_each(|(at, word)| rows.swap(at, at + word as usize % (len - at)));
         take_rows(context, x, &rows, x.shape())

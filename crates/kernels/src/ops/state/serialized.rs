@@ -9,6 +9,7 @@ use tfgraph_graph_ir::Object;
 use tfgraph_graph_ir::proto::{listed_to_proto, shape_from_proto, shape_to_proto, tensor_from_proto};
 use tfgraph_proto::{Message, TensorProto, TensorShapeProto, VariantTensorDataProto};
 
+use super::items::Items;
 use super::list::{Optional, TensorList};
 use crate::support::*;
 
@@ -27,11 +28,12 @@ pub(crate) fn encode(tensor: &Tensor) -> Result<TensorProto> {
             for object in tensor.as_slice()? {
                 let message = encode_variant(object, 0)?.encode_to_vec();
                 encode_varint(message.len() as u64, &mut lengths);
-                messages.extend(message);
+                messages.extend_fallibly(message);
             }
-            [lengths, messages].concat()
+            lengths.extend_fallibly(messages);
+            lengths
         }
-        _ => tensor.bytes().to_vec(),
+        _ => tensor.bytes().iter().copied().collect_fallibly(),
     };
     Ok(TensorProto { tensor_content: content.into(), ..without_values(tensor) })
 }
@@ -58,7 +60,7 @@ fn map_variants(tensor: &Tensor, convert: impl Fn(&Object) -> Result<Object>) ->
     if tensor.dtype() != DType::Variant {
         return Ok(tensor.clone());
     }
-    Tensor::from_vec(tensor.shape(), tensor.as_slice()?.iter().map(convert).collect::<Result<_>>()?)
+    Tensor::from_vec(tensor.shape(), tensor.as_slice()?.iter().map(convert).try_collect_fallibly()?)
 }
 
 /// Within a variant, TensorFlow lists the values of a tensor.
@@ -67,7 +69,7 @@ fn encode_inner(tensor: &Tensor, level: usize) -> Result<TensorProto> {
         return listed_to_proto(tensor);
     }
     let variants = tensor.as_slice()?.iter().map(|object| encode_variant(object, level));
-    Ok(TensorProto { variant_val: variants.collect::<Result<_>>()?, ..without_values(tensor) })
+    Ok(TensorProto { variant_val: variants.try_collect_fallibly()?, ..without_values(tensor) })
 }
 
 fn without_values(tensor: &Tensor) -> TensorProto {
@@ -78,19 +80,19 @@ fn without_values(tensor: &Tensor) -> TensorProto {
 fn encode_variant(object: &Object, level: usize) -> Result<VariantTensorDataProto> {
     require!(level < MOST_LEVELS, "lists and optionals are nested more than {MOST_LEVELS} deep");
     let (type_name, metadata, tensors): (_, _, Vec<_>) = if let Some(list) = object.downcast_ref::<TensorList>() {
-        (LIST, list_metadata(list), list.items.iter().flatten().collect())
+        (LIST, list_metadata(list), list.items.iter().flatten().collect_fallibly())
     } else if let Some(Optional(value)) = object.downcast_ref() {
         (OPTIONAL, vec![value.is_some().into()], value.iter().flatten().collect())
     } else {
         return Err(error!(Unimplemented, "a variant that is not a tensor list or an optional cannot be stored"));
     };
-    let tensors = tensors.into_iter().map(|tensor| encode_inner(tensor, level + 1)).collect::<Result<_>>()?;
+    let tensors = tensors.into_iter().map(|tensor| encode_inner(tensor, level + 1)).try_collect_fallibly()?;
     Ok(VariantTensorDataProto { type_name: type_name.into(), metadata: metadata.into(), tensors })
 }
 
 /// Varints for the count and places of the unset items, the dtype and the greatest length; then the items' shape.
 fn list_metadata(list: &TensorList) -> Vec<u8> {
-    let unset: Vec<_> = (0..list.items.len()).filter(|&at| list.items[at].is_none()).collect();
+    let unset: Vec<_> = (0..list.items.len()).filter(|&at| list.items.get(at).is_none()).collect_fallibly();
     let mut metadata = Vec::new();
     encode_varint(unset.len() as u64, &mut metadata);
     for at in unset {
@@ -124,23 +126,24 @@ fn decode_at(context: &Context<'_>, proto: &TensorProto, level: usize) -> Result
             .map_err(|error| invalid_argument!("a stored variant is malformed: {error}"))?
     };
     let objects = stored.iter().map(|variant| decode_variant(context, variant, level));
-    Tensor::from_vec(messages.shape(), objects.collect::<Result<_>>()?)
+    Tensor::from_vec(messages.shape(), objects.try_collect_fallibly()?)
 }
 
 fn decode_variant(context: &Context<'_>, stored: &VariantTensorDataProto, level: usize) -> Result<Object> {
     require!(level < MOST_LEVELS, "lists and optionals are nested more than {MOST_LEVELS} deep");
-    let tensors = stored.tensors.iter().map(|tensor| decode_at(context, tensor, level + 1)).collect::<Result<_>>()?;
+    let tensors = stored.tensors.iter().map(|tensor| decode_at(context, tensor, level + 1)).try_collect_fallibly()?;
     match &*stored.type_name {
-        LIST => match decode_list(&stored.metadata, tensors) {
-            Some(list) => Ok(Arc::new(list)),
-            None => Err(invalid_argument!("a stored tensor list is malformed")),
-        },
+        LIST => {
+            let list = decode_list(context, &stored.metadata, tensors);
+            Ok(Arc::new(list.ok_or_else(|| invalid_argument!("a stored tensor list is malformed"))??))
+        }
         OPTIONAL => Ok(Arc::new(Optional((stored.metadata[..] == [1]).then_some(tensors)))),
         other => Err(error!(Unimplemented, "stored variants of type {other:?} are not supported")),
     }
 }
 
-fn decode_list(mut metadata: &[u8], tensors: Vec<Tensor>) -> Option<TensorList> {
+/// None if it is malformed.
+fn decode_list(context: &Context<'_>, mut metadata: &[u8], tensors: Vec<Tensor>) -> Option<Result<TensorList>> {
     let mut number = || decode_varint(&mut metadata).ok();
     let unset: Vec<u64> = (0..number()?).map(|_| number()).collect::<Option<_>>()?;
     let dtype = DType::from_number(number()?.try_into().ok()?)?;
@@ -156,5 +159,10 @@ fn decode_list(mut metadata: &[u8], tensors: Vec<Tensor>) -> Option<TensorList> 
         Some(_) => Some(None),
         None => tensors.next().map(Some),
     });
-    Some(TensorList { dtype, element_shape, max_len, items: items.collect::<Option<_>>()? })
+    let items = items.collect_fallibly();
+    if items.iter().any(Option::is_none) {
+        return None;
+    }
+    let items = Items::of(context, items.into_iter().flatten().map(Ok));
+    Some(items.map(|items| TensorList { dtype, element_shape, max_len, items }))
 }

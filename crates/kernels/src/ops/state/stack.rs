@@ -18,11 +18,11 @@ struct Stack {
     dtype: DType,
     max_len: Option<usize>,
     /// None once it is closed.
-    items: Mutex<Option<Vec<Tensor>>>,
+    items: Mutex<Option<Counted<Tensor>>>,
 }
 
 impl Stack {
-    fn change<R>(&self, dtype: DType, change: impl FnOnce(&mut Vec<Tensor>) -> Result<R>) -> Result<R> {
+    fn change<R>(&self, dtype: DType, change: impl FnOnce(&mut Counted<Tensor>) -> Result<R>) -> Result<R> {
         require!(dtype == self.dtype, "the stack holds {}, but the op has {dtype}", self.dtype);
         change(locked(&self.items).as_mut().ok_or_else(|| invalid_argument!("the stack has been closed"))?)
     }
@@ -30,14 +30,15 @@ impl Stack {
 
 fn create(site: &Site<'_>) -> Made {
     let dtype = site.attr("elem_type")?;
-    kernel(move |_, inputs| {
+    kernel(move |context, inputs| {
+        let items = Mutex::new(Some(Counted::with_capacity(context, 0)?));
         let max_len = inputs.first().map_or(Ok(-1), |size| scalar_int(size, "max_size"))?.try_into().ok();
-        Ok(Tensor::handle(DType::Resource, Arc::new(Stack { dtype, max_len, items: Mutex::new(Some(Vec::new())) })))
+        Ok(Tensor::handle(DType::Resource, Arc::new(Stack { dtype, max_len, items })))
     })
 }
 
-fn push(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
-    let item = take(&mut inputs[1]);
+fn push(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
+    let item = kept(context, take(&mut inputs[1]))?;
     let stack: &Stack = inputs[0].object()?;
     stack.change(item.dtype(), |items| {
         require!(
@@ -45,7 +46,7 @@ fn push(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
             "the stack overflows its max_size of {}",
             items.len()
         );
-        items.push(item.clone());
+        items.push(item.clone())?;
         Ok(item)
     })
 }

@@ -13,9 +13,9 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("HistogramSummary", |_| kernel(histogram));
     // Messages that follow each other read as one, whose list holds the values of all.
     kernels.add("MergeSummary", |_| {
-        kernel(|_, inputs| {
+        kernel(|context, inputs| {
             let parts = inputs.iter().map(Tensor::as_slice::<Bytes>).collect::<Result<Vec<_>>>()?;
-            Ok(Tensor::scalar(Bytes::from(parts.concat().concat())))
+            Texts::map(context, &[], [parts], |parts, texts| texts.join(parts.iter().copied().flatten(), b""))
         })
     });
 }
@@ -28,7 +28,7 @@ fn scalars(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     require_shape(&inputs[1], inputs[0].shape(), "values, like tags,")?;
     let pairs = inputs[0].as_slice::<Bytes>()?.iter().zip(inputs[1].to_f64s()?);
     Ok(serialized(
-        pairs.map(|(tag, value)| Value { tag: tag.clone(), value: Some(SimpleValue(value as f32)) }).collect(),
+        pairs.map(|(tag, value)| Value { tag: tag.clone(), value: Some(SimpleValue(value as f32)) }).collect_fallibly(),
     ))
 }
 

@@ -46,7 +46,7 @@ struct TensorArray {
     clears_after_read: bool,
     /// Whether a second write adds to the first, as in an array of gradients.
     accumulates: bool,
-    slots: Vec<Slot>,
+    slots: Counted<Slot>,
     /// The handle of the array of gradients for each source.
     gradients: Vec<(Bytes, Tensor)>,
 }
@@ -89,13 +89,7 @@ impl TensorArray {
 
     fn write(&mut self, context: &Context<'_>, index: i64, value: Tensor) -> Result<()> {
         if self.grows && index >= self.slots.len() as i64 {
-            let len = index as usize + 1;
-            if len > self.slots.capacity() {
-                let mut slots = room_for(context, len.max(2 * self.slots.len()))?;
-                slots.append(&mut self.slots);
-                self.slots = slots;
-            }
-            self.slots.resize(len, Slot::default());
+            self.slots.resize(index as usize + 1, Slot::default())?;
         }
         let index = self.checked_index(index, value.dtype())?;
         require!(
@@ -114,7 +108,8 @@ impl TensorArray {
             "cannot write to TensorArray index {index}, because it has already been written to"
         );
         slot.shape = Some(value.shape().into());
-        slot.value = Some(if let Some(earlier) = &slot.value { add_alike(context, earlier, &value)? } else { value });
+        let value = if let Some(earlier) = &slot.value { add_alike(context, earlier, &value)? } else { value };
+        slot.value = Some(kept(context, value)?);
         Ok(())
     }
 
@@ -145,11 +140,11 @@ fn create(site: &Site<'_>) -> Made {
     let (identical_shapes, grows) = (site.attr("identical_element_shapes")?, site.attr("dynamic_size")?);
     let clears_after_read = site.attr("clear_after_read")?;
     kernel_with_outputs(move |context, inputs, outputs| {
-        let (slots, element_shape) =
-            (repeated(context, Slot::default(), scalar_size(&inputs[0], "size")?)?, element_shape.clone());
+        let mut slots = Counted::with_capacity(context, 0)?;
+        slots.resize(scalar_size(&inputs[0], "size")?, Slot::default())?;
         let array = TensorArray {
             dtype,
-            element_shape,
+            element_shape: element_shape.clone(),
             identical_shapes,
             grows,
             clears_after_read,
@@ -164,23 +159,24 @@ fn create(site: &Site<'_>) -> Made {
 
 fn gradient(site: &Site<'_>) -> Made {
     let source: Bytes = site.attr("source")?;
-    kernel_with_outputs(move |_, inputs, outputs| {
+    kernel_with_outputs(move |context, inputs, outputs| {
         let leading = inputs.get(2).map_or(Ok(Shape::new()), |shape| shape_vector(shape, "shape_to_prepend"))?;
         let handle = with(&inputs[0], |array| {
             array.grows = false;
             if let Some((_, handle)) = array.gradients.iter().find(|(other, _)| *other == source) {
                 return Ok(handle.clone());
             }
-            let slots = array.slots.iter().map(|slot| Slot {
-                shape: slot.shape.as_ref().map(|shape| joined(&[&leading, shape])),
-                ..Slot::default()
-            });
+            let mut slots = Counted::with_capacity(context, array.slots.len())?;
+            for slot in array.slots.iter() {
+                let shape = slot.shape.as_ref().map(|shape| joined(&[&leading, shape]));
+                slots.push(Slot { shape, ..Slot::default() })?;
+            }
             let element_shape = prefixed(&leading, &array.element_shape);
             let gradients = TensorArray {
                 element_shape,
                 clears_after_read: true,
                 accumulates: true,
-                slots: slots.collect(),
+                slots,
                 gradients: Vec::new(),
                 ..*array
             };
@@ -237,7 +233,7 @@ fn gather(site: &Site<'_>) -> Made {
             let items = int_vector(&inputs[1], "indices")?
                 .into_iter()
                 .map(|index| array.read(context, index, dtype))
-                .collect::<Result<Vec<_>>>()?;
+                .try_collect_fallibly()?;
             // Shape inference relies on the declared shape, which earlier writes did not know of.
             if let Some(item) = items.iter().find(|item| !declared.admits(item.shape())) {
                 return Err(invalid_argument!("element_shape is {declared}, but the array holds {}", item.describe()));
@@ -251,11 +247,11 @@ fn concat(site: &Site<'_>) -> Made {
     let (dtype, row): (_, PartialShape) = (site.outputs[0].dtype, site.attr("element_shape_except0")?);
     kernel_with_outputs(move |context, inputs, outputs| {
         let items: Vec<_> = with(&inputs[0], |array| {
-            (0..array.slots.len() as i64).map(|index| array.read(context, index, dtype)).collect()
+            (0..array.slots.len() as i64).map(|index| array.read(context, index, dtype)).try_collect_fallibly()
         })?;
         let value = if items.is_empty() { nothing(dtype, &row)? } else { concatenate(context, &items, 0)? };
         outputs
-            .extend([value, index_vector(DType::I64, &items.iter().map(|item| item.shape()[0]).collect::<Vec<_>>())?]);
+            .extend([value, index_vector(DType::I64, &items.iter().map(|item| item.shape()[0]).collect_fallibly())?]);
         Ok(())
     })
 }

@@ -6,7 +6,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use tfgraph_proto::{Message, TensorProto};
 
 use super::printf::{self, Notation};
-use super::{each_string, map_strings, quoted, trim};
+use super::{map_strings, quoted, rewriting, trim};
 use crate::ops::math::cast::cast;
 use crate::ops::state::serialized;
 use crate::support::*;
@@ -20,26 +20,31 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("DecodeRaw DecodePaddedRaw", decode_raw);
     kernels.add("EncodeBase64", |site| {
         let engine = GeneralPurpose::new(&URL_SAFE, GeneralPurposeConfig::new().with_encode_padding(site.attr("pad")?));
-        each_string(move |bytes| Ok(Bytes::from(engine.encode(bytes))))
+        // Whole groups of three bytes are encoded on their own.
+        rewriting(move |bytes, texts| bytes.chunks(3 << 10).try_for_each(|chunk| texts.write(engine.encode(chunk))))
     });
     kernels.add("DecodeBase64", |_| {
         let lenient = GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
         let engine = GeneralPurpose::new(&URL_SAFE, lenient.with_decode_allow_trailing_bits(true));
-        each_string(move |text| {
-            engine
-                .decode(text)
-                .map(Bytes::from)
-                .map_err(|error| invalid_argument!("{} is not web-safe Base64: {error}", quoted(text)))
+        rewriting(move |text, texts| {
+            make_sure_of(text.len())?;
+            let decoded = engine.decode(text);
+            texts.write(decoded.map_err(|error| invalid_argument!("{} is not web-safe Base64: {error}", quoted(text)))?)
         })
     });
     kernels.add("SerializeTensor", |_| {
-        kernel(|_, inputs| Ok(Tensor::scalar(Bytes::from(serialized::encode(&inputs[0])?.encode_to_vec()))))
+        kernel(|context, inputs| {
+            let proto = serialized::encode(&inputs[0])?;
+            let mut bytes = room_for(context, proto.encoded_len())?;
+            proto.encode(&mut bytes).map_err(|error| error!(Internal, "{error}"))?;
+            counted_text(context, bytes).map(Tensor::scalar)
+        })
     });
     kernels.add("ParseTensor", parse_tensor);
 }
 
 /// Strings as numbers of `dtype`, or as they are if that is the string type.
-pub(super) fn parse_numbers(texts: &Tensor, dtype: DType) -> Result<Tensor> {
+pub(crate) fn parse_numbers(texts: &Tensor, dtype: DType) -> Result<Tensor> {
     if dtype == DType::String {
         return Ok(texts.clone());
     }
@@ -87,23 +92,23 @@ fn as_string(site: &Site<'_>) -> Made {
             let number = printf::float(value, notation, precision.unwrap_or(6));
             padded(if fill == "#" { printf::with_point(number) } else { number })
         };
-        let texts: Vec<String> = match dtype {
-            DType::String => {
-                return map_strings(x, |text| {
-                    Ok(Bytes::from([&b" ".repeat(width.saturating_sub(text.len()))[..], text].concat()))
-                });
-            }
-            DType::Bool => x.as_slice::<bool>()?.iter().map(bool::to_string).collect(),
-            DType::U64 => x.as_slice::<u64>()?.iter().map(u64::to_string).map(padded).collect(),
-            DType::C64 | DType::C128 => cast(context, x, DType::C128)?
-                .as_slice::<Complex64>()?
-                .iter()
-                .map(|z| format!("({},{})", float(z.re), float(z.im)))
-                .collect(),
-            _ if is_inexact => x.to_f64s()?.into_iter().map(float).collect(),
-            _ => x.to_i64s()?.iter().map(i64::to_string).map(padded).collect(),
+        let each = |text: &mut dyn Iterator<Item = String>| {
+            Texts::map(context, x.shape(), text, |text, texts| texts.write(text))
         };
-        Tensor::from_vec(x.shape(), texts.into_iter().map(Bytes::from).collect())
+        match dtype {
+            DType::String => Texts::map(context, x.shape(), x.as_slice::<Bytes>()?, |text, texts| {
+                texts.write(b" ".repeat(width.saturating_sub(text.len())))?;
+                texts.write(text)
+            }),
+            DType::Bool => each(&mut x.as_slice::<bool>()?.iter().map(bool::to_string)),
+            DType::U64 => each(&mut x.as_slice::<u64>()?.iter().map(u64::to_string).map(padded)),
+            DType::C64 | DType::C128 => {
+                let wide = cast(context, x, DType::C128)?;
+                each(&mut wide.as_slice::<Complex64>()?.iter().map(|z| format!("({},{})", float(z.re), float(z.im))))
+            }
+            _ if is_inexact => each(&mut x.to_f64s()?.into_iter().map(float)),
+            _ => each(&mut widened(x)?.iter().map(i64::to_string).map(padded)),
+        }
     })
 }
 

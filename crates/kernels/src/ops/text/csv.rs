@@ -8,7 +8,7 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("DecodeCSV", decode);
 }
 
-fn fields(record: &Bytes, delimiter: u8, uses_quotes: bool) -> Result<Vec<Bytes>> {
+fn fields(context: &Context<'_>, record: &Bytes, delimiter: u8, uses_quotes: bool) -> Result<Vec<Bytes>> {
     let (mut fields, mut rest) = (Vec::new(), &record[..]);
     while !rest.is_empty() {
         if let [b'\n' | b'\r', after @ ..] = rest {
@@ -27,21 +27,26 @@ fn fields(record: &Bytes, delimiter: u8, uses_quotes: bool) -> Result<Vec<Bytes>
                     [] => return Err(invalid_argument!("a quoted field is not closed")),
                     _ => {}
                 }
-                field.push(rest[0]);
+                field.push_fallibly(rest[0]);
                 rest = &rest[1..];
             }
-            fields.push(field.into());
+            // Only a field with doubled quotes differs from what the record holds.
+            let written = &after[..after.len() - rest.len()];
+            leave_headroom(field.len())?;
+            let field =
+                if written.len() == field.len() { record.slice_ref(written) } else { counted_text(context, field)? };
+            fields.push_fallibly(field);
             rest = &rest[1..];
         } else {
             let field;
             (field, rest) = rest.split_at(memchr::memchr(delimiter, rest).unwrap_or(rest.len()));
             let is_plain = !field.iter().any(|&byte| matches!(byte, b'\n' | b'\r') || (uses_quotes && byte == b'"'));
             require!(is_plain, "the unquoted field {} has a quote or a line break", quoted(field));
-            fields.push(record.slice_ref(field));
+            fields.push_fallibly(record.slice_ref(field));
         }
         rest = rest.get(1..).unwrap_or_default();
     }
-    fields.extend((record.last() == Some(&delimiter)).then(Bytes::new));
+    fields.extend_fallibly((record.last() == Some(&delimiter)).then(Bytes::new));
     Ok(fields)
 }
 
@@ -59,8 +64,8 @@ fn decode(site: &Site<'_>) -> Made {
     kernel_with_outputs(move |context, inputs, outputs| {
         let mut columns = vec![(Vec::new(), Vec::new()); count];
         for (index, record) in inputs[0].as_slice()?.iter().enumerate() {
-            let mut fields =
-                fields(record, delimiter, uses_quotes).map_err(|error| error.about(format_args!("record {index}")))?;
+            let mut fields = fields(context, record, delimiter, uses_quotes)
+                .map_err(|error| error.about(format_args!("record {index}")))?;
             if !selected.is_empty() {
                 fields = selected.iter().filter_map(|&column| fields.get(column).cloned()).collect();
             }
@@ -71,8 +76,8 @@ fn decode(site: &Site<'_>) -> Made {
                     !is_missing || !inputs[1 + column].is_empty(),
                     "Field {column} is required but missing in record {index}"
                 );
-                rows.push(if is_missing { NO_ROW } else { present.len() });
-                present.extend((!is_missing).then_some(field));
+                rows.push_fallibly(if is_missing { NO_ROW } else { present.len() });
+                present.extend_fallibly((!is_missing).then_some(field));
             }
         }
         for (column, ((present, rows), default)) in columns.into_iter().zip(&inputs[1..]).enumerate() {

@@ -5,7 +5,7 @@ use tfgraph_graph_ir::{Dim, Error, PartialShape};
 use tfgraph_proto::wire::{payloads, varints};
 
 use super::quoted;
-use super::sparse::{nested_indices, row_indices};
+use crate::ops::sparse::{nested_indices, row_indices};
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -67,28 +67,28 @@ impl Column {
             );
             for payload in numbered(list, 1) {
                 match (dtype, payload?) {
-                    (DType::String, text) => self.strings.push(record.slice_ref(text)),
+                    (DType::String, text) => self.strings.push_fallibly(record.slice_ref(text)),
                     (DType::F32, floats) if floats.len() % 4 == 0 => {
-                        self.numbers.extend(
+                        self.numbers.extend_fallibly(
                             floats.as_chunks().0.iter().flat_map(|bytes| u32::from_le_bytes(*bytes).to_ne_bytes()),
                         );
                     }
                     (DType::F32, _) => return Err(malformed(())),
                     (_, ints) => varints(ints)
-                        .try_for_each(|int| int.map(|int| self.numbers.extend(int.to_ne_bytes())))
+                        .try_for_each(|int| int.map(|int| self.numbers.extend_fallibly(int.to_ne_bytes())))
                         .map_err(malformed)?,
                 }
             }
         }
-        self.present.push(list.is_some());
-        self.splits.push(self.strings.len() + self.numbers.len() / self.dtype.size().max(1));
+        self.present.push_fallibly(list.is_some());
+        self.splits.push_fallibly(self.strings.len() + self.numbers.len() / self.dtype.size().max(1));
         Ok(())
     }
 
     /// Appends a row for each step of an encoded `FeatureList`.
     fn push_list(&mut self, record: &Bytes, list: &[u8]) -> Result<()> {
         numbered(list, 1).try_for_each(|feature| self.push(record, feature?))?;
-        self.record_splits.push(self.present.len());
+        self.record_splits.push_fallibly(self.present.len());
         Ok(())
     }
 
@@ -121,14 +121,14 @@ impl Column {
                 "the default {} does not have shape {shape:?}",
                 default.describe()
             );
-            let mut rows = Vec::with_capacity(self.present.len());
+            let mut rows = room_for(context, self.present.len())?;
             for (record, (len, &present)) in self.lengths().zip(&self.present).enumerate() {
                 require!(present || !default.is_empty(), "it is required, but record {record} lacks it");
                 require!(
                     !present || len == width,
                     "record {record} has {len} values, but shape {shape:?} needs {width}"
                 );
-                rows.push(if present { self.splits[record] / width.max(1) } else { NO_ROW });
+                rows.push_fallibly(if present { self.splits[record] / width.max(1) } else { NO_ROW });
             }
             return take_rows_or(context, &values, &rows, &joined(&[batch, &shape]), default);
         };
@@ -139,7 +139,7 @@ impl Column {
         padded_rows(
             context,
             &values,
-            &self.splits.iter().map(|split| split / width).collect::<Vec<_>>(),
+            &self.splits.iter().map(|split| split / width).collect_fallibly(),
             batch,
             &row,
             default,
@@ -367,7 +367,8 @@ fn parse_sequences(site: &Site<'_>) -> Made {
             )?);
         }
         for column in &dense {
-            let lengths: Vec<_> = column.record_splits.windows(2).map(|bounds| bounds[1] - bounds[0]).collect();
+            let lengths: Vec<_> =
+                column.record_splits.windows(2).map(|bounds| bounds[1] - bounds[0]).collect_fallibly();
             outputs.push(index_tensor(DType::I64, records.shape(), &lengths)?);
         }
         ragged.iter_mut().try_for_each(|column| column.values().map(|values| outputs.push(values)))?;

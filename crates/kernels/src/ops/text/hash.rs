@@ -27,7 +27,7 @@ fn mix(u: Word, v: Word, multiplier: Word) -> Word {
     shift_mix((v ^ shift_mix((u ^ v) * multiplier)) * multiplier) * multiplier
 }
 
-pub(super) fn fingerprint(bytes: &[u8]) -> u64 {
+pub(crate) fn fingerprint(bytes: &[u8]) -> u64 {
     let len = bytes.len();
     let word = |at: usize| little_endian(&bytes[at..at + 8]);
     let count = Wrapping(len as u64);
@@ -105,12 +105,12 @@ fn long_fingerprint(bytes: &[u8]) -> Word {
 }
 
 /// Combines two fingerprints, in order.
-pub(super) fn fingerprint_pair(first: u64, second: u64) -> u64 {
+pub(crate) fn fingerprint_pair(first: u64, second: u64) -> u64 {
     let mixed = (Wrapping(first) ^ MURMUR ^ (shift_mix(Wrapping(second) * MURMUR) * MURMUR)) * MURMUR;
     shift_mix(shift_mix(mixed) * MURMUR).0
 }
 
-pub(super) fn murmur(bytes: &[u8]) -> u64 {
+pub(crate) fn murmur(bytes: &[u8]) -> u64 {
     let mut hash = Wrapping(0xde_cafc_affe) ^ (Wrapping(bytes.len() as u64) * MURMUR);
     for chunk in bytes.chunks(8) {
         let word = little_endian(chunk);

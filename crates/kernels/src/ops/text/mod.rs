@@ -1,20 +1,15 @@
-//! Strings, parsing, tables, and sparse and ragged tensors.
+//! Strings, and parsing them.
 
-mod convert;
-mod cross;
+pub(super) mod convert;
 mod csv;
 mod example;
-mod hash;
+pub(super) mod hash;
 mod printf;
-mod ragged;
 #[cfg(feature = "regex")]
 mod regex;
-mod sets;
-mod sparse;
 mod split;
 mod strings;
 pub(crate) mod summary;
-mod table;
 mod unicode;
 
 use tfgraph_graph_ir::Element;
@@ -23,22 +18,17 @@ use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
     convert::register(kernels);
-    cross::register(kernels);
     csv::register(kernels);
     example::register(kernels);
-    ragged::register(kernels);
     #[cfg(feature = "regex")]
     regex::register(kernels);
-    sets::register(kernels);
-    sparse::register(kernels);
     split::register(kernels);
     strings::register(kernels);
-    table::register(kernels);
     unicode::register(kernels);
 }
 
 fn map_strings<T: Element>(x: &Tensor, function: impl FnMut(&Bytes) -> Result<T>) -> Result<Tensor> {
-    Tensor::from_vec(x.shape(), x.as_slice::<Bytes>()?.iter().map(function).collect::<Result<_>>()?)
+    Tensor::from_vec(x.shape(), x.as_slice::<Bytes>()?.iter().map(function).try_collect_fallibly()?)
 }
 
 /// A kernel that makes one element of each string of its first input.
@@ -46,8 +36,9 @@ fn each_string<T: Element>(function: impl Fn(&Bytes) -> Result<T> + Send + Sync 
     kernel(move |_, inputs| map_strings(&inputs[0], &function))
 }
 
-fn join<'a>(context: &Context<'_>, parts: impl IntoIterator<Item = &'a Bytes>, separator: &[u8]) -> Result<Bytes> {
-    join_texts(context, &parts.into_iter().map(|part| &part[..]).collect::<SmallVec<[_; 8]>>(), separator)
+/// A kernel that writes a new string for each string of its first input.
+fn rewriting(write: impl Fn(&Bytes, &mut Texts) -> Result<()> + Send + Sync + 'static) -> Made {
+    kernel(move |context, inputs| Texts::map(context, inputs[0].shape(), inputs[0].as_slice::<Bytes>()?, &write))
 }
 
 /// White space as C's `isspace` has it, which includes the vertical tab.
@@ -65,7 +56,7 @@ fn trim(text: &[u8]) -> &[u8] {
 }
 
 /// Enough of a user's string for an error message, escaped.
-fn quoted(text: &[u8]) -> String {
+pub(super) fn quoted(text: &[u8]) -> String {
     const LONGEST: usize = 80;
     format!(
         "{:?}{}",

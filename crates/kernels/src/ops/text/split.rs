@@ -2,8 +2,8 @@
 
 use memchr::memmem;
 
-use super::sparse::row_indices;
-use super::{is_space, join, trim_start};
+use super::{is_space, trim_start};
+use crate::ops::sparse::row_indices;
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -49,12 +49,13 @@ fn split_at_spaces(text: &[u8], most_cuts: usize, emit: &mut dyn FnMut(&[u8])) {
 
 /// A kernel that gives, as a sparse matrix, the tokens that `split` emits for a string and a separator.
 fn splitter(split: impl Fn(&[u8], &[u8], &mut dyn FnMut(&[u8])) + Send + Sync + 'static) -> Made {
-    kernel_with_outputs(move |_, inputs, outputs| {
+    kernel_with_outputs(move |context, inputs, outputs| {
         require_rank(&inputs[0], 1, "the input")?;
         let (separator, mut tokens, mut splits) = (scalar::<Bytes>(&inputs[1], "the separator")?, Vec::new(), vec![0]);
         for text in inputs[0].as_slice::<Bytes>()? {
-            split(text, &separator, &mut |token| tokens.push(text.slice_ref(token)));
-            splits.push(tokens.len());
+            split(text, &separator, &mut |token| tokens.push_fallibly(text.slice_ref(token)));
+            splits.push_fallibly(tokens.len());
+            context.environment.buffers().admit(size_of_val(tokens.as_slice()))?;
         }
         let [indices, shape] = row_indices(&splits)?;
         outputs.extend([indices, Tensor::vector(tokens), shape]);
@@ -83,26 +84,28 @@ fn ngrams(site: &Site<'_>) -> Made {
             "data_splits must end with the number of tokens, {}",
             tokens.len()
         );
-        let (mut grams, mut ends) = (Vec::new(), vec![0; splits.len()]);
+        let (mut grams, mut ends) = (Texts::new(context)?, fallible_vec(0, splits.len()));
         for (bounds, end) in splits.windows(2).zip(ends.iter_mut().skip(1)).filter(|_| !tokens.is_empty()) {
             let (row, first) = (&tokens[bounds[0]..bounds[1]], grams.len());
             let padded = |pad: usize| -> Vec<&Bytes> {
-                std::iter::repeat_n(&left, pad).chain(row).chain(std::iter::repeat_n(&right, pad)).collect()
+                std::iter::repeat_n(&left, pad).chain(row).chain(std::iter::repeat_n(&right, pad)).collect_fallibly()
             };
             for &width in &widths {
                 let padded = padded(pad_width.min(width - 1));
                 room_for::<u8>(context, padded.len().saturating_sub(width).saturating_mul(width))?;
                 context.environment.buffers().admit((grams.len() + padded.len()) * size_of::<Bytes>())?;
                 for gram in padded.windows(width) {
-                    grams.push(join(context, gram.iter().copied(), &separator)?);
+                    grams.join(gram.iter().copied(), &separator)?;
+                    grams.end();
                 }
             }
             if keeps_short && grams.len() == first && !row.is_empty() {
-                grams.push(join(context, padded(pad_width), &separator)?);
+                grams.join(padded(pad_width).iter().copied(), &separator)?;
+                grams.end();
             }
             *end = grams.len();
         }
-        outputs.extend([Tensor::vector(grams), index_vector(inputs[1].dtype(), &ends)?]);
+        outputs.extend([Tensor::vector(grams.finish()?), index_vector(inputs[1].dtype(), &ends)?]);
         Ok(())
     })
 }

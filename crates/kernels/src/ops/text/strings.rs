@@ -3,7 +3,7 @@
 use siphasher::sip::SipHasher24;
 
 use super::summary::summarize_nested;
-use super::{each_string, hash, join, quoted, trim};
+use super::{each_string, hash, quoted, rewriting, trim};
 use crate::ops::array::join::row_shape;
 use crate::ops::math::reduce::{reduced_axes, reduced_shape};
 use crate::support::*;
@@ -32,13 +32,20 @@ fn change_case(site: &Site<'_>) -> Made {
     let (to_lower, encoding) = (site.node.op() == "StringLower", site.attr::<&str>("encoding")?);
     require!(matches!(encoding, "" | "utf-8"), "the encoding must be \"utf-8\" or empty, but is {encoding:?}");
     let is_unicode = !encoding.is_empty();
-    each_string(move |text| {
-        Ok::<Bytes, _>(match (is_unicode && !text.is_ascii(), to_lower) {
-            (true, true) => String::from_utf8_lossy(text).to_lowercase().into(),
-            (true, false) => String::from_utf8_lossy(text).to_uppercase().into(),
-            (false, true) => text.to_ascii_lowercase().into(),
-            (false, false) => text.to_ascii_uppercase().into(),
-        })
+    rewriting(move |text, texts| {
+        if is_unicode && !text.is_ascii() {
+            make_sure_of(text.len().saturating_mul(4))?;
+            let text = String::from_utf8_lossy(text);
+            return texts.write(if to_lower { text.to_lowercase() } else { text.to_uppercase() });
+        }
+        texts.write(text)?;
+        let written = texts.last_bytes(text.len());
+        if to_lower {
+            written.make_ascii_lowercase();
+        } else {
+            written.make_ascii_uppercase();
+        }
+        Ok(())
     })
 }
 
@@ -59,7 +66,7 @@ fn substring(site: &Site<'_>) -> Made {
             Ok(text.slice(from..to))
         };
         let places = starts?.to_i64s()?.into_iter().zip(lengths?.to_i64s()?);
-        Tensor::from_vec(&shape, texts?.as_slice()?.iter().zip(places).map(cut).collect::<Result<_>>()?)
+        Tensor::from_vec(&shape, texts?.as_slice()?.iter().zip(places).map(cut).try_collect_fallibly()?)
     })
 }
 
@@ -72,9 +79,9 @@ fn join_elementwise(site: &Site<'_>) -> Made {
             .filter(|input| input.rank() > 0)
             .try_for_each(|input| require_shape(input, shape, "an input that is not a scalar"))?;
         let columns = inputs.iter().map(Tensor::as_slice).collect::<Result<Vec<&[Bytes]>>>()?;
-        let joined = (0..product(shape))
-            .map(|at| join(context, columns.iter().map(|column| &column[at % column.len()]), &separator));
-        Tensor::from_vec(shape, joined.collect::<Result<_>>()?)
+        Texts::map(context, shape, 0..product(shape), |at, texts| {
+            texts.join(columns.iter().map(|column| &column[at % column.len()]), &separator)
+        })
     })
 }
 
@@ -87,12 +94,10 @@ fn join_axes(site: &Site<'_>) -> Made {
         let listed = inputs[1].to_i64s()?.into_iter().rev().map(|axis| axis.rem_euclid(x.rank() as i64) as usize);
         let ordered =
             transposed(context, x, &(0..x.rank()).filter(|&axis| !reduced[axis]).chain(listed).collect::<Shape>())?;
-        let mut out = context.allocate(DType::String, &reduced_shape(x.shape(), &reduced, keep_dims))?;
-        let groups = ordered.as_slice()?.chunks((x.len() / out.len().max(1)).max(1));
-        for (out, group) in out.as_mut_slice()?.iter_mut().zip(groups) {
-            *out = join(context, group, &separator)?;
-        }
-        Ok(out)
+        let shape = reduced_shape(x.shape(), &reduced, keep_dims);
+        let count = element_count(&shape)?;
+        let (parts, width) = (ordered.as_slice::<Bytes>()?, x.len() / count.max(1));
+        Texts::map(context, &shape, 0..count, |at, texts| texts.join(parts[at * width..][..width].iter(), &separator))
     })
 }
 
@@ -101,16 +106,15 @@ fn join_segments(site: &Site<'_>) -> Made {
     kernel(move |context, inputs| {
         let (row, count) = (row_shape(&inputs[0], &inputs[1])?, scalar_size(&inputs[2], "num_segments")?);
         let (shape, width) = (joined(&[&[count], row]), product(row));
-        let mut groups = repeated(context, Vec::new(), element_count(&shape)?)?;
-        for (id, texts) in
-            indices_below(&inputs[1], count, "segment_ids")?.into_iter().zip(inputs[0].as_slice()?.chunks(width.max(1)))
-        {
-            groups[id * width..].iter_mut().zip(texts).for_each(|(group, text)| group.push(text));
-        }
-        Tensor::from_vec(
-            &shape,
-            groups.into_iter().map(|group| join(context, group, &separator)).collect::<Result<_>>()?,
-        )
+        let ids = indices_below(&inputs[1], count, "segment_ids")?;
+        let mut rows = (0..ids.len()).collect_fallibly();
+        rows.sort_unstable_by_key(|&row| (ids[row], row));
+
+        let parts = inputs[0].as_slice::<Bytes>()?;
+        Texts::map(context, &shape, 0..element_count(&shape)?, |at, texts| {
+            let [start, end] = [at / width, at / width + 1].map(|id| rows.partition_point(|&row| ids[row] < id));
+            texts.join(rows[start..end].iter().map(|row| &parts[row * width + at % width]), &separator)
+        })
     })
 }
 
@@ -124,13 +128,13 @@ fn format(site: &Site<'_>) -> Made {
         pieces.len() - 1,
         site.inputs.len()
     );
-    kernel(move |_, inputs| {
+    kernel(move |context, inputs| {
         let mut out = pieces[0].clone().into_bytes();
         for (input, piece) in inputs.iter().zip(&pieces[1..]) {
             summarize_nested(&mut out, input, ends)?;
-            out.extend(piece.bytes());
+            out.extend_fallibly(piece.bytes());
         }
-        Ok(Tensor::scalar(Bytes::from(out)))
+        counted_text(context, out).map(Tensor::scalar)
     })
 }
 
@@ -158,7 +162,8 @@ fn fingerprint(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     let mut out = context.allocate(DType::U8, &[x.shape()[0], 8])?;
     let hashed: Vec<u8>;
     let bytes = if x.dtype() == DType::String {
-        hashed = x.as_slice::<Bytes>()?.iter().flat_map(|text| hash::fingerprint(text).to_le_bytes()).collect();
+        hashed =
+            x.as_slice::<Bytes>()?.iter().flat_map(|text| hash::fingerprint(text).to_le_bytes()).collect_fallibly();
         // A row of one string has that string's own fingerprint.
         if x.len() == x.shape()[0] {
             return Tensor::from_vec(out.shape(), hashed);

@@ -15,15 +15,15 @@ fn write_element(out: &mut Vec<u8>, tensor: &Tensor, at: usize, quote: &[u8]) ->
     let element = tensor.section(at, &[])?;
     let text = match element.dtype() {
         DType::String => {
-            out.extend(quote);
+            out.extend_fallibly(quote.iter().copied());
             for &byte in &element.item::<Bytes>()?[..] {
                 match byte {
-                    0x80.. => out.push(byte),
-                    b'\n' | b'\r' | b'\t' | b' '..=b'~' => out.extend(byte.escape_ascii()),
-                    _ => out.extend(format!("\\{byte:03o}").bytes()),
+                    0x80.. => out.push_fallibly(byte),
+                    b'\n' | b'\r' | b'\t' | b' '..=b'~' => out.extend_fallibly(byte.escape_ascii()),
+                    _ => out.extend_fallibly(format!("\\{byte:03o}").bytes()),
                 }
             }
-            out.extend(quote);
+            out.extend_fallibly(quote.iter().copied());
             return Ok(());
         }
         DType::Bool => element.bytes()[0].to_string(),
@@ -32,7 +32,7 @@ fn write_element(out: &mut Vec<u8>, tensor: &Tensor, at: usize, quote: &[u8]) ->
         dtype if dtype.is_float() => shortest(element.to_f64s()?[0], dtype),
         _ => "?".into(),
     };
-    out.extend(text.bytes());
+    out.extend_fallibly(text.bytes());
     Ok(())
 }
 
@@ -40,7 +40,7 @@ fn write_element(out: &mut Vec<u8>, tensor: &Tensor, at: usize, quote: &[u8]) ->
 pub(crate) fn summarize_flat(tensor: &Tensor, limit: i64) -> Result<String> {
     let (shown, mut out) = (tensor.len().min(limit as usize), Vec::new());
     for at in 0..shown {
-        out.extend((at > 0).then_some(b' '));
+        out.extend_fallibly((at > 0).then_some(b' '));
         write_element(&mut out, tensor, at, b"")?;
     }
     Ok(String::from_utf8_lossy(&out).into_owned() + if shown < tensor.len() { "..." } else { "" })
@@ -57,16 +57,16 @@ fn write_axis(out: &mut Vec<u8>, tensor: &Tensor, axis: usize, block: usize, end
     let gap = if inner_axes == 0 { " ".into() } else { "\n".repeat(inner_axes) + &" ".repeat(axis + 1) };
     let ends = ends.min(tensor.len());
     let (head, tail) = (0..size.min(ends), size.saturating_sub(ends).max(ends)..size);
-    out.push(b'[');
+    out.push_fallibly(b'[');
     for index in head.map(Some).chain((size > 2 * ends).then_some(None)).chain(tail.map(Some)) {
         if index != Some(0) {
-            out.extend(gap.bytes());
+            out.extend_fallibly(gap.bytes());
         }
         match index {
             Some(index) => write_axis(out, tensor, axis + 1, block * size + index, ends)?,
-            None => out.extend(b"..."),
+            None => out.extend_fallibly(*b"..."),
         }
     }
-    out.push(b']');
+    out.push_fallibly(b']');
     Ok(())
 }

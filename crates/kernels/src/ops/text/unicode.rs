@@ -1,6 +1,6 @@
 //! Strings to and from code points.
 
-use super::{each_string, quoted};
+use super::{quoted, rewriting};
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -9,11 +9,7 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("UnicodeTranscode", |site| {
         let (from, to, policy) =
             (Encoding::of(site, "input_encoding")?, Encoding::of(site, "output_encoding")?, Policy::of(site)?);
-        each_string(move |text| {
-            let mut out = Vec::with_capacity(text.len());
-            from.decode(text, policy, &mut |_, letter| to.encode(letter, &mut out))?;
-            Ok(Bytes::from(out))
-        })
+        rewriting(move |text, texts| from.decode(text, policy, &mut |_, letter| to.encode(letter, texts)))
     });
 }
 
@@ -80,11 +76,13 @@ impl Encoding {
     }
 
     /// Emits each character with the offset of its first byte.
-    fn decode(self, text: &[u8], policy: Policy, emit: &mut dyn FnMut(usize, char)) -> Result<()> {
+    fn decode(self, text: &[u8], policy: Policy, emit: &mut dyn FnMut(usize, char) -> Result<()>) -> Result<()> {
         let mut at = 0;
         let mut found = |letter: Option<char>, len: usize| {
             require!(letter.is_some() || !policy.strict, "the string {} is malformed at byte {at}", quoted(text));
-            policy.apply(letter).into_iter().for_each(|letter| emit(at, letter));
+            if let Some(letter) = policy.apply(letter) {
+                emit(at, letter)?;
+            }
             at += len;
             Ok(())
         };
@@ -116,13 +114,13 @@ impl Encoding {
     }
 
     /// The ops can only ask for UTF-8 and big-endian units.
-    fn encode(self, letter: char, out: &mut Vec<u8>) {
+    fn encode(self, letter: char, texts: &mut Texts) -> Result<()> {
         match self {
             Self::Units { size: 2, .. } => {
-                out.extend(letter.encode_utf16(&mut [0; 2]).iter().flat_map(|unit| unit.to_be_bytes()))
+                letter.encode_utf16(&mut [0; 2]).iter().try_for_each(|unit| texts.write(unit.to_be_bytes()))
             }
-            Self::Units { .. } => out.extend(u32::from(letter).to_be_bytes()),
-            _ => out.extend(letter.encode_utf8(&mut [0; 4]).bytes()),
+            Self::Units { .. } => texts.write(u32::from(letter).to_be_bytes()),
+            _ => texts.write(letter.encode_utf8(&mut [0; 4])),
         }
     }
 }
@@ -134,10 +132,11 @@ fn decode(site: &Site<'_>) -> Made {
         let (mut splits, mut codes, mut offsets) = (vec![0], Vec::new(), Vec::new());
         for text in inputs[0].as_slice::<Bytes>()? {
             encoding.decode(text, policy, &mut |at, letter| {
-                codes.push(letter as i32);
-                offsets.extend(with_offsets.then_some(at as i64));
+                codes.push_fallibly(letter as i32);
+                offsets.extend_fallibly(with_offsets.then_some(at as i64));
+                Ok(())
             })?;
-            splits.push(codes.len());
+            splits.push_fallibly(codes.len());
         }
         outputs.extend([index_vector(splits_dtype, &splits)?, Tensor::vector(codes)]);
         outputs.extend(with_offsets.then(|| Tensor::vector(offsets)));
@@ -147,22 +146,19 @@ fn decode(site: &Site<'_>) -> Made {
 
 fn encode(site: &Site<'_>) -> Made {
     let (encoding, policy) = (Encoding::of(site, "output_encoding")?, Policy::of(site)?);
-    kernel(move |_, inputs| {
+    kernel(move |context, inputs| {
         require_rank(&inputs[0], 1, "input_values")?;
         let codes = inputs[0].as_slice::<i32>()?;
-        let row = |bounds: &[usize]| {
-            let mut out = Vec::new();
+        let splits = row_splits(&inputs[1], codes.len(), "input_splits")?;
+        Texts::map(context, &[splits.len() - 1], splits.windows(2), |bounds, texts| {
             for &code in &codes[bounds[0]..bounds[1]] {
                 let letter = char::from_u32(code as u32);
                 require!(letter.is_some() || !policy.strict, "{code} is not a Unicode character");
-                policy.apply(letter).into_iter().for_each(|letter| encoding.encode(letter, &mut out));
+                if let Some(letter) = policy.apply(letter) {
+                    encoding.encode(letter, texts)?;
+                }
             }
-            Ok(Bytes::from(out))
-        };
-        row_splits(&inputs[1], codes.len(), "input_splits")?
-            .windows(2)
-            .map(row)
-            .collect::<Result<_>>()
-            .map(Tensor::vector)
+            Ok(())
+        })
     })
 }

@@ -26,7 +26,7 @@ pub(super) fn gif(context: &Context<'_>, file: &[u8], limit: usize) -> Result<Te
             let pixels = line.iter_mut().skip(frame.left.into()).zip(drawn).filter(|(_, drawn)| drawn[3] > 0);
             pixels.for_each(|(pixel, &[red, green, blue, _])| *pixel = [red, green, blue]);
         }
-        frames.push(screen.clone());
+        frames.push_fallibly(screen.clone());
     }
     require!(!frames.is_empty(), "the GIF file has no frame");
     concatenate(context, &frames, 0)

@@ -57,5 +57,7 @@ fn check_size(shape: &[usize]) -> Result<()> {
 
 fn canvas(context: &Context<'_>, dtype: DType, shape: &[usize]) -> Result<Tensor> {
     check_size(shape)?;
-    context.zeros(dtype, shape)
+    let canvas = context.zeros(dtype, shape)?;
+    // Decoders keep frames and coefficients of their own, and abort if those are refused.
+    make_sure_of(3 * canvas.byte_len()).map(|()| canvas)
 }

@@ -95,7 +95,7 @@ impl Mixer {
     }
 }
 
-pub(super) fn encode(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
+pub(super) fn encode(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     use png::ColorType::{Grayscale, GrayscaleAlpha, Rgb, Rgba};
 
     let images = &inputs[0];
@@ -104,6 +104,8 @@ pub(super) fn encode(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     let fits = (1..=4).contains(&image[2]) && image[..2].iter().all(|size| (1..1 << 31).contains(size));
     require!(fits, "a PNG file cannot hold an image of shape {image:?}");
     let encode = |samples: &[u8]| {
+        // The copy, the encoder's buffer and the file.
+        make_sure_of(4 * samples.len())?;
         let (mut file, mut samples) = (Vec::new(), samples.to_vec());
         let mut encoder = png::Encoder::new(&mut file, image[1] as u32, image[0] as u32);
         encoder.set_color([Grayscale, GrayscaleAlpha, Rgb, Rgba][image[2] - 1]);
@@ -113,10 +115,11 @@ pub(super) fn encode(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
         }
         let written =
             encoder.write_header().and_then(|mut writer| writer.write_image_data(&samples).and(writer.finish()));
-        written.map(|()| Bytes::from(file)).map_err(|error| error!(Internal, "cannot encode a PNG file: {error}"))
+        written.map_err(|error| error!(Internal, "cannot encode a PNG file: {error}"))?;
+        counted_text(context, file)
     };
     Tensor::from_vec(
         batch,
-        images.bytes().chunks_exact(product(image) * images.dtype().size()).map(encode).collect::<Result<_>>()?,
+        images.bytes().chunks_exact(product(image) * images.dtype().size()).map(encode).try_collect_fallibly()?,
     )
 }

@@ -31,7 +31,9 @@ pub(super) fn register(kernels: &mut Registry) {
             if pieces.iter().any(|piece| matches!(piece, Piece::Group(group) if *group >= regex.captures_len())) {
                 return Ok(take(&mut inputs[0]));
             }
-            map_strings(&inputs[0], |text| replace(context, &regex, text, &pieces, everywhere))
+            Texts::map(context, inputs[0].shape(), inputs[0].as_slice::<Bytes>()?, |text, out| {
+                replace(&regex, text, &pieces, everywhere, out)
+            })
         })
     });
 }
@@ -95,36 +97,30 @@ fn rewrite_pieces(mut rest: &[u8]) -> Vec<Piece> {
             [b'\\', ..] | [] => return pieces,
             [byte, after @ ..] => (Piece::Byte(*byte), after),
         };
-        pieces.push(piece);
+        pieces.push_fallibly(piece);
     }
 }
 
-fn replace(context: &Context<'_>, regex: &Regex, text: &Bytes, pieces: &[Piece], everywhere: bool) -> Result<Bytes> {
+fn replace(regex: &Regex, text: &[u8], pieces: &[Piece], everywhere: bool, out: &mut Texts) -> Result<()> {
     let uses_groups = pieces.iter().any(|piece| matches!(piece, Piece::Group(1..)));
     let splits_character = |at: usize| at > 0 && text.get(at).is_some_and(|byte| byte & 0xc0 == 0x80);
     let matches = regex.find_iter(text).filter(|found| !(found.is_empty() && splits_character(found.start())));
-    let (mut out, mut copied) = (Vec::new(), None);
+    let mut copied = 0;
     for found in matches.take(if everywhere { usize::MAX } else { 1 }) {
-        let gap = &text[copied.unwrap_or(0)..found.start()];
-        let most = pieces.iter().map(|piece| if let Piece::Byte(_) = piece { 1 } else { found.len() }).sum::<usize>();
-        if gap.len() + most > out.capacity() - out.len() {
-            let mut larger = room_for(context, 2 * out.len() + gap.len() + most)?;
-            larger.append(&mut out);
-            out = larger;
-        }
-        out.extend_from_slice(gap);
+        out.write(&text[copied..found.start()])?;
         let groups = uses_groups.then(|| regex.captures_at(text, found.start())).flatten();
         for piece in pieces {
             match *piece {
-                Piece::Byte(byte) => out.push(byte),
-                Piece::Group(0) => out.extend_from_slice(found.as_bytes()),
+                Piece::Byte(byte) => out.write([byte])?,
+                Piece::Group(0) => out.write(found.as_bytes())?,
                 Piece::Group(group) => {
-                    out.extend(groups.iter().flat_map(|groups| groups.get(group)).flat_map(|part| part.as_bytes()))
+                    if let Some(part) = groups.as_ref().and_then(|groups| groups.get(group)) {
+                        out.write(part.as_bytes())?;
+                    }
                 }
             }
         }
-        copied = Some(found.end());
+        copied = found.end();
     }
-    let Some(copied) = copied else { return Ok(text.clone()) };
-    join_texts(context, &[&out, &text[copied..]], b"")
+    out.write(&text[copied..])
 }

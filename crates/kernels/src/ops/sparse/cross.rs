@@ -2,8 +2,8 @@
 
 use siphasher::sip::SipHasher24;
 
-use super::sparse::{Sparse, row_indices};
-use super::{hash, join};
+use super::{Sparse, row_indices};
+use crate::ops::text::hash;
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -22,7 +22,7 @@ impl<'a> Column<'a> {
     fn sparse(context: &Context<'_>, indices: &Tensor, values: &'a Tensor, shape: &Tensor) -> Result<Self> {
         require_shape(shape, &[2], "the shape of a sparse column")?;
         let sparse = Sparse::new(indices, values, shape)?;
-        let rows: Vec<_> = (0..values.len()).map(|entry| sparse.place(entry)[0]).collect();
+        let rows: Vec<_> = (0..values.len()).map(|entry| sparse.place(entry)[0]).collect_fallibly();
         require!(rows.is_sorted(), "the entries of a sparse column must be ordered by row");
         let mut splits = room_for(context, sparse.shape[0] + 1)?;
         splits.extend((0..=sparse.shape[0]).map(|row| rows.partition_point(|&other| other < row)));
@@ -36,34 +36,41 @@ impl<'a> Column<'a> {
         Ok(Self { values, splits, is_dense: true })
     }
 
-    fn texts(&self) -> Result<Vec<Bytes>> {
-        match self.values.dtype() {
-            DType::String => self.values.as_slice().map(<[_]>::to_vec),
-            _ => Ok(self.values.as_slice::<i64>()?.iter().map(|value| value.to_string().into()).collect()),
+    fn texts(&self, context: &Context<'_>) -> Result<Vec<Bytes>> {
+        if self.values.dtype() == DType::String {
+            return Ok(self.values.as_slice::<Bytes>()?.iter().cloned().collect_fallibly());
         }
+        let mut texts = Texts::new(context)?;
+        for value in self.values.as_slice::<i64>()? {
+            texts.write(value.to_string())?;
+            texts.end();
+        }
+        texts.finish()
     }
 
     fn hashes(&self, of_bytes: impl Fn(&[u8]) -> u64, of_int: impl Fn(i64) -> u64) -> Result<Vec<u64>> {
         match self.values.dtype() {
-            DType::String => Ok(self.values.as_slice::<Bytes>()?.iter().map(|text| of_bytes(text)).collect()),
-            _ => Ok(self.values.as_slice()?.iter().copied().map(of_int).collect()),
+            DType::String => Ok(self.values.as_slice::<Bytes>()?.iter().map(|text| of_bytes(text)).collect_fallibly()),
+            _ => Ok(self.values.as_slice()?.iter().copied().map(of_int).collect_fallibly()),
         }
     }
 }
 
 /// Makes a value of each combination of features, and returns them with their row splits.
-fn combine<F, T: tfgraph_graph_ir::Element>(
+fn combine<F, T>(
     context: &Context<'_>,
     columns: &[Column<'_>],
     features: impl Fn(&Column<'_>) -> Result<Vec<F>>,
-    cross: impl Fn(&mut dyn Iterator<Item = &F>) -> Result<T>,
-) -> Result<(Tensor, Vec<usize>)> {
+    mut cross: impl FnMut(&mut dyn Iterator<Item = &F>) -> Result<T>,
+) -> Result<(Vec<T>, Vec<usize>)> {
     let rows = columns.first().map_or(0, |column| column.splits.len() - 1);
     require!(columns.iter().all(|column| column.splits.len() == rows + 1), "every column must have {rows} rows");
     let lengths =
         |row: usize| -> Shape { columns.iter().map(|column| column.splits[row + 1] - column.splits[row]).collect() };
     let total =
         (0..rows).map(|row| lengths(row).into_iter().fold(1, usize::saturating_mul)).fold(0, usize::saturating_add);
+    // Each value has two coordinates.
+    room_for::<[i64; 2]>(context, total)?;
     let features = columns.iter().map(features).collect::<Result<Vec<_>>>()?;
     let (mut values, mut splits, mut choice) = (room_for(context, total)?, vec![0], Shape::from_elem(0, columns.len()));
     for row in 0..rows {
@@ -75,9 +82,9 @@ fn combine<F, T: tfgraph_graph_ir::Element>(
             )?);
             more = advance(&mut choice, &lengths);
         }
-        splits.push(values.len());
+        splits.push_fallibly(values.len());
     }
-    Ok((Tensor::vector(values), splits))
+    Ok((values, splits))
 }
 
 fn bucket(hash: u64, buckets: i64) -> i64 {
@@ -100,12 +107,22 @@ impl Crossing {
 
     fn apply(self, context: &Context<'_>, columns: &[Column<'_>], separator: &[u8]) -> Result<(Tensor, Vec<usize>)> {
         let Some((key, buckets)) = self.0 else {
-            return combine(context, columns, |column| column.texts(), |texts| join(context, texts, separator));
+            let mut texts = Texts::new(context)?;
+            let (_, splits) = combine(
+                context,
+                columns,
+                |column| column.texts(context),
+                |parts| {
+                    texts.join(parts.collect::<SmallVec<[_; 8]>>().iter().copied(), separator).map(|()| texts.end())
+                },
+            )?;
+            return Ok((Tensor::vector(texts.finish()?), splits));
         };
         let hashes = |column: &Column<'_>| column.hashes(hash::fingerprint, |value| value as u64);
-        combine(context, columns, hashes, |hashes| {
+        let (values, splits) = combine(context, columns, hashes, |hashes| {
             Ok(bucket(hashes.copied().fold(key, hash::fingerprint_pair), buckets))
-        })
+        })?;
+        Ok((Tensor::vector(values), splits))
     }
 }
 
@@ -153,9 +170,10 @@ fn sparse_cross(site: &Site<'_>) -> Made {
                         if column.is_dense && !strong { value as u64 } else { of_bytes(&value.to_le_bytes()[..4]) }
                     })
                 };
-                combine(context, &columns, hashes, |hashes| {
+                let (values, splits) = combine(context, &columns, hashes, |hashes| {
                     Ok(bucket(hashes.copied().reduce(hash::fingerprint_pair).unwrap_or_default(), buckets))
-                })?
+                })?;
+                (Tensor::vector(values), splits)
             }
             _ => crossing.apply(context, &columns, SEPARATOR)?,
         };

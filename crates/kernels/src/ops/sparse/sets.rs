@@ -1,8 +1,6 @@
 //! Ops on the sets or sequences along the last axis of a tensor.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use super::sparse::Sparse;
+use super::Sparse;
 use crate::ops::math::cast::cast;
 use crate::support::*;
 
@@ -21,7 +19,9 @@ enum Member {
 /// The members at each place of the outer axes that has any, in their order.
 struct Groups {
     outer: Shape,
-    members: BTreeMap<Shape, Vec<Member>>,
+    /// The place of each member, in rising order.
+    places: Vec<Shape>,
+    members: Vec<Member>,
 }
 
 impl Groups {
@@ -33,28 +33,40 @@ impl Groups {
             sparse.as_ref().map_or((&tensors[0], tensors[0].shape()), |sparse| (sparse.values, &sparse.shape));
         require!(shape.len() >= 2, "the input must have at least rank 2, but has shape {shape:?}");
         let listed: Vec<_> = match values.dtype() {
-            DType::String => values.as_slice()?.iter().cloned().map(Member::Text).collect(),
+            DType::String => values.as_slice()?.iter().cloned().map(Member::Text).collect_fallibly(),
             dtype if dtype.is_float() => {
-                values.to_f64s()?.into_iter().map(|x| Member::Int((x + 0.0).to_bits() as i64)).collect()
+                values.to_f64s()?.into_iter().map(|x| Member::Int((x + 0.0).to_bits() as i64)).collect_fallibly()
             }
-            _ => values.to_i64s()?.into_iter().map(Member::Int).collect(),
+            _ => values.to_i64s()?.into_iter().map(Member::Int).collect_fallibly(),
         };
-        let mut members = BTreeMap::<_, Vec<_>>::new();
-        for (entry, member) in listed.into_iter().enumerate() {
+        let outer_place = |entry: usize| {
             let mut place = sparse.as_ref().map_or_else(|| unravel(entry, shape), |sparse| sparse.place(entry).into());
             place.pop();
-            members.entry(place).or_default().push(member);
-        }
-        Ok(Self { outer: shape[..shape.len() - 1].into(), members })
+            (place, entry)
+        };
+        let mut entries = (0..listed.len()).map(outer_place).collect_fallibly();
+        entries.sort_unstable();
+        let members = entries.iter().map(|&(_, entry)| listed[entry].clone()).collect_fallibly();
+        let places = entries.into_iter().map(|(place, _)| place).collect_fallibly();
+        Ok(Self { outer: shape[..shape.len() - 1].into(), places, members })
     }
 
     fn at(&self, place: &Shape) -> &[Member] {
-        self.members.get(place).map_or(&[], Vec::as_slice)
+        let start = self.places.partition_point(|other| other < place);
+        &self.members[start..self.places.partition_point(|other| other <= place)]
     }
 
-    fn places<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a Shape> {
-        self.members.keys().chain(other.members.keys()).collect()
+    fn places<'a>(&'a self, other: &'a Self) -> Vec<&'a Shape> {
+        distinct(self.places.iter().chain(&other.places))
     }
+}
+
+/// In rising order.
+fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut items = items.collect_fallibly();
+    items.sort_unstable();
+    items.dedup();
+    items
 }
 
 fn flat_index(place: &[usize], shape: &[usize]) -> usize {
@@ -75,14 +87,14 @@ fn set_operation(site: &Site<'_>) -> Made {
         require!(a.outer == b.outer, "the sets are arranged differently: {:?} and {:?}", a.outer, b.outer);
         let (mut places, mut ints, mut texts, mut largest) = (Vec::new(), Vec::new(), Vec::new(), 0);
         for place in a.places(&b) {
-            let [a, b] = [&a, &b].map(|groups| groups.at(place).iter().collect::<BTreeSet<_>>());
-            for (at, member) in a.union(&b).filter(|member| keeps(a.contains(*member), b.contains(*member))).enumerate()
-            {
-                places.extend(place.iter().copied().chain([at]));
+            let [a, b] = [&a, &b].map(|groups| distinct(groups.at(place).iter()));
+            let is_kept = |member: &&Member| keeps(a.binary_search(member).is_ok(), b.binary_search(member).is_ok());
+            for (at, member) in distinct(a.iter().chain(&b).copied()).into_iter().filter(is_kept).enumerate() {
+                places.extend_fallibly(place.iter().copied().chain([at]));
                 largest = largest.max(at + 1);
                 match member {
-                    Member::Int(int) => ints.push(*int),
-                    Member::Text(text) => texts.push(text.clone()),
+                    Member::Int(int) => ints.push_fallibly(*int),
+                    Member::Text(text) => texts.push_fallibly(text.clone()),
                 }
             }
         }
@@ -101,14 +113,14 @@ fn set_operation(site: &Site<'_>) -> Made {
 fn set_size(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     let groups = Groups::of(inputs)?;
     let mut out = context.zeros(DType::I32, &groups.outer)?;
-    for (place, members) in &groups.members {
-        out.as_mut_slice()?[flat_index(place, &groups.outer)] = members.iter().collect::<BTreeSet<_>>().len() as i32;
+    for place in distinct(groups.places.iter()) {
+        out.as_mut_slice()?[flat_index(place, &groups.outer)] = distinct(groups.at(place).iter()).len() as i32;
     }
     Ok(out)
 }
 
 fn levenshtein(a: &[Member], b: &[Member]) -> usize {
-    let mut costs: Vec<_> = (0..=b.len()).collect();
+    let mut costs: Vec<_> = (0..=b.len()).collect_fallibly();
     for (row, a) in a.iter().enumerate() {
         let mut diagonal = std::mem::replace(&mut costs[0], row + 1);
         for (column, b) in b.iter().enumerate() {

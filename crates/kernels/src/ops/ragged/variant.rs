@@ -1,0 +1,111 @@
+//! Ragged tensors as the elements of variant tensors.
+
+use std::sync::Arc;
+
+use tfgraph_graph_ir::Object;
+
+use super::{nested_splits, uniform_splits};
+use crate::support::*;
+
+pub(super) fn register(kernels: &mut Registry) {
+    kernels.add("RaggedTensorToVariant", to_variant);
+    kernels.add("RaggedTensorFromVariant", from_variant);
+}
+
+/// A ragged tensor as the element of a variant tensor.
+struct Ragged {
+    nested: Vec<Vec<usize>>,
+    values: Tensor,
+}
+
+impl Ragged {
+    fn len(&self) -> usize {
+        self.nested.first().map_or_else(|| self.values.shape().first().copied().unwrap_or(0), |splits| splits.len() - 1)
+    }
+
+    /// One row, which has one ragged dimension fewer.
+    fn row(&self, row: usize) -> Result<Self> {
+        let (mut run, mut nested) = (self.nested[0][row]..self.nested[0][row + 1], Vec::new());
+        for splits in &self.nested[1..] {
+            leave_headroom(run.len() * size_of::<usize>())?;
+            nested.push(splits[run.start..=run.end].iter().map(|split| split - splits[run.start]).collect_fallibly());
+            run = splits[run.start]..splits[run.end];
+        }
+        Ok(Self { nested, values: self.values.rows(run)? })
+    }
+}
+
+fn to_variant(site: &Site<'_>) -> Made {
+    let by_row: bool = site.attr("batched_input")?;
+    kernel(move |context, inputs| {
+        let (splits, values) = (&inputs[..inputs.len() - 1], &inputs[inputs.len() - 1]);
+        let nested = if splits.is_empty() && !by_row { Vec::new() } else { nested_splits(splits, values)? };
+        let whole = Ragged { nested, values: values.clone() };
+        if !by_row {
+            return Ok(Tensor::handle(DType::Variant, Arc::new(whole)));
+        }
+        let mut rows = room_for::<Object>(context, whole.len())?;
+        for row in 0..whole.len() {
+            let dense_row = || {
+                Ok(Ragged { nested: Vec::new(), values: values.rows(row..row + 1)?.reshaped(&values.shape()[1..])? })
+            };
+            leave_headroom(size_of::<Ragged>())?;
+            rows.push(Arc::new(if splits.is_empty() { dense_row() } else { whole.row(row) }?));
+        }
+        Ok(Tensor::vector(rows))
+    })
+}
+
+fn from_variant(site: &Site<'_>) -> Made {
+    let (rank, dtype, splits_dtype) =
+        (site.outputs.len() - 1, site.attr::<DType>("Tvalues")?, site.attr::<DType>("Tsplits")?);
+    kernel_with_outputs(move |context, inputs, outputs| {
+        let outer = inputs[0].shape();
+        let parts = inputs[0].as_slice::<Object>()?.iter().map(|object| {
+            let part = object
+                .downcast_ref::<Ragged>()
+                .ok_or_else(|| invalid_argument!("the variant is not a ragged tensor"))?;
+            let fits = part.values.dtype() == dtype
+                && part.nested.len() + outer.len() == rank.max(usize::from(!outer.is_empty()));
+            require!(
+                fits,
+                "elements of {} and ragged rank {} do not give {dtype} of ragged rank {rank}",
+                part.values.dtype(),
+                part.nested.len()
+            );
+            Ok(part)
+        });
+        let parts = parts.try_collect_fallibly()?;
+        let values: Vec<_> = parts.iter().map(|part| part.values.clone()).collect_fallibly();
+        if rank == 0 {
+            let stacked = if values.is_empty() {
+                context.zeros(dtype, &[0])?
+            } else {
+                crate::ops::array::join::stack(context, &values, 0)?
+            };
+            let shape = joined(&[outer, &stacked.shape()[1..]]);
+            return stacked.reshaped(&shape).map(|values| outputs.push(values));
+        }
+        require!(outer.len() <= rank, "a variant of shape {outer:?} does not give ragged rank {rank}");
+        for axis in 1..outer.len() {
+            outputs.push(uniform_splits(context, splits_dtype, outer, axis)?);
+        }
+        let running_sums = |lengths: &mut dyn Iterator<Item = usize>| {
+            let sums = [0].into_iter().chain(lengths).scan(0usize, |sum, len| {
+                *sum = sum.saturating_add(len);
+                Some(*sum)
+            });
+            index_vector(splits_dtype, &sums.collect_fallibly())
+        };
+        if !outer.is_empty() {
+            outputs.push(running_sums(&mut parts.iter().map(|part| part.len()))?);
+        }
+        for level in 0..rank - outer.len() {
+            outputs.push(running_sums(
+                &mut parts.iter().flat_map(|part| part.nested[level].windows(2)).map(|bounds| bounds[1] - bounds[0]),
+            )?);
+        }
+        outputs.push(if values.is_empty() { context.zeros(dtype, &[0])? } else { concatenate(context, &values, 0)? });
+        Ok(())
+    })
+}
