@@ -84,7 +84,13 @@ impl Attrs {
 
     /// The value with this name.
     pub fn get(&self, name: &str) -> Option<&AttrValue> {
-        self.position(name).ok().map(|index| &self.entries()[index].1)
+        // Among a few names, unequal lengths rule out most without a look at the text.
+        const MOST_SCANNED: usize = 16;
+        let entries = self.entries();
+        if entries.len() <= MOST_SCANNED {
+            return entries.iter().find(|(key, _)| **key == *name).map(|(_, value)| value);
+        }
+        self.position(name).ok().map(|index| &entries[index].1)
     }
 
     /// Adds or replaces a value.

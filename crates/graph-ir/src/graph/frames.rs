@@ -33,6 +33,9 @@ impl Frames {
     /// Finds the frames. Missing inputs and cycles are tolerated; a node that is fed from two frames is not.
     pub fn analyze(graph: &Graph) -> Result<Self> {
         let mut this = Self { of_node: vec![None; graph.id_bound()], frames: vec![(FrameId::ROOT, Name::default())] };
+        if !graph.nodes().any(|(_, node)| matches!(node.flow(), Some(Flow::Enter | Flow::Exit | Flow::NextIteration))) {
+            return Ok(this);
+        }
         let mut by_name = HashMap::new();
         let mut queue = VecDeque::new();
         let sources = graph.nodes().filter(|(_, node)| node.predecessors().next().is_none());

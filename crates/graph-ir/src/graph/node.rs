@@ -235,18 +235,23 @@ impl Node {
     }
 
     /// Its part in dataflow control flow, if any.
+    #[inline]
     pub fn flow(&self) -> Option<Flow> {
-        if !self.has(Properties::CONTROL_FLOW) {
-            return None;
-        }
-        Some(match self.op().trim_start_matches("Ref") {
-            "Switch" | "_SwitchN" => Flow::Switch,
-            "Merge" => Flow::Merge,
-            "Enter" => Flow::Enter,
-            "Exit" => Flow::Exit,
-            "NextIteration" => Flow::NextIteration,
-            "LoopCond" => Flow::LoopCond,
-            _ => Flow::ControlTrigger,
+        self.registered_op()?.flow
+    }
+}
+
+impl Flow {
+    pub(crate) fn of(op: &str) -> Option<Self> {
+        Some(match op.strip_prefix("Ref").unwrap_or(op) {
+            "Switch" | "_SwitchN" => Self::Switch,
+            "Merge" => Self::Merge,
+            "Enter" => Self::Enter,
+            "Exit" => Self::Exit,
+            "NextIteration" => Self::NextIteration,
+            "LoopCond" => Self::LoopCond,
+            "ControlTrigger" => Self::ControlTrigger,
+            _ => return None,
         })
     }
 }

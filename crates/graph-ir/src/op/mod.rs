@@ -17,6 +17,7 @@ use hashbrown::HashMap;
 pub use self::added::OpDef;
 pub use self::role::Role;
 pub use self::signature::{Arg, ArgType, AttrDef, PortType, Signature};
+use crate::Flow;
 use crate::infer::ShapeFn;
 
 /// Facts about an op that passes rely on, beyond its signature.
@@ -54,6 +55,7 @@ pub struct Op {
     signature: OnceLock<Box<(Signature, bool)>>,
     is_stock: bool,
     role: Role,
+    pub(crate) flow: Option<Flow>,
     properties: Properties,
     pub(crate) shape_fn: Option<ShapeFn>,
 }
@@ -69,7 +71,16 @@ static OPS: LazyLock<Registry> = LazyLock::new(|| {
 impl Op {
     fn new(name: &'static str, declaration: &'static str, is_stock: bool) -> Self {
         let (signature, properties) = Default::default();
-        Self { name, declaration, signature, is_stock, role: Role::of(name), properties, shape_fn: None }
+        Self {
+            name,
+            declaration,
+            signature,
+            is_stock,
+            role: Role::of(name),
+            flow: Flow::of(name).filter(|_| is_stock),
+            properties,
+            shape_fn: None,
+        }
     }
 
     /// The op with this name.

@@ -129,14 +129,12 @@ pub fn optimize_while(
     evaluator: &dyn Evaluator,
     proceed: &dyn Fn() -> Result<()>,
 ) -> Result<Report> {
-    let had_fused_op = fused_op(&item.graph).is_some();
+    let must_stay_portable = options.target == Target::Portable && fused_op(&item.graph).is_none();
     let report = catching_panics(|| run_passes(item, options, evaluator, proceed))?;
-    match fused_op(&item.graph) {
-        Some(node) if options.target == Target::Portable && !had_fused_op => {
-            Err(error!(Internal, "a pass made {node}, which TensorFlow cannot run"))
-        }
-        _ => Ok(report),
+    if must_stay_portable && let Some(node) = fused_op(&item.graph) {
+        return Err(error!(Internal, "a pass made {node}, which TensorFlow cannot run"));
     }
+    Ok(report)
 }
 
 /// A node whose op exists only inside a session.
