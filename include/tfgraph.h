@@ -912,6 +912,11 @@ TF_CAPI_EXPORT void TFG_SetMemoryLimit(struct TF_SessionOptions *options, size_t
 // convolution is direct. Slower. A `ConfigProto` that switches the optimizers off implies it.
 TF_CAPI_EXPORT void TFG_SetStrictArithmetic(struct TF_SessionOptions *options, uint8_t is_strict);
 
+// Unless `maps` is 0, a SavedModel's graph and the large tensors of checkpoints are mapped into memory and not read.
+// Their pages are read when a run touches them, and their checksums are not verified. No process may write or truncate
+// such a file while the session, its graph or a tensor from it lives; the file may be removed or replaced by renaming.
+TF_CAPI_EXPORT void TFG_MapFiles(struct TF_SessionOptions *options, uint8_t maps);
+
 // Lets a graph read only under its SavedModel's folder and the `readable` and `writable` folders, and write only under
 // the `writable` ones. Any other file fails the run with `TF_PERMISSION_DENIED`. A later call replaces the lists; one
 // that fails leaves them empty.

@@ -1,5 +1,6 @@
 //! Crossing the C boundary: checked pointers in, statuses out, and no panic across.
 
+use std::alloc::Layout;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Once;
@@ -16,6 +17,9 @@ pub(crate) unsafe fn guarded<T>(status: *mut TF_Status, on_error: T, body: impl 
     SILENCE.call_once(|| std::panic::set_hook(Box::new(|_| {})));
     let _mode = FlushDenormals::suspended();
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
+        if let Some(refused) = payload.downcast_ref::<Layout>() {
+            return Err(error!(ResourceExhausted, "cannot allocate {} bytes of memory", refused.size()));
+        }
         let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
         Err(error!(Internal, "a bug in tfgraph: {}", message.unwrap_or("no details")))
     });

@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 
+use tfgraph_graph_ir::proto::Encoded;
 use tfgraph_graph_ir::{Result, error, require};
 
 use crate::boundary::{array, borrow, borrow_mut, from_handle, into_handle, quietly};
@@ -48,6 +49,21 @@ impl TF_Buffer {
         let buffer = unsafe { Self::check_empty(buffer) }?;
         *buffer = Self::copy_of(bytes)?;
         Ok(())
+    }
+
+    /// As `fill`, with the one copy of the message's tensors.
+    pub(crate) unsafe fn fill_with(buffer: *mut Self, message: &Encoded) -> Result<()> {
+        let buffer = unsafe { Self::check_empty(buffer) }?;
+        let length = message.len();
+        let refused = || error!(ResourceExhausted, "cannot allocate a buffer of {length} bytes");
+        // SAFETY: the new block is zeroed and at least `length` bytes long, and is checked before it is written.
+        let data = unsafe { libc::calloc(length.max(1), 1) };
+        if data.is_null() {
+            return Err(refused());
+        }
+        *buffer = Self { data, length, data_deallocator: Some(release) };
+        let mut bytes = unsafe { std::slice::from_raw_parts_mut(data.cast::<u8>(), length) };
+        message.write_to(&mut bytes).map_err(|_| refused())
     }
 }
 

@@ -41,7 +41,7 @@ pub unsafe extern "C" fn TF_GraphToGraphDef(
         guarded(status, (), || {
             let mut copy = (*borrow(graph)?.lock().graph).clone();
             copy.ids().into_iter().for_each(|id| *copy.attrs_mut(id) = attrs_with_defaults(&copy, id));
-            TF_Buffer::fill(output_graph_def, &copy.encode()?)
+            TF_Buffer::fill_with(output_graph_def, &copy.encoded()?)
         });
     }
 }

@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::ptr::null_mut;
 
-use tfgraph_graph_ir::{Bytes, Result, error};
-use tfgraph_session::{FileAccess, Model, SavedModel, SignatureDef, TensorInfo};
+use tfgraph_graph_ir::{Bytes, Result, error, room_for};
+use tfgraph_session::{FileAccess, Mapping, Model, SavedModel, SignatureDef, TensorInfo};
 
 use crate::boundary::{array, borrow, borrow_mut, c_bytes, guarded, text, texts};
 use crate::graph::{TF_Graph, TF_Output};
@@ -71,6 +71,17 @@ pub unsafe extern "C" fn TFG_SetStrictArithmetic(options: *mut TF_SessionOptions
     }
 }
 
+/// Unless `maps` is 0, a SavedModel's graph and the large tensors of checkpoints are mapped into memory and not read.
+/// Their pages are read when a run touches them, and their checksums are not verified. No process may write or truncate
+/// such a file while the session, its graph or a tensor from it lives; the file may be removed or replaced by renaming.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFG_MapFiles(options: *mut TF_SessionOptions, maps: u8) {
+    if let Some(options) = unsafe { options.as_mut() } {
+        // SAFETY: our caller makes the same promise.
+        options.options.files.mapping = (maps != 0).then(|| unsafe { Mapping::allow() });
+    }
+}
+
 /// Lets a graph read only under its SavedModel's folder and the `readable` and `writable` folders, and write only under
 /// the `writable` ones. Any other file fails the run with `TF_PERMISSION_DENIED`. A later call replaces the lists; one
 /// that fails leaves them empty.
@@ -89,7 +100,9 @@ pub unsafe extern "C" fn TFG_RestrictFiles(
                 array(folders, count)?.iter().map(|&folder| Ok(OsStr::from_bytes(c_bytes(folder)?).into())).collect()
             };
             let files = &mut borrow_mut(options)?.options.files;
+            let mapping = files.mapping;
             *files = FileAccess::default();
+            files.mapping = mapping;
             (files.readable, files.writable) = (folders(readable, num_readable)?, folders(writable, num_writable)?);
             Ok(())
         });
@@ -132,8 +145,12 @@ pub unsafe extern "C" fn TFG_LoadSessionFromMemory(
 ) -> *mut TF_Session {
     unsafe {
         guarded(status, null_mut(), || {
-            let copy =
-                |file: &TFG_File| Ok((text(file.path)?, Bytes::copy_from_slice(array(file.data.cast(), file.length)?)));
+            let copy = |file: &TFG_File| {
+                let content: &[u8] = array(file.data.cast(), file.length)?;
+                let mut copy = room_for(content.len())?;
+                copy.extend_from_slice(content);
+                Ok((text(file.path)?, Bytes::from(copy)))
+            };
             let files = array(files, num_files)?.iter().map(copy).collect::<Result<Vec<_>>>()?;
             let (options, tags) = (TF_SessionOptions::local(options)?, texts(tags, num_tags)?);
             let model = Model::from_files(files, (!tags.is_empty()).then_some(&tags[..]))?;

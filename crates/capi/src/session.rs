@@ -168,14 +168,14 @@ pub(crate) unsafe fn start_model(
     start: impl FnOnce(Model) -> Result<SavedModel>,
 ) -> Result<*mut TF_Session> {
     let graph = unsafe { TF_Graph::share(graph) }?;
-    let meta = (!meta_graph_def.is_null()).then(|| model.encode_meta_graph(true)).transpose()?;
+    let meta = (!meta_graph_def.is_null()).then(|| model.encoded_meta_graph(true)).transpose()?;
     let mut state = graph.edit();
     let mut joined = (*state.graph).clone();
     joined.import(GraphDef::from(&*model.graph), &ImportOptions::default())?;
     model.graph = Arc::new(joined);
     let signatures = model.signatures().clone();
     let session = start(model)?.into_session();
-    meta.map_or(Ok(()), |meta| unsafe { TF_Buffer::fill(meta_graph_def, &meta) })?;
+    meta.map_or(Ok(()), |meta| unsafe { TF_Buffer::fill_with(meta_graph_def, &meta) })?;
     state.graph = session.graph();
     drop(state);
     Ok(into_handle(TF_Session { signatures, ..TF_Session::new(session, graph) }))
@@ -200,7 +200,7 @@ pub unsafe extern "C" fn TF_LoadSessionFromSavedModel(
             let (options, folder) =
                 (TF_SessionOptions::local(session_options)?, OsStr::from_bytes(c_bytes(export_dir)?));
             let run_options = run_options_of(run_options, null_mut())?;
-            let model = Model::open_tagged(folder, Some(&texts(tags, tags_len)?))?;
+            let model = Model::open_with(folder, Some(&texts(tags, tags_len)?), options.files.mapping)?;
             if model.format() != Format::SavedModel {
                 return Err(error!(DataLoss, "{} is not a SavedModel", folder.display()));
             }

@@ -86,7 +86,17 @@ pub fn uninterrupted<T>(renames: impl FnOnce() -> T) -> T {
 
 /// For a process that is about to end: removes all drafts, and blocks every thread that would make or drop one.
 pub fn abandon_drafts() {
-    let (renaming, drafts) = (locked(&RENAMING), locked(&DRAFTS));
+    abandon(locked(&RENAMING), locked(&DRAFTS));
+}
+
+/// As [`abandon_drafts`], for a thread that may itself be amid renames or making a draft. The drafts then stay.
+pub fn try_abandon_drafts() {
+    if let (Ok(renaming), Ok(drafts)) = (RENAMING.try_lock(), DRAFTS.try_lock()) {
+        abandon(renaming, drafts);
+    }
+}
+
+fn abandon(renaming: MutexGuard<'_, ()>, drafts: MutexGuard<'_, BTreeSet<PathBuf>>) {
     for path in drafts.iter() {
         // Under another name, a folder gets no more files from the thread that is filling it.
         let moved = path.with_added_extension("gone");

@@ -1,7 +1,7 @@
 //! TensorFlow's checkpoints ("tensor bundles"): `PREFIX.index` lists tensors, and `PREFIX.data-*` shards hold them.
 //!
-//! This crate knows nothing of graphs. Every read is checked against its checksum, and every file appears whole or
-//! not at all.
+//! This crate knows nothing of graphs. Every tensor that is read, not [mapped](Mapping), is checked against its
+//! checksum, and every file appears whole or not at all.
 //!
 //! ```
 //! use tfgraph_checkpoint::{Checkpoint, Writer};
@@ -14,7 +14,7 @@
 //! assert_eq!(Checkpoint::open(folder.path().join("model"))?.read("bias")?, Tensor::from([0.5f32, 1.5]));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 #![warn(missing_docs)]
 
 mod checksum;
@@ -24,6 +24,7 @@ mod files;
 mod first_format;
 mod index;
 mod install;
+mod mapping;
 mod reader;
 mod shard;
 mod slice;
@@ -34,6 +35,7 @@ mod writer;
 
 #[doc(hidden)]
 pub use self::files::{local_path, write_whole};
+pub use self::mapping::Mapping;
 pub use self::reader::Checkpoint;
 pub use self::slice::Slice;
 pub use self::writer::{Writer, merge};

@@ -5,13 +5,21 @@ use std::fs::File;
 use std::io::{Cursor, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use tfgraph_graph_ir::{Bytes, DType, Error, Result, Shape, Tensor, error, require, suggestion};
-use tfgraph_proto::BundleEntryProto;
+use tfgraph_graph_ir::{
+    BufferPool, Bytes, DType, Element, Error, Result, Shape, Tensor, check_room, error, require, room_for, suggestion,
+};
+use tfgraph_proto::{BundleEntryProto, VariantTensorDataProto};
 
 use crate::files::{index_path, shard_path};
 use crate::index::{Index, header};
-use crate::{Slice, checksum, first_format, strings, variants};
+use crate::{Mapping, Slice, checksum, first_format, strings, variants};
+
+/// A smaller tensor is read and verified even where files may be mapped.
+const SMALLEST_MAPPED: usize = 1 << 20;
+/// A checksum is taken of so many bytes at a time, while they are still in the cache.
+const CHUNK_BYTES: usize = 256 << 10;
 
 /// A checkpoint whose index has been read. Tensors are read when asked for.
 pub struct Checkpoint {
@@ -19,6 +27,8 @@ pub struct Checkpoint {
     pub(crate) index: Index,
     /// Empty for a checkpoint on disk.
     in_memory: BTreeMap<PathBuf, Bytes>,
+    mapping: Option<Mapping>,
+    pool: Option<Arc<BufferPool>>,
 }
 
 impl std::fmt::Debug for Checkpoint {
@@ -66,7 +76,7 @@ impl Checkpoint {
         let index = Index::decode(&path, &std::fs::read(&path).map_err(|error| unreadable(&path, error))?)?;
         let shards: BTreeSet<_> = index.entries.values().map(|entry| entry.shard_id).collect();
         shards.into_iter().try_for_each(|shard| check(&shard_path(&prefix, shard, index.shard_count)))?;
-        Ok(Self { prefix, index, in_memory: BTreeMap::new() })
+        Ok(Self::new(prefix, index, BTreeMap::new()))
     }
 
     /// As [`open`](Self::open), among files that are held in memory by their paths.
@@ -77,13 +87,32 @@ impl Checkpoint {
             return Self::from_first_format(prefix, file);
         }
         let index = Index::decode(&path, files.get(&path).ok_or_else(|| missing(&path))?)?;
-        Ok(Self { prefix, index, in_memory: files })
+        Ok(Self::new(prefix, index, files))
     }
 
     fn from_first_format(prefix: PathBuf, file: &[u8]) -> Result<Self> {
+        // The rows, the converted shard as it grows, and the values of one tensor.
+        check_room(file.len().saturating_mul(5))?;
         let shard = first_format::convert(&prefix, file)?;
         let in_memory = BTreeMap::from([(shard_path(&prefix, 0, 1), shard.data.into())]);
-        Ok(Self { prefix, index: shard.index, in_memory })
+        Ok(Self::new(prefix, shard.index, in_memory))
+    }
+
+    fn new(prefix: PathBuf, index: Index, in_memory: BTreeMap<PathBuf, Bytes>) -> Self {
+        Self { prefix, index, in_memory, mapping: None, pool: None }
+    }
+
+    /// With a [`Mapping`], large tensors stay in their files, and their checksums are not verified.
+    #[must_use]
+    pub fn with_mapping(self, mapping: Option<Mapping>) -> Self {
+        Self { mapping, ..self }
+    }
+
+    /// Has the tensors that are read count against a pool's limit for as long as they live.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn charged_to(self, pool: &Arc<BufferPool>) -> Self {
+        Self { pool: Some(pool.clone()), ..self }
     }
 
     /// The names of the tensors, sorted.
@@ -152,7 +181,8 @@ impl Checkpoint {
         }
         require!(!dtype.is_handle(), "a {dtype} tensor cannot be restored from or as a slice");
         stored.iter().try_for_each(|(_, entry)| self.locate(entry).map(drop))?;
-        let (mut tensor, mut is_filled) = (Tensor::zeros(dtype, &shape)?, Tensor::zeros(DType::U8, &shape)?);
+        let mut tensor = Tensor::for_loading(dtype, &shape, self.pool.as_ref())?;
+        let mut is_filled = Tensor::zeros(DType::U8, &shape)?;
         for (slice, entry) in &stored {
             slice.copy_overlap(&self.load(entry)?, wanted, &mut tensor)?;
             let mut ones = Tensor::zeros(DType::U8, &slice.shape())?;
@@ -197,33 +227,75 @@ impl Checkpoint {
     }
 
     fn load(&self, entry: &BundleEntryProto) -> Result<Tensor> {
-        let (mut file, (dtype, shape)) = (self.locate(entry)?, header(entry)?);
-        let (path, count) = (shard_path(&self.prefix, entry.shard_id, self.index.shard_count), shape.iter().product());
-        let mut stored = Tensor::zeros(DType::U8, &[entry.size as usize])?;
-        file.read_exact(stored.bytes_mut()?).map_err(|error| unreadable(&path, error))?;
-
+        let mut file = self.locate(entry)?;
+        let (dtype, shape) = header(entry)?;
+        let path = shard_path(&self.prefix, entry.shard_id, self.index.shard_count);
+        let io = |error| unreadable(&path, error);
         let corrupt = || error!(DataLoss, "{} is corrupt: the tensor does not match its checksum", path.display());
-        let (tensor, crc) = match dtype {
-            DType::String => {
-                let decoded = strings::decode(&Bytes::copy_from_slice(stored.bytes()), count, self.index.is_big_endian);
-                let (strings, crc) = decoded.ok_or_else(corrupt)?;
-                (Tensor::from_vec(&shape, strings)?, crc)
-            }
-            DType::Variant => {
-                let (messages, crc) = variants::decode(stored.bytes(), count).ok_or_else(corrupt)?;
-                (Tensor::from_vec(&shape, messages)?, crc)
-            }
-            _ => {
-                let crc = crc32c::crc32c(stored.bytes());
-                if self.index.is_big_endian {
-                    let number_size = if dtype.is_complex() { dtype.size() / 2 } else { dtype.size() };
-                    stored.bytes_mut()?.chunks_exact_mut(number_size).for_each(<[u8]>::reverse);
-                }
-                (stored.bitcast(dtype, &shape)?, crc)
-            }
+
+        if let Some(mapping) = self.mapping.filter(|_| self.is_mappable(entry, dtype)) {
+            return Tensor::from_mapped(dtype, &shape, map(mapping, &path, entry).map_err(io)?);
+        }
+
+        let (tensor, crc) = if dtype.size() > 0 {
+            let mut tensor = Tensor::for_loading(dtype, &shape, self.pool.as_ref())?;
+            let crc = self.read_plain(&mut *file, dtype, tensor.bytes_mut()?).map_err(io)?;
+            (tensor, crc)
+        } else {
+            let mut stored = Tensor::for_loading(DType::U8, &[entry.size as usize], self.pool.as_ref())?;
+            file.read_exact(stored.bytes_mut()?).map_err(io)?;
+            self.decode_elements(stored, dtype, &shape)?.ok_or_else(corrupt)?
         };
         if checksum::mask(crc) == entry.crc32c { Ok(tensor) } else { Err(corrupt()) }
     }
+
+    /// Whether a tensor can be used as it lies in its file. Bools must be looked at, to be sure that they are 0 or 1.
+    fn is_mappable(&self, entry: &BundleEntryProto, dtype: DType) -> bool {
+        let is_native = dtype.size() > 0 && dtype != DType::Bool && !self.index.is_big_endian;
+        let is_aligned = (entry.offset as usize).is_multiple_of(dtype.size());
+        self.in_memory.is_empty() && is_native && is_aligned && entry.size as usize >= SMALLEST_MAPPED
+    }
+
+    /// Fills the bytes of a plain tensor, and gives their unmasked checksum.
+    fn read_plain(&self, file: &mut dyn Source, dtype: DType, bytes: &mut [u8]) -> std::io::Result<u32> {
+        let mut crc = 0;
+        for chunk in bytes.chunks_mut(CHUNK_BYTES) {
+            file.read_exact(chunk)?;
+            crc = crc32c::crc32c_append(crc, chunk);
+        }
+        if dtype == DType::Bool {
+            bytes.iter_mut().for_each(|flag| *flag = u8::from(*flag != 0));
+        } else if self.index.is_big_endian {
+            let number_size = if dtype.is_complex() { dtype.size() / 2 } else { dtype.size() };
+            bytes.chunks_exact_mut(number_size).for_each(<[u8]>::reverse);
+        }
+        Ok(crc)
+    }
+
+    /// A string or variant tensor and its unmasked checksum, unless the stored bytes are malformed.
+    fn decode_elements(&self, stored: Tensor, dtype: DType, shape: &[usize]) -> Result<Option<(Tensor, u32)>> {
+        fn shaped<T: Element>(decoded: Option<(Vec<T>, u32)>, shape: &[usize]) -> Result<Option<(Tensor, u32)>> {
+            decoded.map(|(elements, crc)| Ok((Tensor::from_vec(shape, elements)?, crc))).transpose()
+        }
+        let count: usize = shape.iter().product();
+        if dtype == DType::String {
+            let strings = room_for(count)?;
+            return shaped(strings::decode(&stored.into_bytes(), count, self.index.is_big_endian, strings), shape);
+        }
+        // The messages are copied out of the stored bytes.
+        check_room(count.saturating_mul(size_of::<VariantTensorDataProto>()).saturating_add(stored.len()))?;
+        shaped(variants::decode(stored.bytes(), count), shape)
+    }
+}
+
+/// The bytes of an entry. Touching a page past the end of the file would raise a signal.
+fn map(mapping: Mapping, path: &Path, entry: &BundleEntryProto) -> std::io::Result<Bytes> {
+    let file = File::open(path)?;
+    // A save may have replaced the file since the entry was located.
+    if file.metadata()?.len() < entry.offset as u64 + entry.size as u64 {
+        return Err(std::io::ErrorKind::UnexpectedEof.into());
+    }
+    mapping.map(&file, entry.offset as u64, entry.size as usize)
 }
 
 #[cfg(test)]

@@ -44,7 +44,7 @@ impl<W: Write> Shard<W> {
         let encoded;
         let (bytes, crc) = match tensor.dtype() {
             DType::String => {
-                encoded = strings::encode(tensor.as_slice()?);
+                encoded = strings::encode(tensor.as_slice()?)?;
                 (&encoded.0[..], encoded.1)
             }
             DType::Variant => {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use tfgraph_graph_ir::{Graph, NodeId, Output, Role, Tensor, split_tensor_name, suggestion};
-use tfgraph_session::{Model, Request, SavedModel, SessionOptions, SignatureDef, TensorInfo};
+use tfgraph_session::{Mapping, Model, Request, SavedModel, SessionOptions, SignatureDef, TensorInfo};
 
 use crate::feed::{is_data_file, read_value};
 use crate::progress;
@@ -21,9 +21,13 @@ pub(crate) struct TagArgs {
 
 impl TagArgs {
     pub(crate) fn open(&self, path: &Path) -> Result<Model> {
+        self.open_with(path, None)
+    }
+
+    fn open_with(&self, path: &Path, mapping: Option<Mapping>) -> Result<Model> {
         progress::step("reading the model");
         let tags: Vec<&str> = self.tags.iter().map(String::as_str).collect();
-        Ok(Model::open_tagged(path, (!tags.is_empty()).then_some(&tags[..]))?)
+        Ok(Model::open_with(path, (!tags.is_empty()).then_some(&tags[..]), mapping)?)
     }
 }
 
@@ -55,7 +59,11 @@ pub(crate) struct ModelArgs {
 
 impl ModelArgs {
     pub(crate) fn open(&self) -> Result<Model> {
-        let mut model = self.source.open()?;
+        self.open_with(None)
+    }
+
+    pub(crate) fn open_with(&self, mapping: Option<Mapping>) -> Result<Model> {
+        let mut model = self.source.tags.open_with(&self.source.path, mapping)?;
         model.checkpoint.clone_from(&self.checkpoint);
         Ok(model)
     }
@@ -87,9 +95,13 @@ pub(crate) struct SessionArgs {
     /// Stop a run that takes longer than this.
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
-    /// Refuse to hold more than this many MiB of computed tensors.
+    /// Refuse to hold more than this many MiB of variables and computed tensors.
     #[arg(long, value_name = "MIB")]
     memory_limit: Option<usize>,
+    /// Map the model's files into memory, and read only what a run touches. Nothing may write to them meanwhile, and
+    /// the checksums of large tensors are not verified.
+    #[arg(long)]
+    map: bool,
     #[command(flatten)]
     files: FileArgs,
     /// Do float arithmetic as the graph writes it: regroup nothing, and compute each convolution directly.
@@ -107,6 +119,12 @@ pub(crate) fn parse_seconds(text: &str) -> Result<Duration> {
 impl SessionArgs {
     pub(crate) fn with_files(files: &FileArgs) -> Self {
         Self { files: files.clone(), ..Self::default() }
+    }
+
+    #[allow(unsafe_code)]
+    pub(crate) fn mapping(&self) -> Option<Mapping> {
+        // SAFETY: with the flag, the user vouches that the files do not change. We replace files only by renaming.
+        self.map.then(|| unsafe { Mapping::allow() })
     }
 
     pub(crate) fn start(&self, model: Model) -> Result<SavedModel> {

@@ -51,7 +51,7 @@ pub(crate) struct Bench {
 impl Bench {
     pub(crate) fn execute(self) -> Result<()> {
         self.trace.as_deref().map_or(Ok(()), output::check_destination)?;
-        let model = self.model.open()?;
+        let model = self.model.open_with(self.session.mapping())?;
         let resolved = self.request.resolve(&model)?;
         let (feeds, values): (Vec<_>, Vec<_>) =
             verify::complete_feeds(&model, &resolved, self.batch)?.into_iter().unzip();

@@ -48,13 +48,15 @@ impl Convert {
         }
         let model = self.model.open()?;
         progress::step("converting");
-        let content = form.encode(&model)?;
+        let mut content = form.encode(&model)?;
         if form != Form::Binary {
-            check(&model, &content)?;
+            let text = content.into_vec()?;
+            check(&model, &text)?;
+            content = text.into();
         }
         match &self.output {
             Some(path) => save::encoded(&model, path, form, &content),
-            None => output::print_bytes(&content),
+            None => output::print_bytes(&content.into_vec()?),
         }
     }
 }

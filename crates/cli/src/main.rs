@@ -2,7 +2,7 @@
 //!
 //! Results go to standard output, progress and reports to standard error. The exit status is 0, 1 for a fault in
 //! the input, 2 for a wrong call, and 3 when `diff` finds a difference.
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 // The comments on arguments are help text, in which brackets are not links.
 #![allow(rustdoc::broken_intra_doc_links)]
 
@@ -13,6 +13,8 @@ mod describe;
 mod diff;
 mod draw;
 mod ending;
+#[cfg(unix)]
+mod exhaustion;
 mod feed;
 mod freeze;
 mod inspect;
@@ -32,6 +34,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
+use tfgraph_graph_ir::catching_panics;
 
 /// Runs, optimizes and inspects TensorFlow models, without TensorFlow.
 ///
@@ -101,9 +104,11 @@ impl Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     #[cfg(unix)]
+    exhaustion::fail_in_place_of_aborting();
+    #[cfg(unix)]
     interrupt::clean_up_on_signals();
     progress::start(cli.verbose);
-    let result = cli.command.execute();
+    let result = catching_panics(|| Ok(cli.command.execute())).unwrap_or_else(|error| Err(error.into()));
     progress::stop();
     match result {
         Ok(status) => status,

@@ -5,8 +5,8 @@ use std::io::{Cursor, Read, Write};
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{NpyFile, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
-use tfgraph_graph_ir::ndarray::{ArrayD, ShapeBuilder};
-use tfgraph_graph_ir::{Bytes, Complex32, Complex64, DType, Element, Tensor, element_count, f16};
+use tfgraph_graph_ir::ndarray::{ArrayViewD, ShapeBuilder};
+use tfgraph_graph_ir::{Bytes, Complex32, Complex64, DType, Element, Tensor, bf16, element_count, f16, room_for};
 
 /// Which array of a `.npz` file is wanted.
 pub(crate) enum Choice<'a> {
@@ -50,8 +50,17 @@ pub(crate) fn decode(mut bytes: &[u8]) -> Result<Tensor> {
         shape: &[usize],
         convert: fn(T) -> E,
     ) -> Result<Tensor> {
-        let layout = shape.set_f(file.order() == Order::Fortran);
-        Ok(ArrayD::from_shape_vec(layout, file.into_vec()?.into_iter().map(convert).collect())?.into())
+        let is_fortran = file.order() == Order::Fortran;
+        let mut values = room_for(element_count(shape)?)?;
+        for value in file.data::<T>()? {
+            values.push(convert(value?));
+        }
+        if is_fortran {
+            let mut rows = room_for(values.len())?;
+            rows.extend(ArrayViewD::from_shape(shape.f(), &values)?.iter().cloned());
+            values = rows;
+        }
+        Ok(Tensor::from_vec(shape, values)?)
     }
     let file = NpyFile::with_header(header, bytes);
     macro_rules! by_kind {
@@ -77,12 +86,14 @@ fn encode(tensor: &Tensor) -> Result<Vec<u8>> {
         kind: &str,
         values: impl IntoIterator<Item = V>,
     ) -> Result<Vec<u8>> {
-        let (mut out, shape) = (Cursor::new(Vec::new()), shape.iter().map(|&size| size as u64).collect::<Vec<_>>());
-        let mut writer = WriteOptions::<T>::new()
-            .dtype(npyz::DType::Plain(kind.parse()?))
-            .shape(&shape)
-            .writer(&mut out)
-            .begin_nd()?;
+        // A header holds little but the shape, whose rank is bounded.
+        const LONGEST_HEADER: usize = 8 << 10;
+        let kind: npyz::TypeStr = kind.parse()?;
+        let size = element_count(shape)?.saturating_mul(kind.num_bytes().context("its elements are too large")?);
+        let mut out = Cursor::new(room_for::<u8>(size.saturating_add(LONGEST_HEADER))?);
+        let shape: Vec<u64> = shape.iter().map(|&size| size as u64).collect();
+        let mut writer =
+            WriteOptions::<T>::new().dtype(npyz::DType::Plain(kind)).shape(&shape).writer(&mut out).begin_nd()?;
         values.into_iter().try_for_each(|value| writer.push(value.borrow()))?;
         writer.finish()?;
         Ok(out.into_inner())
@@ -92,7 +103,7 @@ fn encode(tensor: &Tensor) -> Result<Vec<u8>> {
         ($($dtype:ident $kind:literal: $type:ty),*) => {
             match tensor.dtype().storage() {
                 $(DType::$dtype => store::<$type, _>(shape, $kind, tensor.as_slice::<$type>()?),)*
-                DType::BF16 => store::<f32, _>(shape, "<f4", tensor.to_f64s()?.into_iter().map(|value| value as f32)),
+                DType::BF16 => store::<f32, _>(shape, "<f4", tensor.as_slice::<bf16>()?.iter().map(|value| value.to_f32())),
                 DType::String => {
                     let texts = tensor.as_slice::<Bytes>()?;
                     let width = texts.iter().map(Bytes::len).max().unwrap_or(0).max(1);

@@ -112,11 +112,11 @@ impl Optimize {
         let attempt = |options: &Options| -> Result<_> {
             let (mut optimized, report) = self.optimize_graph(model.clone(), resolved, options)?;
             shrink(Arc::make_mut(&mut optimized.graph), model, self.keep_names)?;
-            Ok((optimized.encode()?.len(), (optimized, report)))
+            Ok((optimized.encoded()?.len(), (optimized, report)))
         };
         let (size, inlined) = attempt(&options)?;
         let is_tuned = !self.passes.is_empty() || self.max_changes.is_some() || self.keep_names;
-        if is_tuned || size < model.encode()?.len() {
+        if is_tuned || size < model.encoded()?.len() {
             return Ok(inlined);
         }
 

@@ -38,7 +38,7 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) fn execute(self) -> Result<()> {
         self.output.as_deref().map_or(Ok(()), output::check_destination)?;
-        let model = self.model.open()?;
+        let model = self.model.open_with(self.session.mapping())?;
         let resolved = self.request.resolve(&model)?;
         let given = resolved.feeds.iter().map(|(tensor, value)| {
             let name = model.graph.output_name(*tensor);

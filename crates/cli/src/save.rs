@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use tfgraph_checkpoint::draft::{Draft, inherit_access, sync_folder, uninterrupted};
+use tfgraph_graph_ir::proto::Encoded;
 use tfgraph_session::{Format, Model};
 use tracing::warn;
 
@@ -50,10 +51,10 @@ impl Form {
     }
 
     /// The content of the model's file. Whatever this form cannot hold is named in a warning.
-    pub(crate) fn encode(self, model: &Model) -> Result<Vec<u8>> {
+    pub(crate) fn encode(self, model: &Model) -> Result<Encoded> {
         Ok(match self {
-            Self::Binary => model.encode()?,
-            Self::Text => model.to_text_proto()?.into(),
+            Self::Binary => model.encoded()?,
+            Self::Text => model.to_text_proto()?.into_bytes().into(),
             Self::Compact => {
                 if model.format() != Format::GraphDef {
                     warn!(
@@ -64,7 +65,7 @@ impl Form {
                 if !omitted.is_empty() {
                     warn!("compact text leaves out what tfgraph does not need: {}", omitted.join(", "));
                 }
-                model.graph.to_string().into()
+                model.graph.to_string().into_bytes().into()
             }
         })
     }
@@ -78,10 +79,11 @@ pub(crate) fn model(model: &Model, path: &Path, form: Option<Form>) -> Result<()
 }
 
 /// As [`model`], with the content that [`Form::encode`] gave. A SavedModel becomes a folder, unless `path` names a file.
-pub(crate) fn encoded(model: &Model, path: &Path, form: Form, content: &[u8]) -> Result<()> {
+pub(crate) fn encoded(model: &Model, path: &Path, form: Form, content: &Encoded) -> Result<()> {
     form.warn_of_ending(path);
+    let write = |file: &mut fs::File| -> Result<()> { Ok(content.write_to(file)?) };
     if model.format() != Format::SavedModel || form == Form::Compact {
-        return output::write_bytes(path, content);
+        return output::write_file(path, write);
     }
     let source = model.folder().unwrap_or(Path::new("."));
     let parts = COPIED_PARTS.into_iter().filter(|part| source.join(part).exists());
@@ -92,11 +94,11 @@ pub(crate) fn encoded(model: &Model, path: &Path, form: Form, content: &[u8]) ->
                 path.display()
             );
         }
-        return output::write_bytes(path, content);
+        return output::write_file(path, write);
     }
     write_folder(path, |folder| {
         parts.into_iter().try_for_each(|part| copy_tree(&source.join(part), &folder.join(part)))?;
-        Ok(fs::write(folder.join(if form == Form::Text { TEXT_FILE } else { BINARY_FILE }), content)?)
+        write(&mut fs::File::create(folder.join(if form == Form::Text { TEXT_FILE } else { BINARY_FILE }))?)
     })
     .with_context(|| format!("cannot write {}", path.display()))
 }

@@ -32,11 +32,14 @@ impl Constant {
             !dtype.is_handle() && (small || !proto.tensor_content.is_empty())
         });
         match is_cheap.then(|| tensor_from_proto(&proto)) {
-            // A matrix may give up its plain bytes once a session has packed it.
-            Some(Ok(tensor)) if tensor.rank() >= 2 => tensor.to_weight().into(),
-            Some(Ok(tensor)) => tensor.into(),
+            Some(Ok(tensor)) => Self::from_decoded(tensor),
             _ => Self(Arc::new(Inner { encoded: Some(Box::new(proto)), tensor: OnceLock::new() })),
         }
+    }
+
+    pub(crate) fn from_decoded(tensor: Tensor) -> Self {
+        // A matrix may give up its plain bytes once a session has packed it.
+        if tensor.rank() >= 2 { tensor.to_weight().into() } else { tensor.into() }
     }
 
     /// The message that a file holds it as.

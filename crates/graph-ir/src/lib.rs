@@ -32,6 +32,7 @@ mod library;
 mod op;
 mod ops;
 pub mod proto;
+mod room;
 mod shape;
 mod slicing;
 mod sliding;
@@ -66,6 +67,7 @@ pub use self::{
     error::suggestion,
     infer::Callee,
     instantiate::Instance,
+    room::{check_room, room_for},
     shape::resolve_axis,
     slicing::{Selection, SliceMasks},
     sliding::Sliding,

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use hashbrown::HashMap;
+use tfgraph_checkpoint::Mapping;
 use tfgraph_graph_ir::{BufferPool, Bytes, Error, Object, Result, error};
 
 /// Which files a graph may touch. A model is a program: its ops can read and write any path they are given.
@@ -21,6 +22,8 @@ pub struct FileAccess {
     pub writable: Vec<PathBuf>,
     /// Files that are read from memory, by their paths, before the disk is looked at.
     pub in_memory: BTreeMap<PathBuf, Bytes>,
+    /// Has the large tensors of checkpoints mapped into memory and not read.
+    pub mapping: Option<Mapping>,
 }
 
 impl FileAccess {

@@ -21,6 +21,7 @@ mod checkpoint;
 mod freeze;
 mod meta;
 mod model;
+mod model_file;
 mod options;
 mod partial;
 mod plans;
@@ -31,6 +32,7 @@ mod session;
 mod sniff;
 mod variables;
 
+pub use tfgraph_checkpoint::Mapping;
 pub use tfgraph_executor::{Cancellation, Engine, NodeTiming, runs_op};
 pub use tfgraph_graph_ir::{Bytes, Code, DType, Error, Graph, NodeId, Output, PartialShape, Result, Tensor, ndarray};
 #[doc(hidden)]

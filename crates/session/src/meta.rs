@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tfgraph_graph_ir::proto::{shape_from_proto, tensor_from_proto};
-use tfgraph_graph_ir::{DType, PartialShape, Result, Tensor, error, invalid_argument, suggestion};
+use tfgraph_graph_ir::proto::{Encoded, shape_from_proto, tensor_from_proto};
+use tfgraph_graph_ir::{DType, PartialShape, Result, Tensor, check_room, error, invalid_argument, suggestion};
 use tfgraph_proto::collection_def::Kind;
 use tfgraph_proto::tensor_info::Encoding;
 use tfgraph_proto::{self as pb, Message, wire};
@@ -68,6 +68,8 @@ impl Meta {
                 graph = field.payload;
                 continue;
             }
+            // The copy as it grows, and what is decoded of it.
+            check_room(field.raw.len().saturating_mul(4))?;
             meta.encoded.extend_from_slice(field.raw);
             if field.number != OBJECT_GRAPH_FIELD {
                 meta.proto.merge(field.raw).map_err(malformed)?;
@@ -84,10 +86,13 @@ impl Meta {
     }
 
     /// The MetaGraphDef, around an encoded graph if one is given.
-    pub(crate) fn encode(&self, graph: Option<&[u8]>) -> Vec<u8> {
-        let mut out = self.encoded.clone();
-        graph.into_iter().for_each(|graph| wire::put_message(&mut out, GRAPH_DEF_FIELD, graph));
-        out
+    pub(crate) fn encode(&self, graph: Option<&Encoded>) -> Result<Encoded> {
+        let mut out = Encoded::default();
+        out.put_raw(&self.encoded)?;
+        if let Some(graph) = graph {
+            out.put_message(GRAPH_DEF_FIELD, graph)?;
+        }
+        Ok(out)
     }
 
     pub(crate) fn tags(&self) -> &[String] {

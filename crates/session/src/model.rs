@@ -4,20 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tfgraph_checkpoint::local_path;
+use tfgraph_checkpoint::{Mapping, local_path};
+use tfgraph_graph_ir::proto::{Encoded, GraphDef};
 use tfgraph_graph_ir::{
-    Bytes, Error, Flow, Graph, Node, NodeId, Output, Result, error, invalid_argument, require, split_tensor_name,
-    suggestion,
+    Bytes, Flow, Graph, Node, NodeId, Output, Result, error, invalid_argument, require, split_tensor_name, suggestion,
 };
 use tfgraph_optimizer::Item;
 use tfgraph_proto::{text, wire};
 
-use crate::SignatureDef;
 use crate::meta::{Meta, malformed};
 use crate::sniff::{Content, Message, identify, saved_model_near};
+use crate::{SignatureDef, model_file};
 
-/// The size limit of a protobuf message.
-const MAX_FILE_BYTES: u64 = i32::MAX as u64;
 const MAIN_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
 const META_GRAPHS_FIELD: u32 = 2;
 
@@ -46,10 +44,12 @@ pub struct Model {
     pub(crate) real_folder: Option<PathBuf>,
     /// The other files of a SavedModel that was read from memory, by their paths within its folder.
     pub(crate) files: BTreeMap<PathBuf, Bytes>,
+    /// Set if its checkpoint is to be mapped.
+    pub(crate) mapping: Option<Mapping>,
     pub(crate) meta: Meta,
     tag_sets: Vec<Vec<String>>,
     /// The fields of the SavedModel before and after this MetaGraphDef, as they were read.
-    around: [Vec<u8>; 2],
+    around: [Encoded; 2],
 }
 
 impl From<Graph> for Model {
@@ -62,6 +62,7 @@ impl From<Graph> for Model {
             folder: None,
             real_folder: None,
             files,
+            mapping: None,
             meta,
             tag_sets,
             around,
@@ -79,6 +80,21 @@ impl Model {
 
     /// As [`open`](Self::open), for the graph of a SavedModel that has exactly these tags, if any are given.
     pub fn open_tagged(path: impl AsRef<Path>, tags: Option<&[&str]>) -> Result<Self> {
+        Self::open_with(path, tags, None)
+    }
+
+    /// As [`open_tagged`](Self::open_tagged). With a [`Mapping`], the file is mapped into memory, and so is the
+    /// checkpoint when the model [starts](crate::SavedModel::start).
+    ///
+    /// ```no_run
+    /// use tfgraph_session::{Mapping, Model, SavedModel, SessionOptions};
+    ///
+    /// // SAFETY: nothing writes to an exported model.
+    /// let mapping = unsafe { Mapping::allow() };
+    /// let model = SavedModel::start(Model::open_with("exported/", None, Some(mapping))?, SessionOptions::default())?;
+    /// # Ok::<(), tfgraph_session::Error>(())
+    /// ```
+    pub fn open_with(path: impl AsRef<Path>, tags: Option<&[&str]>, mapping: Option<Mapping>) -> Result<Self> {
         let mut path = local_path(path.as_ref())?.to_owned();
         if path.is_dir() {
             let found = MAIN_FILES.map(|name| path.join(name)).into_iter().find(|file| file.exists());
@@ -88,7 +104,10 @@ impl Model {
                 error!(NotFound, "{}: the folder holds no saved_model.pb or saved_model.pbtxt{hint}", path.display())
             })?;
         }
-        let mut model = Self::from_bytes(&read_limited(&path)?, tags).map_err(|error| error.about(path.display()))?;
+        let file = model_file::open(&path, mapping)?;
+        let mapped = file.is_mapped.then_some(&file.bytes);
+        let mut model = Self::from_bytes_in(&file.bytes, tags, mapped).map_err(|error| error.about(path.display()))?;
+        model.mapping = mapping;
         model.real_folder = path.canonicalize().ok().and_then(|file| Some(file.parent()?.into()));
         model.folder =
             path.parent().map(|folder| if folder.as_os_str().is_empty() { ".".into() } else { folder.into() });
@@ -97,12 +116,18 @@ impl Model {
 
     /// As [`open_tagged`](Self::open_tagged), from the content of a file.
     pub fn from_bytes(bytes: &[u8], tags: Option<&[&str]>) -> Result<Self> {
+        Self::from_bytes_in(bytes, tags, None)
+    }
+
+    /// `mapped` is the mapped file that `bytes` lie in, if any.
+    fn from_bytes_in(bytes: &[u8], tags: Option<&[&str]>, mapped: Option<&Bytes>) -> Result<Self> {
         match identify(bytes)? {
-            Content::Binary(message) => Self::decode(message, bytes, tags),
+            Content::Binary(message) => Self::decode(message, bytes, tags, mapped),
             Content::TextProto(message, source) => Self::decode(
                 message,
                 &text::parse(message.name(), source).map_err(|error| invalid_argument!("{error}"))?,
                 tags,
+                None,
             ),
             Content::Compact(source) => source
                 .parse::<Graph>()
@@ -123,20 +148,24 @@ impl Model {
         Ok(Self { files, ..Self::from_bytes(&main, tags)? })
     }
 
-    fn decode(message: Message, bytes: &[u8], tags: Option<&[&str]>) -> Result<Self> {
+    fn decode(message: Message, bytes: &[u8], tags: Option<&[&str]>, mapped: Option<&Bytes>) -> Result<Self> {
         let model = match message {
-            Message::Graph => Self::from(Graph::decode(bytes)?),
+            Message::Graph => Self::decode_graph(bytes, mapped)?,
             Message::MetaGraph => {
                 let (meta, graph) = Meta::decode(bytes)?;
-                Self { format: Format::MetaGraph, meta, ..Graph::decode(graph)?.into() }
+                Self { format: Format::MetaGraph, meta, ..Self::decode_graph(graph, mapped)? }
             }
-            Message::SavedModel => Self::decode_saved_model(bytes, tags)?,
+            Message::SavedModel => Self::decode_saved_model(bytes, tags, mapped)?,
         };
         require!(!model.graph.is_empty(), "the graph has no nodes");
         Ok(model)
     }
 
-    fn decode_saved_model(bytes: &[u8], tags: Option<&[&str]>) -> Result<Self> {
+    fn decode_graph(bytes: &[u8], mapped: Option<&Bytes>) -> Result<Self> {
+        GraphDef::decode_in(bytes, mapped)?.link().map(Self::from)
+    }
+
+    fn decode_saved_model(bytes: &[u8], tags: Option<&[&str]>, mapped: Option<&Bytes>) -> Result<Self> {
         let fields = wire::fields(bytes).collect::<Result<Vec<_>, _>>().map_err(malformed)?;
         let mut metas = Vec::new();
         for (position, field) in fields.iter().enumerate().filter(|(_, field)| field.number == META_GRAPHS_FIELD) {
@@ -154,9 +183,11 @@ impl Model {
                     error!(NotFound, "no graph has the tags {wanted:?}; the choices are {tag_sets:?}{hint}")
                 })?;
         let (position, (meta, graph)) = metas.swap_remove(index);
-        let around = [&fields[..position], &fields[position + 1..]]
-            .map(|fields| fields.iter().map(|field| field.raw).collect::<Vec<_>>().concat());
-        Ok(Self { format: Format::SavedModel, meta, tag_sets, around, ..Graph::decode(graph)?.into() })
+        let mut around = [Encoded::default(), Encoded::default()];
+        for (side, fields) in around.iter_mut().zip([&fields[..position], &fields[position + 1..]]) {
+            fields.iter().try_for_each(|field| side.put_raw(field.raw))?;
+        }
+        Ok(Self { format: Format::SavedModel, meta, tag_sets, around, ..Self::decode_graph(graph, mapped)? })
     }
 
     /// The kind of file that it came from.
@@ -229,18 +260,31 @@ impl Model {
 
     /// The encoded MetaGraphDef, with or without its graph.
     pub fn encode_meta_graph(&self, with_graph: bool) -> Result<Vec<u8>> {
-        Ok(self.meta.encode(with_graph.then(|| self.graph.encode()).transpose()?.as_deref()))
+        self.encoded_meta_graph(with_graph)?.into_vec()
+    }
+
+    /// As [`encode_meta_graph`](Self::encode_meta_graph), without copying the large tensors.
+    #[doc(hidden)]
+    pub fn encoded_meta_graph(&self, with_graph: bool) -> Result<Encoded> {
+        self.meta.encode(with_graph.then(|| self.graph.encoded()).transpose()?.as_ref())
     }
 
     /// The binary file of the format that it came from, with its graph as it is now and all else as it was.
     pub fn encode(&self) -> Result<Vec<u8>> {
+        self.encoded()?.into_vec()
+    }
+
+    /// As [`encode`](Self::encode), without copying the large tensors.
+    #[doc(hidden)]
+    pub fn encoded(&self) -> Result<Encoded> {
         match self.format {
-            Format::GraphDef => self.graph.encode(),
-            Format::MetaGraph => self.encode_meta_graph(true),
+            Format::GraphDef => self.graph.encoded(),
+            Format::MetaGraph => self.encoded_meta_graph(true),
             Format::SavedModel => {
-                let mut out = self.around[0].clone();
-                wire::put_message(&mut out, META_GRAPHS_FIELD, &self.encode_meta_graph(true)?);
-                out.extend_from_slice(&self.around[1]);
+                let mut out = Encoded::default();
+                out.append(&self.around[0])?;
+                out.put_message(META_GRAPHS_FIELD, &self.encoded_meta_graph(true)?)?;
+                out.append(&self.around[1])?;
                 Ok(out)
             }
         }
@@ -287,21 +331,4 @@ impl Model {
         }
         Ok(item)
     }
-}
-
-fn read_limited(path: &Path) -> Result<Vec<u8>> {
-    use std::io::Read;
-    let failed = |error| Error::io(path, error);
-    let too_large =
-        || invalid_argument!("{}: the file is larger than the limit of {MAX_FILE_BYTES} bytes", path.display());
-    let file = std::fs::File::open(path).map_err(failed)?;
-    let size = file.metadata().map_err(failed)?.len();
-    if size > MAX_FILE_BYTES {
-        return Err(too_large());
-    }
-    // A pipe or device reports no size.
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(size as usize).map_err(|error| failed(error.into()))?;
-    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(failed)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
 }

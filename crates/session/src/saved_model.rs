@@ -56,6 +56,7 @@ impl SavedModel {
             model.checkpoint.as_ref().and_then(|prefix| Some(Path::new(".").join(prefix.parent()?)));
         options.files.readable.extend(model.folder.iter().chain(&model.real_folder).cloned().chain(checkpoint_folder));
         options.files.in_memory.extend(model.files.clone());
+        options.files.mapping = options.files.mapping.or(model.mapping);
         let this = Self { session: Session::new(model.graph.clone(), options), model };
         let place = this.model.folder.as_deref().unwrap_or(Path::new("the model"));
         this.initialize(run_options).map_err(|error| error.about(format_args!("loading {}", place.display())))?;

@@ -6,7 +6,7 @@ mod quoted;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use tfgraph_graph_ir::{Bytes, DType, Evaluator, Node, Output, PartialShape, Tensor};
+use tfgraph_graph_ir::{DType, Evaluator, Node, Output, PartialShape, Tensor};
 use tfgraph_session::{KernelEvaluator, Model};
 use tracing::warn;
 
@@ -85,7 +85,9 @@ fn numbers(text: &str, dtype: DType) -> Result<Tensor> {
 fn strings(text: &str) -> Result<Tensor> {
     const AS_ONE: &str = "to feed it as one string, put it in double quotes of its own";
     if let Some(path) = text.strip_prefix('@') {
-        return read_file(path, |bytes| Ok(Tensor::scalar(Bytes::copy_from_slice(bytes))));
+        return read_file(path, |bytes| {
+            Ok(Tensor::scalar(Tensor::copied_from(DType::U8, &[bytes.len()], bytes)?.into_bytes()))
+        });
     }
     if text.trim_start().starts_with("str[") {
         return text.parse::<Tensor>().map_err(|error| error.at(AS_ONE).into());

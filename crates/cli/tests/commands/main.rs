@@ -1,12 +1,15 @@
 //! The command, as a user runs it.
 
 #[cfg(target_os = "linux")]
+mod capped_files;
+#[cfg(target_os = "linux")]
 mod capped_kernels;
 mod convert;
 mod diff;
 mod draw;
 mod feeds;
 mod manners;
+mod mapping;
 mod replacing;
 mod running;
 mod shrinking;

@@ -7,6 +7,7 @@ use prost::Message;
 use tfgraph_proto::attr_value::{ListValue, Value};
 use tfgraph_proto::{self as pb, TensorShapeProto, tensor_shape_proto};
 
+use super::{Encoded, large};
 use crate::{AttrValue, Constant, DType, FuncRef, MAX_RANK, PartialShape, Result, invalid_argument};
 
 /// Decodes a shape; a negative size is unknown.
@@ -27,15 +28,35 @@ pub fn shape_to_proto(shape: &PartialShape) -> TensorShapeProto {
 impl AttrValue {
     /// Decodes an `AttrValue` message.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
+        Self::decode_in(bytes, None)
+    }
+
+    /// `mapped` is the mapped file that `bytes` lie in, if any.
+    pub(super) fn decode_in(bytes: &[u8], mapped: Option<&Bytes>) -> Result<Self> {
+        if bytes.len() >= large::SMALLEST_LARGE {
+            if let Some(constant) = large::decode_plain(bytes, mapped) {
+                return constant.map(Self::from);
+            }
+            large::check_room_to_decode(bytes)?;
+        }
         let modelled = super::decode::<pb::AttrValue>(bytes)?.value.and_then(from_proto);
         Ok(modelled.unwrap_or_else(|| Self::Opaque(Bytes::copy_from_slice(bytes))))
     }
 
     /// Encodes an `AttrValue` message.
     pub fn encode(&self) -> Result<Vec<u8>> {
+        self.encoded()?.into_vec()
+    }
+
+    pub(super) fn encoded(&self) -> Result<Encoded> {
         match self {
-            Self::Opaque(bytes) => Ok(bytes.to_vec()),
-            _ => Ok(self.to_proto()?.encode_to_vec()),
+            Self::Opaque(bytes) => {
+                let mut encoded = Encoded::default();
+                encoded.put_raw(bytes)?;
+                Ok(encoded)
+            }
+            Self::Tensor(constant) => large::encode(constant),
+            _ => Encoded::of(&self.to_proto()?),
         }
     }
 

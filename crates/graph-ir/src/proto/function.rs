@@ -7,7 +7,7 @@ use tfgraph_proto::wire::put_message;
 use tfgraph_proto::{GradientDef, OpDef};
 
 use super::graph::{NodeDecoder, put_attrs};
-use super::{body, decode, fields, malformed, map_entry, put_map_entry};
+use super::{Encoded, body, decode, fields, malformed, map_entry};
 use crate::{Arg, ArgType, AttrDef, AttrValue, DType, Function, Library, Name, Result, Signature, invalid_argument};
 
 /// The encoded fields of `message` other than those numbered in `modelled`.
@@ -158,22 +158,32 @@ impl Function {
 
     /// Encodes a `FunctionDef` message.
     pub fn encode(&self) -> Result<Vec<u8>> {
-        let mut out = Vec::new();
-        put_message(&mut out, 1, &self.signature.encode()?);
+        self.encoded()?.into_vec()
+    }
+
+    fn encoded(&self) -> Result<Encoded> {
+        let mut out = Encoded::default();
+        out.put_bytes(1, &self.signature.encode()?)?;
         for node in &self.body {
-            put_message(&mut out, 3, &node.encode()?);
+            out.put_message(3, &node.encoded()?)?;
         }
-        self.returns.iter().for_each(|(name, tensor)| put_map_entry(&mut out, 4, name, tensor.as_bytes()));
+        for (name, tensor) in &self.returns {
+            out.put_map_entry(4, name, &tensor.as_bytes().to_vec().into())?;
+        }
         put_attrs(&mut out, 5, &self.attrs)?;
-        self.control_returns.iter().for_each(|(name, node)| put_map_entry(&mut out, 6, name, node.as_bytes()));
-        for (position, attrs) in &self.arg_attrs {
-            let (mut entry, mut value) = (Vec::new(), Vec::new());
-            put_attrs(&mut value, 1, attrs)?;
-            prost::encoding::uint32::encode(1, position, &mut entry);
-            put_message(&mut entry, 2, &value);
-            put_message(&mut out, 7, &entry);
+        for (name, node) in &self.control_returns {
+            out.put_map_entry(6, name, &node.as_bytes().to_vec().into())?;
         }
-        out.extend_from_slice(&self.unmodelled);
+        for (position, attrs) in &self.arg_attrs {
+            let mut key = Vec::new();
+            prost::encoding::uint32::encode(1, position, &mut key);
+            let mut value = Encoded::default();
+            put_attrs(&mut value, 1, attrs)?;
+            let mut entry = Encoded::from(key);
+            entry.put_message(2, &value)?;
+            out.put_message(7, &entry)?;
+        }
+        out.put_raw(&self.unmodelled)?;
         Ok(out)
     }
 
@@ -208,16 +218,16 @@ impl Library {
         Ok(())
     }
 
-    pub(super) fn encode(&self) -> Result<Vec<u8>> {
-        let mut out = Vec::new();
+    pub(super) fn encoded(&self) -> Result<Encoded> {
+        let mut out = Encoded::default();
         for function in self.functions() {
-            put_message(&mut out, 1, &function.encode()?);
+            out.put_message(1, &function.encoded()?)?;
         }
         for (function, gradient) in self.gradients() {
             let proto = GradientDef { function_name: function.to_string(), gradient_func: gradient.to_string() };
-            put_message(&mut out, 2, &proto.encode_to_vec());
+            out.put_bytes(2, &proto.encode_to_vec())?;
         }
-        out.extend_from_slice(&self.unmodelled);
+        out.put_raw(&self.unmodelled)?;
         Ok(out)
     }
 }

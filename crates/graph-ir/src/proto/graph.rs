@@ -2,20 +2,23 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use hashbrown::HashMap;
 use prost::Message;
 use smallvec::SmallVec;
-use tfgraph_proto::wire::{Field, put_message};
+use tfgraph_proto::wire::Field;
 use tfgraph_proto::{VersionDef, text};
 
-use super::{body, decode, fields, map_entry, put_map_entry};
+use super::{Encoded, body, decode, fields, map_entry};
 use crate::{
-    AttrValue, Attrs, GRAPH_DEF_VERSION, Graph, Library, Node, NodeDef, NodeId, Output, Result, invalid_argument,
-    require, split_tensor_name, suggestion,
+    AttrValue, Attrs, GRAPH_DEF_VERSION, Graph, Library, Node, NodeDef, NodeId, Output, Result, check_room,
+    invalid_argument, require, room_for, split_tensor_name, suggestion,
 };
 
 /// The size limit of a protobuf message.
 const MAX_BYTES: usize = i32::MAX as usize;
+/// About what a node takes in many small allocations, once it is decoded and linked.
+const BYTES_PER_NODE: usize = 1 << 10;
 
 /// A decoded GraphDef whose edges are still names.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +35,8 @@ pub struct GraphDef {
 pub(super) struct NodeDecoder {
     known_attrs: HashMap<Vec<u8>, Attrs>,
     key: Vec<u8>,
+    /// The mapped file that the nodes lie in.
+    mapped: Option<Bytes>,
 }
 
 impl NodeDecoder {
@@ -58,9 +63,11 @@ impl NodeDecoder {
 
     pub(super) fn attrs(&mut self, entries: &[Field<'_>]) -> Result<Attrs> {
         const LARGEST_SHARED: usize = 512;
+        let mapped = self.mapped.as_ref();
         let decode_all = || {
-            let entry =
-                |&field| map_entry(field).and_then(|(name, value)| Ok((name.into(), AttrValue::decode(value)?)));
+            let entry = |&field| {
+                map_entry(field).and_then(|(name, value)| Ok((name.into(), AttrValue::decode_in(value, mapped)?)))
+            };
             entries.iter().map(entry).collect::<Result<Attrs>>()
         };
         if entries.iter().map(|field| field.raw.len()).sum::<usize>() > LARGEST_SHARED {
@@ -88,8 +95,8 @@ fn fill_unset_lists(node: &mut Node) {
     }
 }
 
-pub(super) fn put_attrs(out: &mut Vec<u8>, number: u32, attrs: &Attrs) -> Result<()> {
-    attrs.iter().try_for_each(|(name, value)| value.encode().map(|value| put_map_entry(out, number, name, &value)))
+pub(super) fn put_attrs(out: &mut Encoded, number: u32, attrs: &Attrs) -> Result<()> {
+    attrs.iter().try_for_each(|(name, value)| out.put_map_entry(number, name, &value.encoded()?))
 }
 
 impl NodeDef {
@@ -100,13 +107,22 @@ impl NodeDef {
 
     /// Encodes a `NodeDef` message.
     pub fn encode(&self) -> Result<Vec<u8>> {
-        let (node, mut out) = (&self.node, Vec::with_capacity(256));
-        put_message(&mut out, 1, node.name().as_bytes());
-        put_message(&mut out, 2, node.op().as_bytes());
-        self.inputs.iter().for_each(|input| put_message(&mut out, 3, input.as_bytes()));
-        node.device.iter().for_each(|device| put_message(&mut out, 4, device.as_bytes()));
+        self.encoded()?.into_vec()
+    }
+
+    pub(super) fn encoded(&self) -> Result<Encoded> {
+        let node = &self.node;
+        let mut out = Encoded::from(Vec::with_capacity(256));
+        out.put_bytes(1, node.name().as_bytes())?;
+        out.put_bytes(2, node.op().as_bytes())?;
+        for input in &self.inputs {
+            out.put_bytes(3, input.as_bytes())?;
+        }
+        if let Some(device) = &node.device {
+            out.put_bytes(4, device.as_bytes())?;
+        }
         put_attrs(&mut out, 5, &node.attrs).map_err(|error| error.about(node))?;
-        out.extend_from_slice(&node.unmodelled);
+        out.put_raw(&node.unmodelled)?;
         Ok(out)
     }
 }
@@ -114,8 +130,19 @@ impl NodeDef {
 impl GraphDef {
     /// Decodes a binary `GraphDef` message.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
+        Self::decode_in(bytes, None)
+    }
+
+    /// As [`decode`](Self::decode). If `bytes` lie in a `mapped` file, large tensors that it aligns stay there.
+    #[doc(hidden)]
+    pub fn decode_in(bytes: &[u8], mapped: Option<&Bytes>) -> Result<Self> {
         require!(bytes.len() <= MAX_BYTES, "a GraphDef has {} bytes, but the limit is {MAX_BYTES}", bytes.len());
-        let (mut nodes, mut library, mut decoder) = (Vec::new(), Library::default(), NodeDecoder::default());
+        let node_count = fields(bytes).map_while(Result::ok).filter(|field| field.number == 1).count();
+        check_room(node_count.saturating_mul(BYTES_PER_NODE) + if mapped.is_some() { 0 } else { bytes.len() })?;
+
+        let mut nodes = room_for(node_count)?;
+        let mut library = Library::default();
+        let mut decoder = NodeDecoder { mapped: mapped.cloned(), ..NodeDecoder::default() };
         let (mut versions, mut unmodelled) = (VersionDef::default(), Vec::new());
         for field in fields(bytes) {
             let field = field?;
@@ -202,19 +229,25 @@ impl Graph {
 
     /// Writes a binary GraphDef. The same graph gives the same bytes.
     pub fn encode(&self) -> Result<Vec<u8>> {
-        let mut out = Vec::new();
+        self.encoded()?.into_vec()
+    }
+
+    /// As [`encode`](Self::encode), without copying the large tensors.
+    #[doc(hidden)]
+    pub fn encoded(&self) -> Result<Encoded> {
+        let mut out = Encoded::default();
         for (id, _) in self.nodes() {
-            put_message(&mut out, 1, &self.node_def(id).encode()?);
+            out.put_message(1, &self.node_def(id).encoded()?)?;
         }
-        let library = self.library.encode()?;
+        let library = self.library.encoded()?;
         if !library.is_empty() {
-            put_message(&mut out, 2, &library);
+            out.put_message(2, &library)?;
         }
         if self.producer_version != 0 && !fields(&self.unmodelled).flatten().any(|field| field.number == 4) {
             let versions = VersionDef { producer: self.producer_version, ..VersionDef::default() };
-            put_message(&mut out, 4, &versions.encode_to_vec());
+            out.put_bytes(4, &versions.encode_to_vec())?;
         }
-        out.extend_from_slice(&self.unmodelled);
+        out.put_raw(&self.unmodelled)?;
         require!(out.len() <= MAX_BYTES, "the GraphDef would have {} bytes, but the limit is {MAX_BYTES}", out.len());
         Ok(out)
     }

@@ -4,13 +4,17 @@
 //! back as they came.
 
 mod attr;
+mod encoded;
 mod function;
 mod graph;
+mod large;
 mod tensor;
 
 use tfgraph_proto::wire::{self, Field};
 
 pub use self::attr::{shape_from_proto, shape_to_proto};
+#[doc(hidden)]
+pub use self::encoded::Encoded;
 pub use self::graph::GraphDef;
 #[doc(hidden)]
 pub use self::tensor::listed_to_proto;
@@ -51,13 +55,4 @@ fn map_entry(field: Field<'_>) -> Result<(&str, &[u8])> {
         }
     }
     Ok((key, value))
-}
-
-fn put_map_entry(out: &mut Vec<u8>, number: u32, key: &str, value: &[u8]) {
-    use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint};
-    let field_len = |len: usize| 1 + encoded_len_varint(len as u64) + len;
-    encode_key(number, WireType::LengthDelimited, out);
-    encode_varint((field_len(key.len()) + field_len(value.len())) as u64, out);
-    wire::put_message(out, 1, key.as_bytes());
-    wire::put_message(out, 2, value);
 }

@@ -7,7 +7,7 @@ use tfgraph_proto::TensorProto;
 use super::shape_to_proto;
 use crate::{
     Complex32, Complex64, DType, Element, Result, Shape, Tensor, bf16, element_count, error, f16, invalid_argument,
-    require,
+    require, room_for,
 };
 
 const _: () = assert!(cfg!(target_endian = "little"), "tensor_content is used as it is stored");
@@ -73,26 +73,35 @@ fn fill<T: Element>(tensor: &mut Tensor, values: impl Iterator<Item = T>) -> Res
 /// All lengths as varints, then all bytes.
 fn packed_strings(content: &Bytes, count: usize) -> Result<Vec<Bytes>> {
     let mut rest = content.clone();
-    let lengths = (0..count).map(|_| prost::encoding::decode_varint(&mut rest).map_err(super::malformed));
-    let lengths = lengths.collect::<Result<Vec<u64>>>()?;
+    require!(count <= content.len(), "the lengths in a string tensor do not add up to its content");
+    let mut lengths = room_for(count)?;
+    for _ in 0..count {
+        lengths.push(prost::encoding::decode_varint(&mut rest).map_err(super::malformed)?);
+    }
     let total = lengths.iter().try_fold(0u64, |total, &len| total.checked_add(len));
     require!(total == Some(rest.len() as u64), "the lengths in a string tensor do not add up to its content");
-    Ok(lengths.into_iter().map(|len| rest.split_to(len as usize)).collect())
+    let mut strings = room_for(count)?;
+    strings.extend(lengths.into_iter().map(|len| rest.split_to(len as usize)));
+    Ok(strings)
 }
 
 /// Encodes a tensor. One whose elements are all equal is stored as that one value.
 pub fn tensor_to_proto(tensor: &Tensor) -> Result<TensorProto> {
+    let tensor = &tensor.to_plain()?;
     let tensor_shape = Some(shape_to_proto(&tensor.shape().into()));
     let mut proto = TensorProto { dtype: tensor.dtype().number(), tensor_shape, ..TensorProto::default() };
     match tensor.dtype() {
         DType::Resource | DType::Variant => return Err(error!(Unimplemented, "a handle cannot be stored in a graph")),
-        DType::String => proto.string_val = tensor.as_slice()?.to_vec(),
+        DType::String => {
+            proto.string_val = room_for(tensor.len())?;
+            proto.string_val.extend_from_slice(tensor.as_slice()?);
+        }
         DType::F32 if tensor.is_splat() => proto.float_val.push(tensor.as_slice()?[0]),
         DType::F64 if tensor.is_splat() => proto.double_val.push(tensor.as_slice()?[0]),
         DType::I32 if tensor.is_splat() => proto.int_val.push(tensor.as_slice()?[0]),
         DType::I64 if tensor.is_splat() => proto.int64_val.push(tensor.as_slice()?[0]),
         DType::Bool if tensor.is_splat() => proto.bool_val.push(tensor.as_slice()?[0]),
-        _ => proto.tensor_content = Bytes::from_owner(Content(tensor.clone())),
+        _ => proto.tensor_content = tensor.clone().into_bytes(),
     }
     Ok(proto)
 }
@@ -131,12 +140,4 @@ pub fn listed_to_proto(tensor: &Tensor) -> Result<TensorProto> {
         _ => proto.int_val = ints::<u8>(bytes),
     }
     Ok(proto)
-}
-
-struct Content(Tensor);
-
-impl AsRef<[u8]> for Content {
-    fn as_ref(&self) -> &[u8] {
-        self.0.bytes()
-    }
 }

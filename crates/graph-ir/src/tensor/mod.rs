@@ -4,6 +4,7 @@ mod buffer;
 mod convert;
 mod element;
 mod held;
+mod pages;
 mod pool;
 mod strings;
 mod weight;

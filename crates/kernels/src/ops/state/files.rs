@@ -91,6 +91,7 @@ fn restore(site: &Site<'_>) -> Made {
             Err(error) if error.code() == Code::NotFound => open_checkpoint(context, &prefix)?,
             found => found?,
         };
+        let checkpoint = checkpoint.with_mapping(files.mapping).charged_to(context.environment.buffers());
         let (listed, mut bytes) = (listed(inputs, dtypes.len())?, 0usize);
         for ((name, slice), &dtype) in listed.iter().zip(&dtypes) {
             let (saved, shape) = checkpoint.header(name)?;
@@ -102,7 +103,9 @@ fn restore(site: &Site<'_>) -> Made {
             bytes =
                 bytes.saturating_add(product(&slice.as_ref().map_or(shape, Slice::shape)).saturating_mul(dtype.size()));
         }
-        context.environment.buffers().admit(bytes)?;
+        if files.mapping.is_none() {
+            context.environment.buffers().admit(bytes)?;
+        }
         let mut tensors = vec![Ok(Tensor::default()); listed.len()];
         for_each_part(context, &mut tensors, 1, bytes / listed.len().max(1), &|first, part| {
             for (tensor, (name, slice)) in part.iter_mut().zip(&listed[first..]) {
