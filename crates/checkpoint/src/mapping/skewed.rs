@@ -1,8 +1,8 @@
-//! Mapping a large table so that only the parts which are looked up become resident.
+//! Mapping a large table so that less of it becomes resident.
 //!
 //! Linux caches files in blocks of up to 2 MiB, and a fault maps all of a block that one page table covers. A few
-//! hundred lookups then make most of a gigabyte resident. Where the blocks straddle page tables, a fault maps 64 KiB.
-//! memmap2 cannot choose an address, hence the calls to libc.
+//! hundred lookups then make most of a gigabyte resident. Where the largest blocks straddle page tables, a fault in one
+//! maps 64 KiB. memmap2 cannot choose an address, hence the calls to libc.
 
 use std::ffi::c_void;
 use std::fs::File;

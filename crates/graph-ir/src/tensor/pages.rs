@@ -1,46 +1,42 @@
-//! Memory for large tensors that are filled from a file, where page faults would cost more than the copying.
+//! Memory for large tensors that are filled from a file.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapOptions};
 
 use super::buffer::{Buffer, Elements};
 use super::{BufferPool, Data, Reservation, Tensor};
 use crate::room::refused;
 use crate::{DType, Result, Shape, element_count};
 
-const HUGE_PAGE: usize = 2 << 20;
+/// A smaller tensor comes from the allocator.
+const SMALLEST_PAGED: usize = 1 << 20;
 
-/// Zeros in a mapping of their own, which goes back to the system when dropped.
+/// Zeros in a mapping of their own, which goes back to the system when dropped. An allocator might keep it.
 struct Pages {
     mapping: MmapMut,
-    used: Range<usize>,
     _charge: Option<Reservation>,
 }
 
 impl Pages {
     fn new(size: usize, pool: Option<&Arc<BufferPool>>) -> Result<Self> {
         pool.map_or(Ok(()), |pool| pool.admit(size))?;
-        // The slack lets the bytes start on a huge page. It is never touched.
-        let mapping = MmapMut::map_anon(size.saturating_add(HUGE_PAGE)).map_err(|_| refused(size))?;
-        let start = mapping.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-        // The advice is only for speed, and a system may lack huge pages.
-        #[cfg(target_os = "linux")]
-        let _ = mapping.advise_range(memmap2::Advice::HugePage, start, size / HUGE_PAGE * HUGE_PAGE);
+        // All pages will be written, so they come in one call. Huge pages fill at half the speed in a virtual machine
+        // that hands its free ones back to the host.
+        let mapping = MmapOptions::new().len(size).populate().map_anon().map_err(|_| refused(size))?;
         let charge = pool.map(|pool| pool.reserve(size)).transpose()?;
-        Ok(Self { mapping, used: start..start + size, _charge: charge })
+        Ok(Self { mapping, _charge: charge })
     }
 }
 
 impl Elements for Pages {
     fn bytes(&self) -> &[u8] {
-        &self.mapping[self.used.clone()]
+        &self.mapping
     }
 
     fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.mapping[self.used.clone()]
+        &mut self.mapping
     }
 }
 
@@ -58,7 +54,7 @@ impl Tensor {
     pub fn for_loading(dtype: DType, shape: &[usize], pool: Option<&Arc<BufferPool>>) -> Result<Self> {
         let len = element_count(shape)?;
         let size = len.saturating_mul(dtype.size());
-        if size < HUGE_PAGE {
+        if size < SMALLEST_PAGED {
             return pool.map_or_else(|| Self::zeros(dtype, shape), |pool| Self::lasting(dtype, shape, pool));
         }
         let pages = Pages::new(size, pool)
@@ -89,7 +85,7 @@ mod tests {
 
     #[test]
     fn loaded_tensors_are_charged_while_they_live() {
-        for len in [1000, HUGE_PAGE + 3] {
+        for len in [1000, SMALLEST_PAGED + 3] {
             let pool = BufferPool::new(Some(len * 3 / 2));
             let load = || Tensor::for_loading(DType::U8, &[len], Some(&pool));
             let mut tensor = load().unwrap();
