@@ -104,6 +104,16 @@ fn aligned_start(block: &[u8]) -> usize {
 
 /// Aligned by hand, because an over-aligned zeroed allocation touches every page at once.
 pub(super) fn zeroed_block(size: usize) -> Result<Box<[u8]>> {
-    bytemuck::try_zeroed_slice_box(size.saturating_add(ALIGNMENT))
-        .map_err(|()| error!(ResourceExhausted, "cannot allocate {size} bytes of memory"))
+    /// glibc serves blocks up to this size from a cache of the thread, but not to `calloc`.
+    const LARGEST_CACHED: usize = 1 << 10;
+    let len = size.saturating_add(ALIGNMENT);
+    let refused = || error!(ResourceExhausted, "cannot allocate {size} bytes of memory");
+    if len > LARGEST_CACHED {
+        return bytemuck::try_zeroed_slice_box(len).map_err(|()| refused());
+    }
+    let mut block = Vec::new();
+    block.try_reserve_exact(len).map_err(|_| refused())?;
+    // Opaque, or the compiler would make this a `calloc` again.
+    block.resize(len, std::hint::black_box(0));
+    Ok(block.into_boxed_slice())
 }

@@ -268,6 +268,15 @@ mod tests {
     }
 
     #[test]
+    fn a_long_vector_keeps_its_memory_as_a_tensor_and_as_a_weight() {
+        let values = vec![1f32; 5000];
+        let start = values.as_ptr();
+        let mut tensor = Tensor::from_vec(&[50, 100], values).unwrap();
+        assert_eq!(tensor.as_mut_slice::<f32>().unwrap().as_ptr(), start);
+        assert_eq!(tensor.to_weight().as_slice::<f32>().unwrap().as_ptr(), start);
+    }
+
+    #[test]
     fn equal_weights_become_one_and_others_do_not() {
         let (store, mut other) = (WeightStore::default(), ramp());
         other.as_mut_slice::<i32>().unwrap()[20] = -1;
