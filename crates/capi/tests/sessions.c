@@ -188,5 +188,7 @@ int main(int argc, char** argv) {
   partial_run(), unusual_names(), bad_handles(), restrictions();
   CHECK(rounds_as_written(true) && !rounds_as_written(false));
   a_timeout_covers_loading(options);
-  from_memory(argv[1], options), many_sessions(argv[1], options);
+  from_memory(argv[1], options);
+  TFG_MapFiles(options, 1);
+  many_sessions(argv[1], options);
 }
