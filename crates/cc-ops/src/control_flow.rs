@@ -1,6 +1,6 @@
 //! Conditionals and loops, in dataflow form.
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use tfgraph_graph_ir::{Attrs, Graph, Node, NodeId, Output, Result, Use, invalid_argument};
 
 use crate::{Input, Scope};
@@ -27,6 +27,8 @@ struct RegionData {
 pub(crate) struct Regions {
     regions: Vec<RegionData>,
     of_node: HashMap<NodeId, Region>,
+    /// Results of [`Scope::splice`], which follow from what it was given alone.
+    spliced: HashSet<Output>,
 }
 
 impl Regions {
@@ -113,7 +115,10 @@ impl Scope {
     pub fn splice(&self, fallback: &[Output], edit: impl FnOnce(&mut Graph) -> Result<Vec<Output>>) -> Vec<Output> {
         let results = edit(&mut self.shared.borrow_mut().graph);
         match results {
-            Ok(results) => results.into_iter().map(|result| self.claim(result)).collect(),
+            Ok(results) => {
+                self.shared.borrow_mut().regions.spliced.extend(&results);
+                results.into_iter().map(|result| self.claim(result)).collect()
+            }
             Err(error) => {
                 self.fail(error);
                 fallback.to_vec()
@@ -205,10 +210,12 @@ impl Scope {
         }
         for (merge, value) in merges.iter().zip(next) {
             let onward = inside.op("NextIteration", [vec![value.into()]], Attrs::default());
-            let graph = &mut self.shared.borrow_mut().graph;
-            graph.set_input(Use { node: merge.node, slot: 1 }, onward.into());
+            let shared = &mut *self.shared.borrow_mut();
+            shared.graph.set_input(Use { node: merge.node, slot: 1 }, onward.into());
             // A value from the condition's side is live on the last pass too, and would go round for ever.
-            graph.add_control(variables[0].node, onward);
+            if !shared.regions.spliced.contains(&value) {
+                shared.graph.add_control(variables[0].node, onward);
+            }
         }
         for merge in &merges {
             self.with_graph(|graph| graph.verify_node(merge.node)).unwrap_or_else(|error| self.fail(error));
