@@ -93,7 +93,7 @@ impl Bench {
         ))?;
         output::print(format_args!("throughput  {throughput:.1} runs/s, over {} runs", latencies.len()))?;
         output::print(format_args!(
-            "memory      {:.1} MiB of computed tensors at the peak",
+            "memory      {:.1} MiB of tensors and packed weights at the peak",
             peak as f64 / f64::from(1 << 20)
         ))?;
         print_table("op", &ops).and_then(|()| print_table("node", &nodes))

@@ -30,7 +30,8 @@ fn fold(root: NodeRef<'_>) -> Result<Patch, Skip> {
         let weights = product.input(1);
         Skip::require(weights.consumers()?.len() == 1, "the weights are shared")?;
         check_scale(weights.constant()?, &scale)?;
-        let mut scaled: Tensor = weights.constant()?.clone();
+        let plain = weights.constant()?;
+        let mut scaled = Tensor::copied_from(plain.dtype(), plain.shape(), plain.bytes())?;
         let run = if product.attr("transpose_b").unwrap_or(false) { scaled.len() / scale.len() } else { 1 };
         for (weights, factor) in scaled.as_mut_slice::<f32>()?.chunks_exact_mut(run.max(1)).zip(scale.iter().cycle()) {
             weights.iter_mut().for_each(|weight| *weight *= factor);
