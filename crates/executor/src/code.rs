@@ -7,6 +7,7 @@ use tfgraph_graph_ir::{Name, Tensor};
 use tfgraph_kernels::{Kernel, ScalarForm};
 
 use crate::slot::Slot;
+use crate::spread::Spread;
 use crate::tape::Tape;
 
 /// Before [`Draft::link`], a value; after it, the slot that holds the value.
@@ -66,6 +67,8 @@ pub(crate) enum Action {
     Repeat(u32),
     /// The next steps, this many, are independent kernels.
     Fork(u32),
+    /// Takes the variables of a loop, which are its inputs and its outputs, some iterations on.
+    Spread(Arc<Spread>),
     /// A shortcut through this step and the next ones, and the step's own action for when that is closed.
     Tape(Box<(Tape, Action)>),
 }

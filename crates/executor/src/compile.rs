@@ -14,8 +14,10 @@ use tfgraph_kernels::{Site, make_kernel};
 
 use crate::code::{Access, Action, Choice, Draft, Label, Lifetime, NOWHERE, Operand, Place, Program, Step};
 use crate::layout::{Item, Layout, Loop};
+use crate::mapping::Mapping;
 use crate::plan::{Executor, RunControl, runs_op};
 use crate::reschedule::Reorderable;
+use crate::spread::Spread;
 use crate::tape::{Tape, add_tapes};
 
 /// The most function instantiations in one plan.
@@ -33,6 +35,7 @@ pub(crate) fn compile(
         runtime: Runtime::new(&main.graph),
         bodies: Vec::new(),
         indices: HashMap::new(),
+        spreads: HashMap::new(),
         missing: BTreeMap::new(),
     };
     unit.bodies.push((None, Arc::new(main)));
@@ -66,6 +69,7 @@ struct Unit<'a> {
     runtime: Runtime,
     bodies: Vec<(Option<Name>, Arc<Body>)>,
     indices: HashMap<*const Body, u32>,
+    spreads: HashMap<(u32, u32, usize), Option<Arc<Spread>>>,
     /// Each op without a kernel, and a node that has it.
     missing: BTreeMap<String, Name>,
 }
@@ -78,11 +82,42 @@ impl Unit<'_> {
         require!(args == takes, "function {:?} takes {args:?}, but is given {takes:?}", func.name);
         let fits = gives.map_or(results.len() == 1, |gives| results == gives);
         require!(fits, "function {:?} gives {results:?}, which is not what its caller expects", func.name);
+        self.add(Some(func.name.clone()), body)
+    }
+
+    fn add(&mut self, function: Option<Name>, body: Arc<Body>) -> Result<u32> {
         require!(self.bodies.len() < MAX_PROGRAMS, "the graph needs more than {MAX_PROGRAMS} function instantiations");
         Ok(*self.indices.entry(Arc::as_ptr(&body)).or_insert_with(|| {
-            self.bodies.push((Some(func.name.clone()), body));
+            self.bodies.push((function, body));
             self.bodies.len() as u32 - 1
         }))
+    }
+
+    /// What runs the iterations of a loop of these programs side by side, if they are independent.
+    fn spread(&mut self, condition: u32, body: u32, parallel_iterations: usize) -> Result<Option<Arc<Spread>>> {
+        let key = (condition, body, parallel_iterations);
+        if self.executor.threads() == 1 || parallel_iterations < 2 {
+            return Ok(None);
+        } else if let Some(known) = self.spreads.get(&key) {
+            return Ok(known.clone());
+        }
+        let (function, whole) = self.bodies[body as usize].clone();
+        let mut spread = None;
+        if let Some(Mapping { advance, work, lists }) = Mapping::of(&self.bodies[condition as usize].1, &whole)? {
+            let setter = |(variable, node): (usize, Node)| {
+                Ok((variable, make_kernel(&Site::new(&node, self.executor.context(), Vec::new())?)?.into()))
+            };
+            spread = Some(Arc::new(Spread {
+                lists: lists.into_iter().map(setter).collect::<Result<_>>()?,
+                condition,
+                advance: self.add(function.clone(), Arc::new(advance))?,
+                work: self.add(function, Arc::new(work))?,
+                parallel_iterations,
+                runs_to_skip: 0.into(),
+            }));
+        }
+        self.spreads.insert(key, spread.clone());
+        Ok(spread)
     }
 }
 
@@ -482,6 +517,9 @@ impl<'a, 'u> Compiler<'a, 'u> {
 
         let start = self.emit(Action::Move, inputs, state.clone());
         (start.guards, start.token) = (guards, started);
+        if let Some(spread) = self.unit.spread(condition, body, node.attr("parallel_iterations").unwrap_or(1))? {
+            self.emit(Action::Spread(spread), read(Access::Take), state.clone());
+        }
         let head = self.here();
         let test = self.emit(Action::Call(Choice::Only, [condition].into()), read(Access::Copy), smallvec![proceed]);
         test.guards.push(Operand::of(started));

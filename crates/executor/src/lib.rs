@@ -29,10 +29,12 @@ mod compile;
 mod engine;
 mod layout;
 mod machine;
+mod mapping;
 mod plan;
 mod pool;
 mod reschedule;
 mod slot;
+mod spread;
 mod sync;
 mod tape;
 

@@ -8,6 +8,7 @@ use tfgraph_kernels::{Context, Kernel, ScalarForm, Variable};
 use crate::code::{Access, Action, Choice, Code, NOWHERE, Operand, Place, Program, Step};
 use crate::plan::{MAX_CALL_DEPTH, RunControl};
 use crate::slot::Slot;
+use crate::spread::{Runner, Spread};
 use crate::tape::{Tape, Word};
 
 /// Watches the kernels of a run.
@@ -42,6 +43,8 @@ pub(crate) struct Machine<'a> {
     context: Context<'a>,
     control: &'a RunControl,
     observer: Option<&'a mut dyn Observer>,
+    /// A machine within a task starts no others, since each takes native stack.
+    is_within_task: bool,
     current: Activation<'a>,
     callers: Vec<Activation<'a>>,
     slots: Vec<Slot>,
@@ -58,10 +61,28 @@ impl<'a> Machine<'a> {
         control: &'a RunControl,
         observer: Option<&'a mut dyn Observer>,
     ) -> Self {
-        let current = Activation { program: &programs[0], code, next: 0, base: 0 };
-        let (callers, slots, inputs, outputs) =
-            (Vec::new(), vec![Slot::Dead; code.slot_count], Vec::with_capacity(4), Vec::new());
-        Self { programs, context, control, observer, current, callers, slots, registers: Vec::new(), inputs, outputs }
+        Self {
+            programs,
+            context,
+            control,
+            observer,
+            is_within_task: false,
+            current: Activation { program: &programs[0], code, next: 0, base: 0 },
+            callers: Vec::new(),
+            slots: vec![Slot::Dead; code.slot_count],
+            registers: Vec::new(),
+            inputs: Vec::with_capacity(4),
+            outputs: Vec::new(),
+        }
+    }
+
+    /// A machine for one call of a function, beside the one that runs the plan.
+    pub(crate) fn within_task(Runner { programs, context, control }: Runner<'a>, program: u32) -> Self {
+        let program = &programs[program as usize];
+        let mut machine = Self::new(programs, &program.code, context, control, None);
+        machine.current.program = program;
+        machine.is_within_task = true;
+        machine
     }
 
     pub(crate) fn run(&mut self, args: Vec<Tensor>) -> Result<Vec<Tensor>> {
@@ -318,6 +339,7 @@ impl<'a> Machine<'a> {
                 }
                 self.mark_live(step);
             }
+            Action::Spread(spread) => self.spread(spread, step)?,
             Action::Switch => self.switch(step)?,
             Action::Call(choice, programs) => self.call(step, *choice, programs)?,
         }
@@ -443,6 +465,19 @@ impl<'a> Machine<'a> {
         }
         // Whatever was never taken would otherwise keep its memory, and keep others from writing in place.
         self.slots[base..][..code.slot_count].iter_mut().for_each(Slot::clear);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn spread(&mut self, spread: &Spread, step: &Step) -> Result<()> {
+        if self.observer.is_some() || self.is_within_task || !spread.is_due() {
+            return Ok(());
+        }
+        self.gather(&step.inputs)?;
+        let runner = Runner { programs: self.programs, context: self.context, control: self.control };
+        spread.run(runner, &mut self.inputs)?;
+        std::mem::swap(&mut self.inputs, &mut self.outputs);
+        self.finish(step);
         Ok(())
     }
 
