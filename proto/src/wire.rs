@@ -41,6 +41,7 @@ pub fn fields(message: &[u8]) -> impl Iterator<Item = Result<Field<'_>, DecodeEr
 }
 
 /// As [`fields`] over borrowed bytes, giving each field's number and payload.
+#[inline]
 pub fn payloads(mut message: &[u8]) -> impl Iterator<Item = Result<(u32, &[u8]), DecodeError>> {
     std::iter::from_fn(move || {
         let field = (!message.is_empty()).then(|| split_field(&mut message))?;
@@ -49,6 +50,7 @@ pub fn payloads(mut message: &[u8]) -> impl Iterator<Item = Result<(u32, &[u8]),
 }
 
 /// The numbers in the payload of a varint field, packed or not. The iteration ends after an error.
+#[inline]
 pub fn varints(mut payload: &[u8]) -> impl Iterator<Item = Result<u64, DecodeError>> {
     std::iter::from_fn(move || {
         (!payload.is_empty()).then(|| decode_varint(&mut payload).inspect_err(|_| payload = &[]))
@@ -63,7 +65,20 @@ pub fn put_message(out: &mut Vec<u8>, number: u32, payload: &[u8]) {
 }
 
 /// Takes one field off the front of `rest` and returns its number, wire type and payload.
+#[inline]
 pub(crate) fn split_field<'a>(rest: &mut &'a [u8]) -> Result<(u32, WireType, &'a [u8]), DecodeError> {
+    // Records such as `tf.Example` consist of little but fields whose key and length take a byte each.
+    if let [key @ 8..0x80, len @ ..0x80, ref after @ ..] = **rest
+        && key & 7 == WireType::LengthDelimited as u8
+        && let Some((payload, after)) = after.split_at_checked(len.into())
+    {
+        *rest = after;
+        return Ok((u32::from(key >> 3), WireType::LengthDelimited, payload));
+    }
+    split_any_field(rest)
+}
+
+fn split_any_field<'a>(rest: &mut &'a [u8]) -> Result<(u32, WireType, &'a [u8]), DecodeError> {
     let (number, wire_type) = decode_key(rest)?;
     let start = *rest;
     skip_field(wire_type, number, rest, DecodeContext::default())?;

@@ -22,16 +22,20 @@
 
 mod attention;
 mod buffer;
+mod channels;
 mod conv;
 mod denormals;
 mod elementwise;
 mod epilogue;
 mod gemm;
+#[doc(hidden)]
+pub mod jpeg;
 mod math;
 mod normalize;
 mod parallel;
 mod pool;
 mod reduce;
+mod search;
 mod simd;
 mod size;
 #[cfg(test)]
@@ -41,15 +45,20 @@ mod window;
 
 pub use attention::{Heads, attention};
 pub use buffer::Scratch;
+#[doc(hidden)]
+pub use channels::{ChannelMap, copy_channels};
 pub use conv::{Depthwise, Filter, FilterCache, Pointwise, conv2d, conv2d_direct, depthwise_conv2d, separable_conv2d};
 pub use denormals::FlushDenormals;
 pub use elementwise::{Binary, Operand, Unary, binary, unary, unary_in_place};
 pub use epilogue::Epilogue;
+#[doc(hidden)]
+pub use gemm::{COLUMN_BLOCK, matmul_columns};
 pub use gemm::{Matrix, PackedMatrix, batch_matmul, matmul, matmul_add, matmul_packed};
 pub use normalize::{layer_norm, log_softmax, softmax};
 pub use parallel::{Parallel, Serial};
-pub use pool::{Pooling, max_pool2d_gradient, pool2d};
+pub use pool::{Pooling, max_pool2d_gradient, pool2d, pool3d};
 pub use reduce::{Reduction, reduce};
-
+#[doc(hidden)]
+pub use search::first_above;
 pub use transpose::transpose;
 pub use window::{Axis, Window};

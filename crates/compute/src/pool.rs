@@ -1,10 +1,11 @@
-//! Pooling of NHWC images, with vectors across the channels.
+//! Pooling of images and volumes, with vectors across the channels.
 
 use std::ops::Range;
 
 use crate::parallel::for_each_rows;
 use crate::simd::multiversion;
-use crate::{Parallel, Window};
+use crate::size::product;
+use crate::{Axis, Parallel, Window};
 
 /// What a window's values become.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,38 +24,61 @@ pub enum Pooling {
 /// # Panics
 /// If the sizes do not agree.
 pub fn pool2d(op: Pooling, x: &[f32], window: &Window, channels: usize, out: &mut [f32], parallel: &dyn Parallel) {
-    window.check([x.len(), out.len()], [channels; 2]);
-    let work = (6 * out.len()).saturating_mul(window.size());
+    pool3d(op, x, (&Axis::pointwise(1), window), channels, out, parallel);
+}
+
+/// As [`pool2d`], for a batch of volumes: stacks of images, through which the window slides as `layers` says.
+///
+/// # Panics
+/// If the sizes do not agree.
+pub fn pool3d(
+    op: Pooling,
+    x: &[f32],
+    (layers, window): (&Axis, &Window),
+    channels: usize,
+    out: &mut [f32],
+    parallel: &dyn Parallel,
+) {
+    window.check([x.len(), out.len()], [product([layers.input, channels]), product([layers.output, channels])]);
+    let work = (6 * out.len()).saturating_mul(window.size()).saturating_mul(layers.size);
     for_each_rows(parallel, out, channels, work, |pixels, out| match op {
-        Pooling::Average => pool_pixels::<true>(false, x, window, channels, pixels, out),
-        _ => pool_pixels::<false>(op == Pooling::MaxWithZeros, x, window, channels, pixels, out),
+        Pooling::Average => pool_pixels::<true>(false, x, [*layers, window.rows, window.columns], pixels, out),
+        _ => pool_pixels::<false>(op == Pooling::MaxWithZeros, x, [*layers, window.rows, window.columns], pixels, out),
     });
 }
 
+/// Sets `lines` to the first pixel of each input line that an output line reads.
+fn find_lines([layers, rows, columns]: &[Axis; 3], line: usize, lines: &mut Vec<usize>) {
+    let (plane, row) = (line / rows.output, line % rows.output);
+    let (volume, layer) = (plane / layers.output, plane % layers.output);
+    lines.clear();
+    for z in layers.taps(layer).filter_map(|tap| layers.source(layer, tap)) {
+        for y in rows.taps(row).filter_map(|tap| rows.source(row, tap)) {
+            lines.push(((volume * layers.input + z) * rows.input + y) * columns.input);
+        }
+    }
+}
+
 multiversion! {
-    fn pool_pixels<V, const AVERAGE: bool>(
-        zeros: bool,
-        x: &[f32],
-        window: &Window,
-        channels: usize,
-        pixels: Range<usize>,
-        out: &mut [f32],
-    ) {
-        let Window { rows, columns, .. } = *window;
-        let (line, mut column) = (pixels.start / columns.output, pixels.start % columns.output);
-        let (mut image, mut row) = (line / rows.output, line % rows.output);
-        for out in out.chunks_exact_mut(channels) {
-            let (down, across) = (rows.taps(row), columns.taps(column));
-            let count = down.len() * across.len();
-            let initial = V::splat(if AVERAGE || zeros && count < window.size() { 0.0 } else { f32::MIN });
+    fn pool_pixels<V, const AVERAGE: bool>(zeros: bool, x: &[f32], axes: [Axis; 3], pixels: Range<usize>, out: &mut [f32]) {
+        let (columns, channels) = (axes[2], out.len() / pixels.len());
+        let size = axes.iter().fold(1, |size, axis| axis.size.saturating_mul(size));
+        let (mut line, mut column) = (pixels.start / columns.output, pixels.start % columns.output);
+        let mut lines = Vec::new();
+        for (index, out) in out.chunks_exact_mut(channels).enumerate() {
+            if index == 0 || column == 0 {
+                find_lines(&axes, line, &mut lines);
+            }
+            let across = columns.taps(column);
+            let count = lines.len() * across.len();
+            let initial = V::splat(if AVERAGE || zeros && count < size { 0.0 } else { f32::MIN });
             let (count, mut channel) = (V::splat(count as f32), 0);
             macro_rules! vectors {
                 ($vectors:literal, $len:expr) => {
                     let mut results = [initial; $vectors];
-                    for y in down.clone() {
-                        let y = image * rows.input + row * rows.stride + y * rows.dilation - rows.padding;
+                    for first in &lines {
                         for tap in across.clone() {
-                            let pixel = y * columns.input + column * columns.stride + tap * columns.dilation - columns.padding;
+                            let pixel = first + column * columns.stride + tap * columns.dilation - columns.padding;
                             let values = &x[pixel * channels + channel..][..$len];
                             for (index, result) in results.iter_mut().enumerate() {
                                 let value = V::read(&values[index * V::LANES..]);
@@ -74,13 +98,15 @@ multiversion! {
             while channel + 4 * V::LANES <= channels {
                 vectors!(4, 4 * V::LANES);
             }
+            while channel + V::LANES <= channels {
+                vectors!(1, V::LANES);
+            }
             while channel < channels {
-                vectors!(1, V::LANES.min(channels - channel));
+                vectors!(1, channels - channel);
             }
             column += 1;
             if column == columns.output {
-                column = 0;
-                (image, row) = if row + 1 == rows.output { (image + 1, 0) } else { (image, row + 1) };
+                (line, column) = (line + 1, 0);
             }
         }
     }

@@ -1,5 +1,10 @@
 //! Each fusion makes the ops that it should, and gives the results of the graph that it came from.
 
+#[path = "fusion/convolutions.rs"]
+mod convolutions;
+#[path = "fusion/ranking.rs"]
+mod ranking;
+
 use tfgraph_graph_ir::{DType, Listing};
 use tfgraph_session::optimizer::{Item, Options, Target, optimize};
 use tfgraph_session::{Graph, KernelEvaluator, PartialShape, Session, SessionOptions, Tensor};

@@ -1,12 +1,14 @@
 //! Matrix products.
 
 pub(crate) mod block;
+mod columns;
 mod pack;
 mod thin;
 mod tile;
 
 use std::ops::Range;
 
+pub use columns::{COLUMN_BLOCK, matmul_columns};
 pub use pack::PackedMatrix;
 pub(crate) use tile::{Panels, TILE_ROWS};
 

@@ -26,7 +26,7 @@ pub struct Layer {
 pub enum Product {
     /// A matrix product.
     Dense(Contraction),
-    /// A `Conv2D`.
+    /// A `Conv2D` or a `Conv3D`.
     Convolution(Window),
     /// A `DepthwiseConv2dNative`.
     Depthwise(Window),

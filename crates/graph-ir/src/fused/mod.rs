@@ -1,16 +1,20 @@
-//! The fused ops that exist only inside a session. All are for `f32`, and images are NHWC.
+//! The fused ops that exist only inside a session. All are for `f32`, and channels come last.
 //!
 //! Only this module spells their attributes. Rules, shape functions and kernels go through its types.
 
 mod attention;
+mod banded;
 mod elementwise;
 mod layer;
+mod ranking;
 mod separable;
 mod shapes;
 
 pub use self::attention::Attention;
+pub use self::banded::BandedConvolution;
 pub use self::elementwise::{Elementwise, Function};
 pub use self::layer::{Contraction, Layer, Product, View};
+pub use self::ranking::{Combiner, EmbeddingBag, TopProducts};
 pub use self::separable::{SeparableBlock, Stage};
 use crate::op::Registry;
 use crate::{Attrs, Node, Result};
@@ -18,6 +22,9 @@ use crate::{Attrs, Node, Result};
 pub(crate) fn register(ops: &mut Registry) {
     Layer::declare(ops);
     ops.declare(SeparableBlock::DECLARATION);
+    ops.declare(BandedConvolution::DECLARATION);
+    ops.declare(EmbeddingBag::DECLARATION);
+    ops.declare(TopProducts::DECLARATION);
     ops.declare(Elementwise::DECLARATION);
     ops.declare(Attention::DECLARATION);
     ops.declare("_LayerNorm(x: f32, scale: f32, offset: f32) -> (y: f32) [epsilon: float]");
@@ -42,7 +49,13 @@ impl Window {
 
     /// What the attributes mean.
     pub fn sliding(&self) -> Result<crate::Sliding> {
-        crate::Sliding::of(&self.node("_ConvLayer"), 2)
+        crate::Sliding::of(&self.node("_ConvLayer"), self.axes())
+    }
+
+    /// How many spatial axes there are: three for a volume, and otherwise two.
+    pub fn axes(&self) -> usize {
+        let strides = self.0.get("strides").and_then(|strides| strides.get::<Vec<i64>>().ok());
+        if strides.is_some_and(|strides| strides.len() == 5) { 3 } else { 2 }
     }
 
     fn node(&self, op: &str) -> Node {

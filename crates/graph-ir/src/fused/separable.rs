@@ -16,8 +16,8 @@ pub struct SeparableBlock {
     pub addends: usize,
 }
 
-/// What follows one product of a [`SeparableBlock`].
-#[derive(Clone, Debug)]
+/// What is done to each channel before or after a product.
+#[derive(Clone, Debug, Default)]
 pub struct Stage {
     /// A factor for each channel.
     pub scale: Option<Tensor>,
@@ -27,8 +27,34 @@ pub struct Stage {
     pub activation: Option<Function>,
 }
 
+impl Stage {
+    /// Each attribute has an entry for each stage. An empty one stands for none.
+    pub(super) fn read_all(node: &Node, count: usize) -> Result<Vec<Self>> {
+        let (scales, biases): (Vec<Tensor>, Vec<Tensor>) = (node.attr("scales")?, node.attr("biases")?);
+        let (names, alphas): (Vec<&str>, Vec<f32>) = (node.attr("activations")?, node.attr("alphas")?);
+        let is_listed = [scales.len(), biases.len(), names.len(), alphas.len()] == [count; 4];
+        require!(is_listed, "each of {count} stages needs its attributes");
+
+        let unless_empty = |values: &Tensor| (!values.is_empty()).then(|| values.clone());
+        let stage = |index: usize| Self {
+            scale: unless_empty(&scales[index]),
+            bias: unless_empty(&biases[index]),
+            activation: Function::optional(names[index], alphas[index]),
+        };
+        Ok((0..count).map(stage).collect())
+    }
+
+    pub(super) fn write_all(node: Node, stages: &[Self]) -> Node {
+        let (names, alphas): (Vec<_>, Vec<_>) =
+            stages.iter().map(|stage| Function::parts(stage.activation.as_ref())).unzip();
+        node.with("scales", Vec::from_iter(stages.iter().map(|stage| stage.scale.clone().unwrap_or_default())))
+            .with("biases", Vec::from_iter(stages.iter().map(|stage| stage.bias.clone().unwrap_or_default())))
+            .with("activations", names)
+            .with("alphas", alphas)
+    }
+}
+
 impl SeparableBlock {
-    /// Each list has an entry for each stage. An empty one stands for none.
     pub(super) const DECLARATION: &str = "_SeparableBlock(input: f32, weights: K*f32, addends: N*f32) -> (output: f32) \
         [K: int >= 2, N: int >= 0 = 0, expands: bool, scales: list(tensor), biases: list(tensor), \
         activations: list(string), alphas: list(float), strides: list(int), dilations: list(int) = [], \
@@ -37,37 +63,13 @@ impl SeparableBlock {
     /// Reads a node of this op.
     pub fn read(node: &Node) -> Result<Self> {
         let (count, expands): (usize, bool) = (node.attr("K")?, node.attr("expands")?);
-        let (scales, biases): (Vec<Tensor>, Vec<Tensor>) = (node.attr("scales")?, node.attr("biases")?);
-        let (names, alphas): (Vec<&str>, Vec<f32>) = (node.attr("activations")?, node.attr("alphas")?);
-        let is_listed = [scales.len(), biases.len(), names.len(), alphas.len()] == [count; 4];
-        require!(is_listed && count <= 2 + usize::from(expands), "each of at most three stages needs its attributes");
-
-        let unless_empty = |values: &Tensor| (!values.is_empty()).then(|| values.clone());
-        let stage = |index: usize| Stage {
-            scale: unless_empty(&scales[index]),
-            bias: unless_empty(&biases[index]),
-            activation: Function::optional(names[index], alphas[index]),
-        };
-        Ok(Self {
-            window: Window::of(node),
-            expands,
-            stages: (0..count).map(stage).collect(),
-            addends: node.attr("N")?,
-        })
+        require!(count <= 2 + usize::from(expands), "a block has at most three stages");
+        Ok(Self { window: Window::of(node), expands, stages: Stage::read_all(node, count)?, addends: node.attr("N")? })
     }
 
     /// A node with no name.
     pub fn to_node(&self) -> Node {
-        let stages = || self.stages.iter();
-        let (names, alphas): (Vec<_>, Vec<_>) =
-            stages().map(|stage| Function::parts(stage.activation.as_ref())).unzip();
-        (self.window.node("_SeparableBlock"))
-            .with("K", self.stages.len())
-            .with("N", self.addends)
-            .with("expands", self.expands)
-            .with("scales", Vec::from_iter(stages().map(|stage| stage.scale.clone().unwrap_or_default())))
-            .with("biases", Vec::from_iter(stages().map(|stage| stage.bias.clone().unwrap_or_default())))
-            .with("activations", names)
-            .with("alphas", alphas)
+        let node = self.window.node("_SeparableBlock").with("K", self.stages.len()).with("N", self.addends);
+        Stage::write_all(node.with("expands", self.expands), &self.stages)
     }
 }

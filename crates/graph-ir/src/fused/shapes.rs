@@ -9,6 +9,9 @@ use crate::{Dim, PartialShape, Result, require};
 pub(super) fn register(ops: &mut Registry) {
     ops.shape("_ConvLayer _DenseLayer", layer);
     ops.shape("_SeparableBlock", separable);
+    ops.shape("_BandedConv", super::BandedConvolution::shape);
+    ops.shape("_EmbeddingBag", super::EmbeddingBag::shape);
+    ops.shape("_TopProducts", super::TopProducts::shape);
     ops.shape("_ZeroPaddedMaxPool", |c| c.set(0, pooled(c, 2)?));
     ops.shape("_Elementwise", |c| c.set(0, broadcast_with_inputs(c, PartialShape::scalar(), 0)?));
     ops.shape("_Attention", attention);
@@ -23,7 +26,7 @@ fn layer(c: &mut Inference<'_>) -> Result<()> {
     let layer = Layer::read(c.node)?;
     let product = match layer.product {
         Product::Dense(contraction) => contracted(c, contraction)?,
-        Product::Convolution(_) => convolved(c, 2, false)?,
+        Product::Convolution(ref window) => convolved(c, window.axes(), false)?,
         Product::Depthwise(_) => convolved(c, 2, true)?,
     };
     let viewed = match (&layer.view, product.dims()) {

@@ -1,5 +1,6 @@
 //! Sharing an output among threads.
 
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use super::*;
@@ -20,14 +21,14 @@ pub(crate) fn for_each_part<T: Send>(
     task: &(dyn Fn(usize, &mut [T]) + Sync),
 ) {
     if out.len().saturating_mul(row_work) >= width.saturating_mul(2 * TASK_WORK) && out.len() > width {
-        share(context, out, width, row_work, task);
+        in_tasks(context, out, width, row_work, task);
     } else if !out.is_empty() {
         task(0, out);
     }
 }
 
 #[inline(never)]
-fn share<T: Send>(
+fn in_tasks<T: Send>(
     context: &Context<'_>,
     out: &mut [T],
     width: usize,
@@ -45,4 +46,48 @@ fn share<T: Send>(
     context.parallel.for_each(parts.len(), &|index| {
         task(index * rows_each, &mut parts[index].lock().unwrap_or_else(PoisonError::into_inner));
     });
+}
+
+/// Part `index` of `0..len` cut into `parts` nearly equal ranges.
+pub(crate) fn share(len: usize, parts: usize, index: usize) -> Range<usize> {
+    let start = |index: usize| len / parts * index + (len % parts).min(index);
+    start(index)..start(index + 1)
+}
+
+/// Cuts `out` into runs of these lengths, and makes a task of each, which is given its number.
+pub(crate) fn for_each_run<T: Send>(
+    context: &Context<'_>,
+    mut out: &mut [T],
+    lengths: impl Iterator<Item = usize>,
+    task: &(dyn Fn(usize, &mut [T]) + Sync),
+) {
+    let mut runs = Vec::new();
+    for len in lengths {
+        let run;
+        (run, out) = out.split_at_mut(len);
+        runs.push_fallibly(Mutex::new(run));
+    }
+    context.parallel.for_each(runs.len(), &|index| {
+        task(index, &mut runs[index].lock().unwrap_or_else(PoisonError::into_inner));
+    });
+}
+
+/// Cuts `0..len` into as many ranges as `work` pays for, and gives what `task` makes of each, in order.
+///
+/// `work` is counted in elements that are added or copied.
+pub(crate) fn map_ranges<R: Send>(
+    context: &Context<'_>,
+    len: usize,
+    work: usize,
+    task: &(dyn Fn(Range<usize>) -> R + Sync),
+) -> Vec<R> {
+    let tasks = (work / TASK_WORK).min(len).clamp(1, context.parallel.threads());
+    if tasks == 1 {
+        return vec![task(0..len)];
+    }
+    let mut results: Vec<Option<R>> = (0..tasks).map(|_| None).collect();
+    for_each_run(context, &mut results, std::iter::repeat_n(1, tasks), &|index, result| {
+        result[0] = Some(task(share(len, tasks, index)));
+    });
+    results.into_iter().flatten().collect()
 }

@@ -6,7 +6,7 @@ use tfgraph_graph_ir::{Graph, Node, NodeId, Output, Result, Shapes, Tensor};
 use tfgraph_kernels::{Context, Environment, FileAccess, KernelEvaluator, Parallel, Site, Variable, make_kernel};
 
 /// Claims three threads and runs the tasks backward, so that every way of sharing work is used, repeatably.
-struct Backward;
+pub(crate) struct Backward;
 
 impl Parallel for Backward {
     fn threads(&self) -> usize {

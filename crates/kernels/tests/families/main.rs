@@ -6,3 +6,4 @@ mod images;
 mod naive;
 mod recorded;
 mod robust;
+mod windows;

@@ -1,7 +1,7 @@
 //! The fast paths, at sizes that reach them and that threads share, against ndarray's plain loops.
 
 use tfgraph_graph_ir::ndarray::{ArrayD, Axis, Dimension, IxDyn, Slice, concatenate};
-use tfgraph_graph_ir::{DType, Node, Tensor};
+use tfgraph_graph_ir::{Bytes, DType, Node, PartialShape, Tensor};
 
 use crate::harness::{environment, run_node};
 
@@ -129,7 +129,12 @@ fn padding_and_tiling() {
 
 #[test]
 fn top_k_is_a_stable_sort() {
-    let x = sample(&[40, 1003], 7).mapv(|value| value as f32);
+    let mut x = sample(&[40, 1003], 7).mapv(|value| value as f32);
+    for at in 0..1003 {
+        x[[0, at]] = at as f32;
+        x[[1, at]] = if at % 30 == 7 { f32::NAN } else { f32::INFINITY };
+        x[[2, at]] = f32::NEG_INFINITY;
+    }
     for k in [1, 20, 1003] {
         let got =
             run_node(&environment(), &Node::new("n", "TopKV2").with("T", DType::F32), vec![x.clone().into(), k.into()])
@@ -140,6 +145,43 @@ fn top_k_is_a_stable_sort() {
             assert_eq!(got, &order[..k as usize]);
         }
     }
+}
+
+#[test]
+fn examples_are_parsed_in_shares() {
+    let field = |number: u32, payload: &[u8]| {
+        let mut encoded = Vec::new();
+        tfgraph_proto::wire::put_message(&mut encoded, number, payload);
+        encoded
+    };
+    let entry = |key: &str, kind: u32, list: Vec<u8>| {
+        field(1, &[field(1, key.as_bytes()), field(2, &field(kind, &list))].concat())
+    };
+    let words = |row: usize| (0..row % 4).map(move |at| format!("{row}-{}", "x".repeat(50 * at)));
+    let record = |row: usize| {
+        let mut map = entry("words", 1, words(row).flat_map(|word| field(1, word.as_bytes())).collect());
+        if !row.is_multiple_of(5) {
+            map.extend(entry("number", 2, field(1, &(row as f32).to_le_bytes())));
+        }
+        Bytes::from(field(1, &map))
+    };
+    let keys = |keys: &[&'static str]| Tensor::vector(keys.iter().map(|&key| Bytes::from(key)).collect());
+    let node = Node::new("n", "ParseExampleV2")
+        .with("num_sparse", 0)
+        .with("sparse_types", Vec::<DType>::new())
+        .with("Tdense", [DType::F32])
+        .with("dense_shapes", [PartialShape::scalar()])
+        .with("ragged_value_types", [DType::String])
+        .with("ragged_split_types", [DType::I64]);
+    let records = Tensor::vector((0..1000).map(record).collect());
+    let inputs = vec![records, keys(&[]), keys(&[]), keys(&["number"]), keys(&["words"]), Tensor::scalar(-1f32)];
+
+    let got = run_node(&environment(), &node, inputs).unwrap();
+    let numbers = (0..1000).map(|row| if row % 5 == 0 { -1.0 } else { row as f32 });
+    let splits = (0..=1000).map(|rows| (0..rows).map(|row| row % 4).sum::<i64>());
+    assert_eq!(got[0], Tensor::vector(numbers.collect()));
+    assert_eq!(got[1], Tensor::vector((0..1000).flat_map(words).map(Bytes::from).collect()));
+    assert_eq!(got[2], Tensor::vector(splits.collect()));
 }
 
 #[test]

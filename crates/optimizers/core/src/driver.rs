@@ -200,7 +200,14 @@ impl Driver<'_> {
             (kept.iter().copied().collect(), opened.iter().collect());
         let (mut waits, mut dropped, mut stack) = (Vec::new(), Vec::new(), vec![root]);
         while let Some(id) = stack.pop() {
-            waits.extend(graph[id].controls().iter().filter(|&&control| id == root || self.guards.matters(control)));
+            for &control in graph[id].controls().iter().filter(|&&control| id == root || self.guards.matters(control)) {
+                // A folded shape waits for the node that it was read from, which may be one that the patch replaces.
+                if graph[id].op() != "Const" || !opened.contains(&control) {
+                    waits.push(control);
+                } else if seen.insert(control.into()) {
+                    stack.push(control);
+                }
+            }
             for &input in
                 graph[id].inputs().iter().filter(|&&input| self.guards.matters(input.node) && seen.insert(input))
             {

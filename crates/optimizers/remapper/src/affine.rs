@@ -59,10 +59,14 @@ pub(crate) fn operand(node: NodeRef<'_>) -> Result<Value<'_>, Skip> {
 }
 
 pub(crate) fn has_channels_last(node: NodeRef<'_>) -> bool {
-    node.attr::<&str>("data_format").ok().is_none_or(|format| format == "NHWC")
+    node.attr::<&str>("data_format").ok().is_none_or(|format| matches!(format, "NHWC" | "NDHWC"))
 }
 
 impl Affine {
+    pub(crate) fn is_identity(&self) -> bool {
+        self.scale.is_none() && self.shift.is_none()
+    }
+
     /// What one of [`OPS`] does to its [`operand`].
     pub(crate) fn of(node: NodeRef<'_>, channels: &Channels) -> Result<Self, Skip> {
         Skip::unless(has_channels_last(node))?;
@@ -85,7 +89,7 @@ impl Affine {
     }
 
     fn batch_norm(node: NodeRef<'_>, channels: &Channels) -> Result<Self, Skip> {
-        Skip::unless(channels.rank == 4)?;
+        Skip::unless(matches!(channels.rank, 4 | 5))?;
         Skip::require(!node.attr::<bool>("is_training")?, "the batch norm is in training mode")?;
         let [gamma, beta, mean, variance] = [1, 2, 3, 4].map(|slot| channels.vector(node.input(slot)));
         let epsilon: f32 = node.attr("epsilon")?;

@@ -29,7 +29,8 @@ pub(crate) const ACTIVATION: Rule = Rule::exact(
     fuse_activation,
 );
 
-const PRODUCTS: &[&str] = &["Conv2D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"];
+const PRODUCTS: &[&str] =
+    &["Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"];
 const LAYERS: &[&str] = fused::Layer::OPS;
 /// The kernels add a bias and a residual at no cost.
 const MOST_ADDENDS: usize = 2;
@@ -82,7 +83,7 @@ impl<'a> Layer<'a> {
                     contracted_axes(&Equation::resolve(product.attr("equation")?, &ranks)?).ok_or(Skip::NoMatch)?;
                 Product::Dense(Contraction { axes, rank: None, weights_rank: ranks[1], is_transposed: false })
             }
-            "Conv2D" => Product::Convolution(Window::of(&product)),
+            "Conv2D" | "Conv3D" => Product::Convolution(Window::of(&product)),
             _ => Product::Depthwise(Window::of(&product)),
         };
         Ok(Self { parts: fused::Layer::of(kind), input, weights, shape: None, addends: Vec::new() })
@@ -113,7 +114,7 @@ impl<'a> Layer<'a> {
         let weights = self.weights.shape().dims().ok_or(Skip::NoMatch)?;
         let outputs = match self.parts.product {
             Product::Depthwise(_) => weights.get(2..),
-            Product::Convolution(_) => weights.get(3..),
+            Product::Convolution(ref window) => weights.get(window.axes() + 1..),
             Product::Dense(Contraction { is_transposed: true, .. }) => weights.get(..1),
             Product::Dense(Contraction { axes, .. }) => weights.get(axes..),
         };

@@ -24,22 +24,30 @@
 mod activation;
 mod affine;
 mod attention;
+mod banded;
 mod chain;
+mod channels_first;
+mod embedding;
 mod fold;
 mod layer;
 mod layer_norm;
 mod padding;
+mod precision;
 mod product;
 mod separable;
+mod top_products;
 
 use tfgraph_graph_ir::Result;
 use tfgraph_optimizer_core::{Context, Item, Pass, Rule, Stage, rewrite};
 
 /// The pass that folds padding, batch norm, scales and biases into convolutions and matrix products.
+///
+/// For a session, it first brings them into the form that the fusions know: `f32`, with the channels last.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Remapper;
 
-const FOLDS: &[Rule] = &[padding::INTO_CONVOLUTION, fold::RULE];
+const FOLDS: &[Rule] =
+    &[precision::RULE, channels_first::RULE, embedding::SKIP_UNIQUE, padding::INTO_CONVOLUTION, fold::RULE];
 
 impl Pass for Remapper {
     fn name(&self) -> &'static str {
@@ -60,7 +68,7 @@ impl Pass for Remapper {
 pub struct Fusion;
 
 /// Each group sweeps the whole graph before the next, which would otherwise take its patterns apart.
-const FUSIONS: [&[Rule]; 3] = [
+const FUSIONS: [&[Rule]; 5] = [
     &[
         attention::RULE,
         layer_norm::RULE,
@@ -72,8 +80,12 @@ const FUSIONS: [&[Rule]; 3] = [
         layer::ADDEND,
         layer::ACTIVATION,
         padding::INTO_MAX_POOL,
+        embedding::BAG,
+        top_products::RULE,
     ],
     &[separable::RULE],
+    &[banded::INPUT, banded::POOL],
+    &[banded::MERGE_CONCATENATIONS],
     &[chain::RULE],
 ];
 

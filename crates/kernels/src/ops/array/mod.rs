@@ -11,6 +11,7 @@ pub(crate) mod scatter;
 mod search;
 mod shape;
 pub(crate) mod slice;
+pub(crate) mod top_k;
 
 use crate::registry::Registry;
 
@@ -26,4 +27,5 @@ pub(super) fn register(kernels: &mut Registry) {
     search::register(kernels);
     shape::register(kernels);
     slice::register(kernels);
+    top_k::register(kernels);
 }

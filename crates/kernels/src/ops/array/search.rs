@@ -1,6 +1,5 @@
 //! Finding, ranking and deduplicating elements.
 
-use std::cmp::Reverse;
 use std::hash::Hash;
 
 use hashbrown::HashMap;
@@ -13,7 +12,6 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("Where", |_| kernel(nonzero));
     kernels.add("Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2", unique);
     kernels.add("ListDiff", list_diff);
-    kernels.add("TopK TopKV2", top_k);
     kernels.add("NthElement", nth_element);
     kernels.add("LowerBound UpperBound", bound);
 }
@@ -131,59 +129,23 @@ fn list_diff(site: &Site<'_>) -> Made {
 
 /// The key of a float NaN, which ranks above everything.
 const NAN_KEY: u64 = u64::MAX;
+const SIGN: u64 = 1 << 63;
 
-/// Integers that are ordered as the elements are, so that one sort serves every dtype.
-fn sort_keys(context: &Context<'_>, x: &Tensor) -> Result<Vec<u64>> {
-    const SIGN: u64 = 1 << 63;
-    let of_float = |x: f64| match (x + 0.0).to_bits() {
+/// The two zeros have one key.
+pub(super) fn float_key(x: f64) -> u64 {
+    match (x + 0.0).to_bits() {
         _ if x.is_nan() => NAN_KEY,
         bits => bits ^ ((bits as i64 >> 63) as u64 | SIGN),
-    };
+    }
+}
+
+/// Integers that are ordered as the elements are, so that one sort serves every dtype.
+pub(super) fn sort_keys(context: &Context<'_>, x: &Tensor) -> Result<Vec<u64>> {
     Ok(match x.dtype() {
-        DType::F32 => x.as_slice::<f32>()?.iter().map(|&x| of_float(x.into())).collect_fallibly(),
-        dtype if dtype.is_float() => x.to_f64s()?.into_iter().map(of_float).collect(),
+        DType::F32 => x.as_slice::<f32>()?.iter().map(|&x| float_key(x.into())).collect_fallibly(),
+        dtype if dtype.is_float() => x.to_f64s()?.into_iter().map(float_key).collect(),
         DType::U64 => x.as_slice::<u64>()?.iter().copied().collect_fallibly(),
         _ => cast(context, x, DType::I64)?.as_slice::<i64>()?.iter().map(|&x| x as u64 ^ SIGN).collect_fallibly(),
-    })
-}
-
-/// Fills `out` with the indices of the greatest keys, greatest first and ties by index.
-fn greatest(keys: &[u64], out: &mut [usize], best: &mut Vec<(Reverse<u64>, usize)>) {
-    let (k, mut bar) = (out.len(), None);
-    best.clear();
-    for (at, &key) in keys.iter().enumerate() {
-        if bar.is_none_or(|bar| key > bar) {
-            best.push_fallibly((Reverse(key), at));
-            // Pruning only once the list has doubled keeps the work linear.
-            if best.len() > 2 * k + 8 {
-                bar = Some(best.select_nth_unstable(k - 1).1.0.0);
-                best.truncate(k);
-            }
-        }
-    }
-    best.sort_unstable();
-    out.iter_mut().zip(best).for_each(|(out, found)| *out = found.1);
-}
-
-fn top_k(site: &Site<'_>) -> Made {
-    let (fixed, index_dtype) = (site.attr::<usize>("k").unwrap_or_default(), site.outputs[1].dtype);
-    kernel_with_outputs(move |context, inputs, outputs| {
-        let (x, k) = (&inputs[0], inputs.get(1).map_or(Ok(fixed), |k| scalar_size(k, "k"))?);
-        require_min_rank(x, 1, "the input")?;
-        let [rows, width, _] = around(x.shape(), x.rank() - 1);
-        require!(k <= width, "the input must have at least k = {k} columns, but has {width}");
-        let (keys, shape, mut found) =
-            (sort_keys(context, x)?, resized(x.shape(), x.rank() - 1, k), fallible_vec(0, rows * k));
-        for_each_part(context, &mut found, k, 4 * width + 64 * k, &|first, part| {
-            let mut best = Vec::new();
-            part.chunks_exact_mut(k)
-                .zip(keys[first * width..].chunks_exact(width))
-                .for_each(|(out, keys)| greatest(keys, out, &mut best));
-        });
-        let indices = index_tensor(index_dtype, &shape, &found)?;
-        found.iter_mut().enumerate().for_each(|(at, found)| *found += at / k * width);
-        outputs.extend([take_rows(context, x, &found, &shape)?, indices]);
-        Ok(())
     })
 }
 

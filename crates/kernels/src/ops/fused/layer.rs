@@ -128,7 +128,7 @@ fn conv(site: &Site<'_>, tail: Tail, sliding: Sliding, scale: Option<Tensor>) ->
     let convolution = Convolution::new(site, sliding, scale)?;
     kernel(move |context, inputs| {
         let shape = convolution.output_shape(&inputs[0], &inputs[1])?;
-        let channels = shape[3];
+        let channels = shape[shape.len() - 1];
         tail.run(context, inputs, (shape, channels), |epilogue, out| {
             convolution.run(context, &inputs[0], &inputs[1], epilogue, out)
         })

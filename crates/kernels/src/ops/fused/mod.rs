@@ -1,9 +1,12 @@
 //! The fused ops that the remapper makes inside a session.
 
 mod attention;
+mod banded;
 mod elementwise;
+mod embedding;
 mod layer;
 mod separable;
+mod top_products;
 
 use tfgraph_graph_ir::fused::LayerNorm;
 use tfgraph_graph_ir::{DType, require};
@@ -15,6 +18,9 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("_Attention", attention::attend);
     kernels.add("_ConvLayer _DenseLayer", layer::layer);
     kernels.add("_SeparableBlock", separable::block);
+    kernels.add("_BandedConv", banded::convolution);
+    kernels.add("_EmbeddingBag", embedding::bag);
+    kernels.add("_TopProducts", top_products::top_products);
     kernels.add("_Elementwise", elementwise::chain);
     kernels.add("_LayerNorm", layer_norm);
 }

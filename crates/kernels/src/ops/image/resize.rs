@@ -135,40 +135,65 @@ fn nearest(site: &Site<'_>) -> Made {
 fn bilinear(site: &Site<'_>) -> Made {
     let alignment = Alignment::of(site)?;
     kernel(move |context, inputs| {
-        let ([down, across], shape @ [batch, height, width, channels]) = alignment.plan(inputs)?;
-        let x = convert(context, take(&mut inputs[0]), DType::F32)?;
+        let (scales, shape) = alignment.plan(inputs)?;
+        let x = take(&mut inputs[0]);
         if x.shape() == shape {
-            return Ok(x);
+            return convert(context, x, DType::F32);
         }
-        let (mut out, x) = (context.allocate(DType::F32, &shape)?, x.as_slice::<f32>()?);
-        let (columns, line): (Vec<_>, _) =
-            ((0..width * batch.min(1)).map(|x| across.linear(x)).collect_fallibly(), width * channels);
-        let widen = |row: usize, out: &mut [f32]| {
-            let row = &x[row * across.input * channels..];
-            for (out, &(left, right, weight)) in out.chunks_exact_mut(channels).zip(&columns) {
-                let pairs = row[left * channels..].iter().zip(&row[right * channels..]);
-                out.iter_mut().zip(pairs).for_each(|(out, (left, right))| *out = left + (right - left) * weight);
-            }
-        };
-        for_each_part(context, out.as_mut_slice::<f32>()?, line, 4 * line, &|first, out| {
-            // The two input rows in use, already resized across; the next output row often needs them again.
-            let mut rows = [(); 2].map(|()| (usize::MAX, fallible_vec(0.0, line)));
-            for (index, out) in (first..).zip(out.chunks_exact_mut(line)) {
-                let (top, bottom, weight) = down.linear(index % height);
-                let needed = [top, bottom].map(|row| index / height * down.input + row);
-                if rows[1].0 == needed[0] {
-                    rows.swap(0, 1);
-                }
-                for ((held, values), row) in rows.iter_mut().zip(needed).filter(|(held, row)| held.0 != *row) {
-                    *held = row;
-                    widen(row, values);
-                }
-                let pairs = rows[0].1.iter().zip(&rows[1].1);
-                out.iter_mut().zip(pairs).for_each(|(out, (top, bottom))| *out = top + (bottom - top) * weight);
-            }
-        });
-        Ok(out)
+        match x.dtype() {
+            // Decoded pictures are often larger than the output, so only the pixels in use are converted.
+            DType::U8 => interpolate::<u8>(context, x.as_slice()?, scales, shape),
+            _ => interpolate::<f32>(context, convert(context, x, DType::F32)?.as_slice()?, scales, shape),
+        }
     })
+}
+
+/// Interpolates one row between each pair of neighbours, by the weight of the second.
+#[inline(always)]
+fn interpolate_row<T: Copy + Into<f32>>(row: &[T], columns: &[(usize, usize, f32)], channels: usize, out: &mut [f32]) {
+    for (out, &(left, right, weight)) in out.chunks_exact_mut(channels).zip(columns) {
+        let pairs = row[left * channels..][..channels].iter().zip(&row[right * channels..][..channels]);
+        for (out, (&left, &right)) in out.iter_mut().zip(pairs) {
+            *out = left.into() + (right.into() - left.into()) * weight;
+        }
+    }
+}
+
+fn interpolate<T: Copy + Into<f32> + Sync>(
+    context: &Context<'_>,
+    x: &[T],
+    [down, across]: [Scale; 2],
+    shape @ [batch, height, width, channels]: [usize; 4],
+) -> Result<Tensor> {
+    let (mut out, line) = (context.allocate(DType::F32, &shape)?, width * channels);
+    let columns: Vec<_> = (0..width * batch.min(1)).map(|x| across.linear(x)).collect_fallibly();
+    let widen = |row: usize, out: &mut [f32]| {
+        let row = &x[row * across.input * channels..];
+        // The loop over a pixel unrolls where its length is a constant.
+        match channels {
+            1 => interpolate_row(row, &columns, 1, out),
+            3 => interpolate_row(row, &columns, 3, out),
+            _ => interpolate_row(row, &columns, channels, out),
+        }
+    };
+    for_each_part(context, out.as_mut_slice::<f32>()?, line, 4 * line, &|first, out| {
+        // The two input rows in use, already resized across; the next output row often needs them again.
+        let mut rows = [(); 2].map(|()| (usize::MAX, fallible_vec(0.0, line)));
+        for (index, out) in (first..).zip(out.chunks_exact_mut(line)) {
+            let (top, bottom, weight) = down.linear(index % height);
+            let needed = [top, bottom].map(|row| index / height * down.input + row);
+            if rows[1].0 == needed[0] {
+                rows.swap(0, 1);
+            }
+            for ((held, values), row) in rows.iter_mut().zip(needed).filter(|(held, row)| held.0 != *row) {
+                *held = row;
+                widen(row, values);
+            }
+            let pairs = rows[0].1.iter().zip(&rows[1].1);
+            out.iter_mut().zip(pairs).for_each(|(out, (top, bottom))| *out = top + (bottom - top) * weight);
+        }
+    });
+    Ok(out)
 }
 
 fn add_scaled(sums: &mut [f32], values: &[f32], weight: f32) {

@@ -241,7 +241,11 @@ fn on_strings(op: &str) -> Made {
         let pairs =
             a.as_slice::<Bytes>()?.iter().cycle().zip(b.as_slice::<Bytes>()?.iter().cycle()).take(product(&shape));
         match wanted {
-            Some(equal) => Tensor::from_vec(&shape, pairs.map(|(a, b)| (a == b) == equal).collect_fallibly()),
+            Some(equal) => {
+                // Padding makes empty strings common, and comparing no bytes would still be a call.
+                let is_same = |a: &Bytes, b: &Bytes| a.len() == b.len() && (a.is_empty() || a == b);
+                Tensor::from_vec(&shape, pairs.map(|(a, b)| is_same(a, b) == equal).collect_fallibly())
+            }
             None => Texts::map(context, &shape, pairs, |(a, b), texts| texts.join([a, b].into_iter(), b"")),
         }
     })

@@ -1,16 +1,16 @@
 //! Convolution in two and three dimensions, and its gradients.
 //!
-//! An `f32` image goes to the tuned convolution. Everything else is a matrix product over blocks of patches.
+//! `f32` goes to the [tuned](super::tuned) convolution. Everything else is a matrix product over blocks of patches.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
 
-use tfgraph_compute::{Epilogue, Filter, FilterCache, Window, conv2d, conv2d_direct};
-use tfgraph_graph_ir::{DType, Reservation, Result, Shape, Sliding, Tensor, element_count, require};
+use tfgraph_compute::{Epilogue, Filter};
+use tfgraph_graph_ir::{DType, Result, Shape, Sliding, Tensor, element_count, require};
 
 use super::geometry::{Geometry, channels_last, channels_last_shape, in_data_format};
+use super::transposed::Phases;
+use super::tuned::{Convolution, convolve_images};
 use crate::kernel::{Context, Made, Site, kernel};
-use crate::prepared::Form;
 use crate::registry::Registry;
 use crate::support::{CollectFallibly, GrowFallibly, for_each_part};
 use crate::wide::{View, Wide, for_wide};
@@ -25,17 +25,17 @@ pub(super) fn register(kernels: &mut Registry) {
 }
 
 /// The sizes of one convolution.
-struct Sizes {
-    geometry: Geometry,
+pub(super) struct Sizes {
+    pub(super) geometry: Geometry,
     /// The input channels of one group.
-    inputs: usize,
+    pub(super) inputs: usize,
     /// The output channels of all groups.
-    outputs: usize,
-    groups: usize,
+    pub(super) outputs: usize,
+    pub(super) groups: usize,
 }
 
 impl Sizes {
-    fn new(sliding: &Sliding, input: &[usize], filter: &[usize]) -> Result<Self> {
+    pub(super) fn new(sliding: &Sliding, input: &[usize], filter: &[usize]) -> Result<Self> {
         let axes = sliding.strides.len();
         require!(filter.len() == axes + 2, "the filter must have rank {}, but has shape {filter:?}", axes + 2);
         element_count(filter)?;
@@ -51,7 +51,7 @@ impl Sizes {
     }
 
     /// The values of one group's patch.
-    fn depth(&self) -> usize {
+    pub(super) fn depth(&self) -> usize {
         self.geometry.taps() * self.inputs
     }
 
@@ -128,111 +128,9 @@ impl Sizes {
     }
 }
 
-fn convolve_images(
-    context: &Context<'_>,
-    x: &[f32],
-    window: &Window,
-    filter: Filter<'_>,
-    epilogue: Epilogue<'_>,
-    out: &mut [f32],
-) {
-    let method = if context.environment.is_strict { conv2d_direct } else { conv2d };
-    method(x, window, filter, epilogue, out, context.parallel);
-}
-
-/// A convolution of `f32` images, with what is kept of a constant filter.
-pub(crate) struct Convolution {
-    sliding: Sliding,
-    scale: Option<Tensor>,
-    constant: Option<Arc<ConstantFilter>>,
-}
-
-/// A constant filter, and its packed forms. Those depend on the images, so they are made when first needed.
-struct ConstantFilter {
-    values: Tensor,
-    /// The input's channels decide into how many groups the filter falls.
-    by_groups: Mutex<Vec<(usize, Arc<FilterCache>)>>,
-    memory: Mutex<Reservation>,
-}
-
-impl ConstantFilter {
-    fn cache(&self, groups: usize) -> Arc<FilterCache> {
-        let mut caches = self.by_groups.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, cache)) = caches.iter().find(|(known, _)| *known == groups) {
-            return cache.clone();
-        }
-        caches.push_mut((groups, Arc::default())).1.clone()
-    }
-
-    /// Charges for the forms that were made. If that passes the limit, they are dropped.
-    fn settle(&self) -> Result<()> {
-        let mut caches = self.by_groups.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut memory = self.memory.lock().unwrap_or_else(PoisonError::into_inner);
-        memory.resize(caches.iter().map(|(_, cache)| cache.byte_len()).sum()).or_else(|refusal| {
-            caches.clear();
-            memory.resize(0).and(Err(refusal))
-        })
-    }
-}
-
-impl Convolution {
-    /// For a node whose input 1 is the filter.
-    pub(crate) fn new(site: &Site<'_>, sliding: Sliding, scale: Option<Tensor>) -> Result<Self> {
-        let mut constant = None;
-        if site.constant(1).is_some_and(|filter| filter.dtype() == DType::F32) {
-            let form = Form::new("filter").with("scale", Vec::from_iter(scale.clone()));
-            let make = |values: &Tensor| {
-                let memory = Mutex::new(site.context.environment.buffers().reserve(0)?);
-                Ok(ConstantFilter { values: values.clone(), by_groups: Mutex::default(), memory })
-            };
-            constant = Some(site.prepared_taking(1, form, 0, make)?);
-            site.release(1);
-        }
-        Ok(Self { sliding, scale, constant })
-    }
-
-    fn sizes(&self, x: &Tensor, filter: &Tensor) -> Result<Sizes> {
-        Sizes::new(
-            &self.sliding,
-            x.shape(),
-            self.constant.as_ref().map_or(filter.shape(), |constant| constant.values.shape()),
-        )
-    }
-
-    pub(crate) fn output_shape(&self, x: &Tensor, filter: &Tensor) -> Result<Shape> {
-        self.sizes(x, filter).map(|sizes| sizes.geometry.output_shape(sizes.outputs))
-    }
-
-    /// `out` has the length of [`Self::output_shape`], and the epilogue fits it.
-    pub(crate) fn run(
-        &self,
-        context: &Context<'_>,
-        x: &Tensor,
-        filter: &Tensor,
-        epilogue: Epilogue<'_>,
-        out: &mut [f32],
-    ) -> Result<()> {
-        let Sizes { geometry, inputs, outputs, groups } = self.sizes(x, filter)?;
-        let scale = self.scale.as_ref().map(Tensor::as_slice).transpose()?;
-        require!(scale.is_none_or(|scale| scale.len() == outputs), "the scale must have {outputs} values");
-        let values = self.constant.as_ref().map_or(filter, |constant| &constant.values).as_slice()?;
-        let cache = self.constant.as_ref().map(|constant| constant.cache(groups));
-        let cached_bytes = || cache.as_deref().map(FilterCache::byte_len);
-        let before = cached_bytes();
-
-        let filter = Filter { values, inputs, outputs, groups, scale, cache: cache.as_deref() };
-        context.count(out.len(), geometry.taps() * inputs);
-        convolve_images(context, x.as_slice()?, &geometry.window(), filter, epilogue, out);
-        match &self.constant {
-            Some(constant) if cached_bytes() != before => constant.settle(),
-            _ => Ok(()),
-        }
-    }
-}
-
 fn forward<T: Wide>(site: &Site<'_>, axes: usize) -> Made {
     let sliding = Sliding::of(site.node, axes)?;
-    if axes == 2 && T::DTYPE == DType::F32 {
+    if T::DTYPE == DType::F32 {
         let convolution = Convolution::new(site, sliding.clone(), None)?;
         return kernel(move |context, inputs| {
             let x = channels_last(context, &sliding, &mut inputs[0])?;
@@ -253,6 +151,7 @@ fn forward<T: Wide>(site: &Site<'_>, axes: usize) -> Made {
 
 fn input_gradient<T: Wide>(site: &Site<'_>, axes: usize) -> Made {
     let sliding = Sliding::of(site.node, axes)?;
+    let phases = Phases::of(site, &sliding)?;
     kernel(move |context, inputs| {
         let gradient = channels_last(context, &sliding, &mut inputs[2])?;
         let (filter, mut shape) = (&inputs[1], channels_last_shape(&sliding, inputs[0].to_shape()?));
@@ -263,6 +162,10 @@ fn input_gradient<T: Wide>(site: &Site<'_>, axes: usize) -> Made {
         sizes.geometry.check_gradient(&gradient, sizes.outputs)?;
         context.count(gradient.len(), sizes.depth());
         let mut out = context.allocate(T::DTYPE, &shape)?;
+        if let Some(transposed) = phases.as_ref().and_then(|phases| phases.over(&sizes)) {
+            transposed.run(context, gradient.as_slice()?, out.as_mut_slice()?)?;
+            return in_data_format(context, &sliding, out);
+        }
         match sizes.geometry.reversed_window() {
             _ if gradient.is_empty() => out.bytes_mut()?.fill(0),
             Some(window) if T::DTYPE == DType::F32 && sizes.groups == 1 && sizes.inputs >= 8 => {

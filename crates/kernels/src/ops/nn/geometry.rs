@@ -1,6 +1,7 @@
 //! Where a window's taps fall, for images and volumes whose channels come last.
 
 use std::mem::take;
+use std::ops::Range;
 
 use tfgraph_compute::{Axis, Window, transpose};
 use tfgraph_graph_ir::{Result, Shape, Sliding, Tensor, element_count, require};
@@ -148,4 +149,13 @@ fn rotate_axes(context: &Context<'_>, tensor: &Tensor, count: usize) -> Result<T
         *to = from[index - within + within % rows * columns + within / rows];
     }
     Ok(out)
+}
+
+/// The part of its input that some positions of a window read, and the window over that part. There is a position.
+pub(super) fn narrowed(axis: Axis, positions: Range<usize>) -> (Range<usize>, Axis) {
+    let start = positions.start * axis.stride;
+    let end = (positions.end - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1;
+    let [first, last] = [start, end].map(|at| at.saturating_sub(axis.padding).min(axis.input));
+    let padding = axis.padding.saturating_sub(start);
+    (first..last, Axis { input: last - first, output: positions.len(), padding, ..axis })
 }

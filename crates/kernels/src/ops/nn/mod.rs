@@ -1,6 +1,7 @@
 //! The layers of neural networks, and their gradients.
 
 mod activation;
+mod bands;
 mod batch_norm;
 mod bias;
 mod composite;
@@ -15,9 +16,12 @@ mod local_response;
 mod morphology;
 mod pool;
 mod softmax;
+mod transposed;
+mod tuned;
 
-pub(super) use self::conv::Convolution;
+pub(super) use self::bands::Parts;
 pub(super) use self::depthwise::repeat_channels;
+pub(super) use self::tuned::Convolution;
 use crate::registry::Registry;
 
 pub(super) fn register(kernels: &mut Registry) {

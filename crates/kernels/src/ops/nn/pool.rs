@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use tfgraph_compute::{Pooling, max_pool2d_gradient, pool2d};
+use tfgraph_compute::{Pooling, max_pool2d_gradient, pool3d};
 use tfgraph_graph_ir::{DType, Node, Result, Shape, Sliding, Tensor, error, require};
 
 use super::geometry::{Geometry, channels_last, channels_last_shape, in_data_format};
@@ -81,8 +81,9 @@ impl Pool {
         let geometry = self.geometry(x.shape())?;
         let channels = geometry.channels;
         let mut out = context.allocate(T::DTYPE, &geometry.output_shape(channels))?;
-        if T::DTYPE == DType::F32 && x.rank() == 4 {
-            pool2d(tuned, x.as_slice()?, &geometry.window(), channels, out.as_mut_slice()?, context.parallel);
+        if T::DTYPE == DType::F32 {
+            let window = (&geometry.axes[0], &geometry.window());
+            pool3d(tuned, x.as_slice()?, window, channels, out.as_mut_slice()?, context.parallel);
             return Ok(out);
         }
         let x = x.as_slice::<T>()?;

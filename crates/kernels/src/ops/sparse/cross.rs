@@ -1,5 +1,7 @@
 //! Feature crosses: for each row, every combination of one value from each column.
 
+use std::ops::Range;
+
 use siphasher::sip::SipHasher24;
 
 use super::{Sparse, row_indices};
@@ -22,10 +24,15 @@ impl<'a> Column<'a> {
     fn sparse(context: &Context<'_>, indices: &Tensor, values: &'a Tensor, shape: &Tensor) -> Result<Self> {
         require_shape(shape, &[2], "the shape of a sparse column")?;
         let sparse = Sparse::new(indices, values, shape)?;
-        let rows: Vec<_> = (0..values.len()).map(|entry| sparse.place(entry)[0]).collect_fallibly();
+        let rows = sparse.entries().map(|place| place[0]);
         require!(rows.is_sorted(), "the entries of a sparse column must be ordered by row");
-        let mut splits = room_for(context, sparse.shape[0] + 1)?;
-        splits.extend((0..=sparse.shape[0]).map(|row| rows.partition_point(|&other| other < row)));
+        let mut splits = repeated(context, 0, sparse.shape[0] + 1)?;
+        for place in sparse.entries() {
+            splits[place[0] + 1] += 1;
+        }
+        for row in 0..sparse.shape[0] {
+            splits[row + 1] += splits[row];
+        }
         Ok(Self { values: sparse.values, splits, is_dense: false })
     }
 
@@ -34,6 +41,10 @@ impl<'a> Column<'a> {
         let mut splits = room_for(context, rows + 1)?;
         splits.extend((0..=rows).map(|row| row * width));
         Ok(Self { values, splits, is_dense: true })
+    }
+
+    fn row(&self, row: usize) -> Range<usize> {
+        self.splits[row]..self.splits[row + 1]
     }
 
     fn texts(&self, context: &Context<'_>) -> Result<Vec<Bytes>> {
@@ -56,33 +67,70 @@ impl<'a> Column<'a> {
     }
 }
 
-/// Makes a value of each combination of features, and returns them with their row splits.
-fn combine<F, T>(
-    context: &Context<'_>,
-    columns: &[Column<'_>],
-    features: impl Fn(&Column<'_>) -> Result<Vec<F>>,
-    mut cross: impl FnMut(&mut dyn Iterator<Item = &F>) -> Result<T>,
-) -> Result<(Vec<T>, Vec<usize>)> {
+/// The row splits of all combinations.
+fn crossed_splits(context: &Context<'_>, columns: &[Column<'_>]) -> Result<Vec<usize>> {
     let rows = columns.first().map_or(0, |column| column.splits.len() - 1);
     require!(columns.iter().all(|column| column.splits.len() == rows + 1), "every column must have {rows} rows");
-    let lengths =
-        |row: usize| -> Shape { columns.iter().map(|column| column.splits[row + 1] - column.splits[row]).collect() };
-    let total =
-        (0..rows).map(|row| lengths(row).into_iter().fold(1, usize::saturating_mul)).fold(0, usize::saturating_add);
+    let (mut splits, mut total) = (room_for(context, rows + 1)?, 0usize);
+    splits.push(0);
+    for row in 0..rows {
+        let count = columns.iter().map(|column| column.row(row).len()).fold(1, usize::saturating_mul);
+        total = total.saturating_add(count);
+        splits.push(total);
+    }
     // Each value has two coordinates.
     room_for::<[i64; 2]>(context, total)?;
-    let features = columns.iter().map(features).collect::<Result<Vec<_>>>()?;
-    let (mut values, mut splits, mut choice) = (room_for(context, total)?, vec![0], Shape::from_elem(0, columns.len()));
-    for row in 0..rows {
-        let lengths = lengths(row);
-        let mut more = !lengths.contains(&0);
-        while more {
-            values.push(cross(
-                &mut (0..columns.len()).map(|column| &features[column][columns[column].splits[row] + choice[column]]),
-            )?);
-            more = advance(&mut choice, &lengths);
+    Ok(splits)
+}
+
+/// Joins the texts of each combination, and returns them with their row splits.
+fn joined_texts(context: &Context<'_>, columns: &[Column<'_>], separator: &[u8]) -> Result<(Tensor, Vec<usize>)> {
+    let splits = crossed_splits(context, columns)?;
+    let features = columns.iter().map(|column| column.texts(context)).collect::<Result<Vec<_>>>()?;
+    let (mut texts, mut choice) = (Texts::new(context)?, Shape::from_elem(0, columns.len()));
+    for row in 0..splits.len() - 1 {
+        let lengths: Shape = columns.iter().map(|column| column.row(row).len()).collect();
+        for _ in splits[row]..splits[row + 1] {
+            let parts =
+                (0..columns.len()).map(|column| &features[column][columns[column].splits[row] + choice[column]]);
+            texts.join(parts, separator)?;
+            texts.end();
+            advance(&mut choice, &lengths);
         }
-        splits.push_fallibly(values.len());
+    }
+    Ok((Tensor::vector(texts.finish()?), splits))
+}
+
+/// Folds the hashes of each combination, starting from `key` if there is one, and returns their buckets with their
+/// row splits.
+fn hashed(
+    context: &Context<'_>,
+    columns: &[Column<'_>],
+    hashes: impl Fn(&Column<'_>) -> Result<Vec<u64>>,
+    key: Option<u64>,
+    buckets: i64,
+) -> Result<(Tensor, Vec<usize>)> {
+    let splits = crossed_splits(context, columns)?;
+    let features = columns.iter().map(hashes).collect::<Result<Vec<_>>>()?;
+    let mut values = context.allocate(DType::I64, &splits[splits.len() - 1..])?;
+    let all = values.as_mut_slice::<i64>()?;
+    for (row, bounds) in splits.windows(2).enumerate().filter(|(_, bounds)| bounds[0] < bounds[1]) {
+        // Each column multiplies the folds so far. Going backwards, none is overwritten before it is read.
+        let (out, mut count) = (&mut all[bounds[0]..bounds[1]], 1);
+        out[0] = key.unwrap_or(0) as i64;
+        for (index, (column, hashes)) in columns.iter().zip(&features).enumerate() {
+            let (hashes, starts_fold) = (&hashes[column.row(row)], index == 0 && key.is_none());
+            for earlier in (0..count).rev() {
+                let folded = out[earlier] as u64;
+                for (out, &hash) in out[earlier * hashes.len()..].iter_mut().zip(hashes) {
+                    *out = if starts_fold { hash } else { hash::fingerprint_pair(folded, hash) } as i64;
+                }
+            }
+            count *= hashes.len();
+        }
+    }
+    for value in all {
+        *value = bucket(*value as u64, buckets);
     }
     Ok((values, splits))
 }
@@ -106,23 +154,9 @@ impl Crossing {
     }
 
     fn apply(self, context: &Context<'_>, columns: &[Column<'_>], separator: &[u8]) -> Result<(Tensor, Vec<usize>)> {
-        let Some((key, buckets)) = self.0 else {
-            let mut texts = Texts::new(context)?;
-            let (_, splits) = combine(
-                context,
-                columns,
-                |column| column.texts(context),
-                |parts| {
-                    texts.join(parts.collect::<SmallVec<[_; 8]>>().iter().copied(), separator).map(|()| texts.end())
-                },
-            )?;
-            return Ok((Tensor::vector(texts.finish()?), splits));
-        };
+        let Some((key, buckets)) = self.0 else { return joined_texts(context, columns, separator) };
         let hashes = |column: &Column<'_>| column.hashes(hash::fingerprint, |value| value as u64);
-        let (values, splits) = combine(context, columns, hashes, |hashes| {
-            Ok(bucket(hashes.copied().fold(key, hash::fingerprint_pair), buckets))
-        })?;
-        Ok((Tensor::vector(values), splits))
+        hashed(context, columns, hashes, Some(key), buckets)
     }
 }
 
@@ -170,10 +204,7 @@ fn sparse_cross(site: &Site<'_>) -> Made {
                         if column.is_dense && !strong { value as u64 } else { of_bytes(&value.to_le_bytes()[..4]) }
                     })
                 };
-                let (values, splits) = combine(context, &columns, hashes, |hashes| {
-                    Ok(bucket(hashes.copied().reduce(hash::fingerprint_pair).unwrap_or_default(), buckets))
-                })?;
-                (Tensor::vector(values), splits)
+                hashed(context, &columns, hashes, None, buckets)?
             }
             _ => crossing.apply(context, &columns, SEPARATOR)?,
         };

@@ -19,8 +19,12 @@ pub(super) fn row_indices(splits: &[usize]) -> Result<[Tensor; 2]> {
     let rows = splits.len() - 1;
     let lengths = splits.windows(2).map(|bounds| bounds[1] - bounds[0]);
     let mut indices = Tensor::zeros(DType::I64, &[splits[rows] - splits[0], 2])?;
-    let places = (0..).zip(lengths.clone()).flat_map(|(row, len)| (0..len as i64).map(move |at| [row, at]));
-    indices.as_mut_slice::<i64>()?.as_chunks_mut().0.iter_mut().zip(places).for_each(|(out, place)| *out = place);
+    let places = indices.as_mut_slice::<i64>()?.as_chunks_mut::<2>().0;
+    for (row, bounds) in (0..).zip(splits.windows(2)) {
+        for (at, place) in (0..).zip(&mut places[bounds[0] - splits[0]..bounds[1] - splits[0]]) {
+            *place = [row, at];
+        }
+    }
     Ok([indices, index_vector(DType::I64, &[rows, lengths.max().unwrap_or(0)])?])
 }
 

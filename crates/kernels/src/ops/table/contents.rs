@@ -5,6 +5,7 @@ use std::hash::Hash;
 use hashbrown::HashMap;
 use tfgraph_graph_ir::Reservation;
 
+use super::keys::StringRows;
 use crate::ops::math::cast::cast;
 use crate::support::*;
 
@@ -27,12 +28,12 @@ pub(super) struct Table {
     pub(super) key_dtype: DType,
     /// The row in `values` of each key. A table uses one of the two maps.
     int_rows: HashMap<i64, usize>,
-    string_rows: HashMap<Bytes, usize>,
+    string_rows: StringRows,
     /// Has rows to spare.
     pub(super) values: Tensor,
     /// Has room for every row.
     free_rows: Vec<usize>,
-    /// The length of all strings among the keys and values.
+    /// The length of all strings among the values.
     text_bytes: usize,
     /// Stands for all but `values`, which counts as a tensor.
     memory: Reservation,
@@ -71,7 +72,7 @@ impl Table {
             kind,
             key_dtype,
             int_rows: HashMap::new(),
-            string_rows: HashMap::new(),
+            string_rows: StringRows::default(),
             values,
             free_rows: Vec::new(),
             text_bytes: 0,
@@ -96,15 +97,26 @@ impl Table {
         Ok(())
     }
 
-    fn rows(&self, keys: &Tensor) -> Result<Vec<usize>> {
-        Ok(match keys.dtype() {
-            DType::String => keys
-                .as_slice::<Bytes>()?
-                .iter()
-                .map(|key| *self.string_rows.get(key).unwrap_or(&NO_ROW))
-                .collect_fallibly(),
-            _ => widened(keys)?.iter().map(|key| *self.int_rows.get(key).unwrap_or(&NO_ROW)).collect_fallibly(),
-        })
+    fn rows(&self, context: &Context<'_>, keys: &Tensor) -> Result<Vec<usize>> {
+        /// A look-up takes as long as this many elements to copy.
+        const KEY_WORK: usize = 32;
+        let mut rows = fallible_vec(NO_ROW, keys.len());
+        if keys.dtype() == DType::String {
+            let keys = keys.as_slice::<Bytes>()?;
+            for_each_part(context, &mut rows, 1, KEY_WORK, &|first, rows| {
+                for (row, key) in rows.iter_mut().zip(&keys[first..]) {
+                    *row = self.string_rows.get(key).unwrap_or(NO_ROW);
+                }
+            });
+        } else {
+            let keys = widened(keys)?;
+            for_each_part(context, &mut rows, 1, KEY_WORK / 2, &|first, rows| {
+                for (row, key) in rows.iter_mut().zip(&keys[first..]) {
+                    *row = *self.int_rows.get(key).unwrap_or(&NO_ROW);
+                }
+            });
+        }
+        Ok(rows)
     }
 
     pub(super) fn find(&self, context: &Context<'_>, keys: &Tensor, default: &Tensor) -> Result<Tensor> {
@@ -116,7 +128,7 @@ impl Table {
         if default.shape() != &shape[..] {
             require_shape(default, self.value_shape(), "the default value")?;
         }
-        take_rows_or(context, &self.values, &self.rows(keys)?, &shape, default)
+        take_rows_or(context, &self.values, &self.rows(context, keys)?, &shape, default)
     }
 
     pub(super) fn insert(&mut self, context: &Context<'_>, keys: &Tensor, values: &Tensor) -> Result<()> {
@@ -125,17 +137,12 @@ impl Table {
         // Whatever can fail comes first, so that no key is left without its value.
         let mut rows = room_for(context, keys.len())?;
         let mut distinct_rows = room_for(context, if values.dtype() == DType::String { keys.len() } else { 0 })?;
-        self.make_room(context, keys.len())?;
+        self.make_room(context, keys)?;
         self.memory.resize(self.footprint().saturating_add(text_len(keys)).saturating_add(text_len(values)))?;
 
         let mut free = || self.free_rows.pop().unwrap_or(NO_ROW);
         if keys.dtype() == DType::String {
-            for key in keys.as_slice::<Bytes>()? {
-                rows.push(*self.string_rows.entry(key.clone()).or_insert_with(|| {
-                    self.text_bytes += key.len();
-                    free()
-                }));
-            }
+            rows.extend(keys.as_slice::<Bytes>()?.iter().map(|key| self.string_rows.get_or_insert(key, &mut free)));
         } else {
             rows.extend(widened(keys)?.iter().map(|&key| *self.int_rows.entry(key).or_insert_with(&mut free)));
         }
@@ -152,8 +159,9 @@ impl Table {
         self.memory.resize(self.footprint())
     }
 
-    /// Makes sure that this many keys can be added without allocating.
-    fn make_room(&mut self, context: &Context<'_>, count: usize) -> Result<()> {
+    /// Makes sure that these keys can be added without allocating.
+    fn make_room(&mut self, context: &Context<'_>, keys: &Tensor) -> Result<()> {
+        let count = keys.len();
         if self.free_rows.len() < count {
             let old = self.values.shape()[0];
             let added = count.max(old);
@@ -166,15 +174,17 @@ impl Table {
             self.memory.resize(self.footprint())?;
         }
         if self.key_dtype == DType::String {
-            reserve_keys(context, &mut self.string_rows, count)
+            let short = StringRows::count_short(keys.as_slice()?);
+            reserve_keys(context, &mut self.string_rows.short, short)?;
+            reserve_keys(context, &mut self.string_rows.long, count - short)?;
         } else {
-            reserve_keys(context, &mut self.int_rows, count)
-        }?;
+            reserve_keys(context, &mut self.int_rows, count)?;
+        }
         self.memory.resize(self.footprint())
     }
 
     fn footprint(&self) -> usize {
-        let maps = self.int_rows.allocation_size() + self.string_rows.allocation_size();
+        let maps = self.int_rows.allocation_size() + self.string_rows.footprint();
         maps + self.free_rows.capacity() * size_of::<usize>() + self.text_bytes
     }
 
@@ -187,12 +197,7 @@ impl Table {
     pub(super) fn remove(&mut self, keys: &Tensor) -> Result<()> {
         self.require_dtypes(keys.dtype(), self.values.dtype())?;
         if keys.dtype() == DType::String {
-            for key in keys.as_slice::<Bytes>()? {
-                if let Some(row) = self.string_rows.remove(key) {
-                    self.free_rows.push(row);
-                    self.text_bytes -= key.len();
-                }
-            }
+            self.free_rows.extend(keys.as_slice::<Bytes>()?.iter().filter_map(|key| self.string_rows.remove(key)));
         } else {
             self.free_rows.extend(widened(keys)?.iter().filter_map(|key| self.int_rows.remove(key)));
         }
@@ -213,7 +218,7 @@ impl Table {
                 table.kind = Kind::Fixed { is_filled: true };
                 table.insert(context, keys, values)?;
                 if table.len() < keys.len() {
-                    let stored = take_rows(context, &table.values, &table.rows(keys)?, values.shape())?;
+                    let stored = take_rows(context, &table.values, &table.rows(context, keys)?, values.shape())?;
                     if let Some(at) = (0..keys.len()).find(|&at| stored.section(at, &[]) != values.section(at, &[])) {
                         return Err(error!(
                             FailedPrecondition,
@@ -237,14 +242,16 @@ impl Table {
 
     /// The keys and their rows, in the order of the rows.
     pub(super) fn entries(&self, context: &Context<'_>) -> Result<(Tensor, Vec<usize>)> {
-        fn sorted<K: tfgraph_graph_ir::Element>(rows: &HashMap<K, usize>) -> (Tensor, Vec<usize>) {
-            let mut entries: Vec<_> = rows.iter().map(|(key, &row)| (key.clone(), row)).collect_fallibly();
+        fn sorted<K: tfgraph_graph_ir::Element>(mut entries: Vec<(K, usize)>) -> (Tensor, Vec<usize>) {
             entries.sort_unstable_by_key(|entry| entry.1);
             let rows = entries.iter().map(|entry| entry.1).collect_fallibly();
             (Tensor::vector(entries.into_iter().map(|entry| entry.0).collect_fallibly()), rows)
         }
-        let (keys, rows) =
-            if self.key_dtype == DType::String { sorted(&self.string_rows) } else { sorted(&self.int_rows) };
+        let (keys, rows) = if self.key_dtype == DType::String {
+            sorted(self.string_rows.entries(context)?)
+        } else {
+            sorted(self.int_rows.iter().map(|(&key, &row)| (key, row)).collect_fallibly())
+        };
         Ok((cast(context, &keys, self.key_dtype)?, rows))
     }
 }

@@ -1,6 +1,7 @@
 //! Lookup tables.
 
 mod contents;
+mod keys;
 mod text_file;
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};

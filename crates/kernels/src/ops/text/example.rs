@@ -1,5 +1,7 @@
 //! Parsing `tf.Example` and `tf.SequenceExample` records, straight from their bytes.
 
+use std::ops::Range;
+
 use hashbrown::HashMap;
 use tfgraph_graph_ir::{Dim, Error, PartialShape};
 use tfgraph_proto::wire::{payloads, varints};
@@ -18,6 +20,7 @@ fn malformed<E>(_: E) -> Error {
 }
 
 /// The payloads of a message's fields with this number.
+#[inline]
 fn numbered(message: &[u8], wanted: u32) -> impl Iterator<Item = Result<&[u8]>> {
     payloads(message).filter_map(move |field| {
         field.map(|(number, payload)| (number == wanted).then_some(payload)).map_err(malformed).transpose()
@@ -38,16 +41,33 @@ struct Column {
 }
 
 impl Column {
-    fn new(key: Bytes, dtype: DType) -> Self {
-        Self {
+    /// With room for one value in each of so many rows.
+    fn new(key: Bytes, dtype: DType, rows: usize) -> Self {
+        let mut column = Self {
             key,
             dtype,
             strings: Vec::new(),
             numbers: Vec::new(),
-            splits: vec![0],
+            splits: Vec::new(),
             present: Vec::new(),
             record_splits: vec![0],
-        }
+        };
+        column.strings.reserve_fallibly(if dtype == DType::String { rows } else { 0 });
+        column.numbers.reserve_fallibly(rows * dtype.size());
+        column.splits.reserve_fallibly(rows + 1);
+        column.present.reserve_fallibly(rows);
+        column.splits.push(0);
+        column
+    }
+
+    /// Appends the rows of later records.
+    fn append(&mut self, other: Self) {
+        let (values, rows) = (self.splits[self.present.len()], self.present.len());
+        self.strings.extend_fallibly(other.strings);
+        self.numbers.extend_fallibly(other.numbers);
+        self.splits.extend_fallibly(other.splits[1..].iter().map(|split| values + split));
+        self.present.extend_fallibly(other.present);
+        self.record_splits.extend_fallibly(other.record_splits[1..].iter().map(|split| rows + split));
     }
 
     fn about(&self, error: Error) -> Error {
@@ -57,6 +77,7 @@ impl Column {
     /// Appends a row from an encoded `Feature` within `record`.
     fn push(&mut self, record: &Bytes, feature: &[u8]) -> Result<()> {
         let list = payloads(feature).next().transpose().map_err(malformed)?;
+        let mut end = self.splits[self.present.len()];
         if let Some((kind, list)) = list {
             let dtype = *[DType::String, DType::F32, DType::I64].get(kind as usize - 1).ok_or_else(|| malformed(()))?;
             require!(
@@ -66,23 +87,39 @@ impl Column {
                 self.dtype.tensorflow_name()
             );
             for payload in numbered(list, 1) {
-                match (dtype, payload?) {
-                    (DType::String, text) => self.strings.push_fallibly(record.slice_ref(text)),
-                    (DType::F32, floats) if floats.len() % 4 == 0 => {
-                        self.numbers.extend_fallibly(
-                            floats.as_chunks().0.iter().flat_map(|bytes| u32::from_le_bytes(*bytes).to_ne_bytes()),
-                        );
-                    }
-                    (DType::F32, _) => return Err(malformed(())),
-                    (_, ints) => varints(ints)
-                        .try_for_each(|int| int.map(|int| self.numbers.extend_fallibly(int.to_ne_bytes())))
-                        .map_err(malformed)?,
-                }
+                end += self.push_values(record, payload?)?;
             }
         }
         self.present.push_fallibly(list.is_some());
-        self.splits.push_fallibly(self.strings.len() + self.numbers.len() / self.dtype.size().max(1));
+        self.splits.push_fallibly(end);
         Ok(())
+    }
+
+    /// Appends one string or a run of numbers, and says how many values that made.
+    #[inline]
+    fn push_values(&mut self, record: &Bytes, payload: &[u8]) -> Result<usize> {
+        let before = self.numbers.len();
+        match self.dtype {
+            DType::String => {
+                self.strings.push_fallibly(record.slice_ref(payload));
+                Ok(1)
+            }
+            DType::F32 => {
+                let (floats, []) = payload.as_chunks::<4>() else { return Err(malformed(())) };
+                self.numbers.reserve_fallibly(payload.len());
+                for &float in floats {
+                    self.numbers.extend_from_slice(&u32::from_le_bytes(float).to_ne_bytes());
+                }
+                Ok(floats.len())
+            }
+            _ => {
+                for int in varints(payload) {
+                    self.numbers.reserve_fallibly(size_of::<u64>());
+                    self.numbers.extend_from_slice(&int.map_err(malformed)?.to_ne_bytes());
+                }
+                Ok((self.numbers.len() - before) / size_of::<u64>())
+            }
+        }
     }
 
     /// Appends a row for each step of an encoded `FeatureList`.
@@ -121,6 +158,9 @@ impl Column {
                 "the default {} does not have shape {shape:?}",
                 default.describe()
             );
+            if !self.present.contains(&false) && self.lengths().all(|len| len == width) {
+                return values.reshaped(&joined(&[batch, &shape]));
+            }
             let mut rows = room_for(context, self.present.len())?;
             for (record, (len, &present)) in self.lengths().zip(&self.present).enumerate() {
                 require!(present || !default.is_empty(), "it is required, but record {record} lacks it");
@@ -191,35 +231,50 @@ impl Wanted {
     /// Reads the map in field `number` of each record. `push` gets what a record has for a column, if anything.
     fn read(
         &self,
+        context: &Context<'_>,
         records: &Tensor,
         number: u32,
         keys: [&[Bytes]; 3],
-        push: impl Fn(usize, &mut Column, &Bytes, Option<&[u8]>) -> Result<()>,
+        push: impl Fn(usize, &mut Column, &Bytes, Option<&[u8]>) -> Result<()> + Sync,
     ) -> Result<[Vec<Column>; 3]> {
+        /// A feature takes as long to parse as this many elements to copy.
+        const FEATURE_WORK: usize = 100;
         require!(records.rank() <= 1, "serialized must be a scalar or a vector, but has shape {:?}", records.shape());
         let counts = keys.map(<[_]>::len);
         require!(
             counts == self.dtypes.each_ref().map(Vec::len),
             "the numbers of keys, {counts:?}, and of types differ"
         );
-        let (mut columns, mut slots) = (<[Vec<Column>; 3]>::default(), HashMap::new());
-        let mut slot_of_column = Vec::new();
-        for ((columns, keys), dtypes) in columns.iter_mut().zip(keys).zip(&self.dtypes) {
-            for (key, &dtype) in keys.iter().zip(dtypes) {
-                let next = slots.len();
-                slot_of_column.push(*slots.entry(&key[..]).or_insert(next));
-                columns.push(Column::new(key.clone(), dtype));
-            }
+        let (keys, records) = (keys.concat(), records.as_slice::<Bytes>()?);
+        let (mut slots, mut slot_of_column) = (HashMap::with_capacity(keys.len()), Vec::with_capacity(keys.len()));
+        for key in &keys {
+            let next = slots.len();
+            slot_of_column.push(*slots.entry(&key[..]).or_insert(next));
         }
-        let mut found = vec![None; slots.len()];
-        for (index, record) in records.as_slice::<Bytes>()?.iter().enumerate() {
-            let about = |error: Error| error.about(format_args!("record {index}"));
-            find_entries(record, number, &slots, &mut found).map_err(about)?;
-            for (at, (column, &slot)) in columns.iter_mut().flatten().zip(&slot_of_column).enumerate() {
-                push(at, column, record, found[slot]).map_err(|error| about(column.about(error)))?;
+
+        let read_some = |range: Range<usize>| -> Result<Vec<Column>> {
+            // The first share takes in the others.
+            let rows = if range.start == 0 { records.len() } else { range.len() };
+            let wanted = keys.iter().zip(self.dtypes.iter().flatten());
+            let mut columns: Vec<_> = wanted.map(|(key, &dtype)| Column::new(key.clone(), dtype, rows)).collect();
+            let mut found = vec![None; slots.len()];
+            for index in range {
+                let about = |error: Error| error.about(format_args!("record {index}"));
+                find_entries(&records[index], number, &slots, &mut found).map_err(about)?;
+                for (at, (column, &slot)) in columns.iter_mut().zip(&slot_of_column).enumerate() {
+                    push(at, column, &records[index], found[slot]).map_err(|error| about(column.about(error)))?;
+                }
             }
+            Ok(columns)
+        };
+        let work = records.len().saturating_mul(keys.len() * FEATURE_WORK);
+        let mut shares = map_ranges(context, records.len(), work, &read_some).into_iter();
+        let mut columns = shares.next().transpose()?.unwrap_or_default();
+        for share in shares {
+            columns.iter_mut().zip(share?).for_each(|(column, later)| column.append(later));
         }
-        Ok(columns)
+        let mut columns = columns.into_iter();
+        Ok(counts.map(|count| columns.by_ref().take(count).collect()))
     }
 
     fn parse_features(
@@ -231,7 +286,9 @@ impl Wanted {
         outputs: &mut Vec<Tensor>,
     ) -> Result<()> {
         let [mut sparse, mut dense, mut ragged] =
-            self.read(records, 1, keys, |_, column, record, feature| column.push(record, feature.unwrap_or_default()))?;
+            self.read(context, records, 1, keys, |_, column, record, feature| {
+                column.push(record, feature.unwrap_or_default())
+            })?;
         push_sparse(&mut sparse, outputs, |column| match records.rank() {
             0 => nested_indices(&[], &column.splits[1..]),
             _ => row_indices(&column.splits),
@@ -335,7 +392,7 @@ fn parse_sequences(site: &Site<'_>) -> Made {
         let (records, may_be_missing) = (&inputs[0], inputs[8].as_slice::<bool>()?);
         features.parse_features(context, records, key_lists(&inputs[2..])?, &inputs[9..], outputs)?;
         let [mut sparse, mut dense, mut ragged] =
-            lists.read(records, 2, key_lists(&inputs[5..])?, |at, column, record, list| {
+            lists.read(context, records, 2, key_lists(&inputs[5..])?, |at, column, record, list| {
                 let is_required =
                     at.checked_sub(lists.dtypes[0].len()).and_then(|dense| may_be_missing.get(dense)) == Some(&false);
                 require!(list.is_some() || !is_required, "the feature list is required, but missing");
