@@ -12,6 +12,24 @@ pub const BLOCKS: usize = 16;
 /// One coefficient of each block.
 pub type Lanes = [i16; BLOCKS];
 
+/// For each coefficient, row by row, its place in a file, which zigzags from low frequencies to high ones.
+const PLACES: [usize; 64] = {
+    let (mut places, mut place, mut diagonal) = ([0; 64], 0, 0);
+    while diagonal < 15 {
+        let mut along = 0;
+        while along <= diagonal {
+            let row = if diagonal % 2 == 0 { diagonal - along } else { along };
+            if row < 8 && diagonal - row < 8 {
+                places[8 * row + diagonal - row] = place;
+                place += 1;
+            }
+            along += 1;
+        }
+        diagonal += 1;
+    }
+    places
+};
+
 /// The factor for each coefficient: its quantization step, times the scale that the fast transform leaves out.
 pub fn multipliers(steps: &[u16; 64]) -> [i16; 64] {
     let scale = |frequency: usize| match frequency {
@@ -58,14 +76,21 @@ fn inverse_line(x: [Wrapping<i16>; 8]) -> [Wrapping<i16>; 8] {
 }
 
 multiversion! {
-    /// Turns coefficients into eight rows of samples, `stride` apart, and leaves zeros in their place.
+    /// Turns coefficients, in the order of the file, into eight rows of samples, `stride` apart, and leaves zeros in their place.
     pub fn inverse_transform<V>(coefficients: &mut [Lanes; 64], multipliers: &[i16; 64], out: &mut [u8], stride: usize) {
         let mut rows = [[[0i16; BLOCKS]; 8]; 8];
         for column in 0..8 {
+            let mut scaled = [[Wrapping(0); BLOCKS]; 8];
+            for row in 0..8 {
+                let at = 8 * row + column;
+                for lane in 0..BLOCKS {
+                    scaled[row][lane] = Wrapping(coefficients[PLACES[at]][lane]) * Wrapping(multipliers[at]);
+                }
+            }
             for lane in 0..BLOCKS {
                 let mut line = [Wrapping(0); 8];
                 for row in 0..8 {
-                    line[row] = Wrapping(coefficients[8 * row + column][lane]) * Wrapping(multipliers[8 * row + column]);
+                    line[row] = scaled[row][lane];
                 }
                 let line = inverse_line(line);
                 for row in 0..8 {

@@ -22,6 +22,7 @@
 
 mod attention;
 mod buffer;
+mod cache;
 mod channels;
 mod conv;
 mod denormals;
@@ -45,6 +46,8 @@ mod window;
 
 pub use attention::{Heads, attention};
 pub use buffer::Scratch;
+#[doc(hidden)]
+pub use cache::prefetch;
 #[doc(hidden)]
 pub use channels::{ChannelMap, copy_channels};
 pub use conv::{Depthwise, Filter, FilterCache, Pointwise, conv2d, conv2d_direct, depthwise_conv2d, separable_conv2d};

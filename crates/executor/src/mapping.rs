@@ -3,7 +3,7 @@
 //! Such a loop has counters, values that it only reads, and lists into which each iteration puts one item.
 
 use tfgraph_functions::Body;
-use tfgraph_graph_ir::{DType, Graph, Node, NodeId, Output, Properties, Result, Role, Use};
+use tfgraph_graph_ir::{DType, Graph, Node, NodeId, Output, Result, Role, Use};
 
 /// The parts of a loop's body. Both take the loop's variables.
 pub(crate) struct Mapping {
@@ -62,22 +62,26 @@ fn sole_setter(condition: &Body, body: &Body, variable: usize) -> Option<NodeId>
 }
 
 /// Whether a graph and all that it calls can run in any order, and again, with the same outcome.
-fn only_computes(graph: &Graph) -> bool {
+pub(crate) fn only_computes(graph: &Graph) -> bool {
     let functions = graph.library.reachable_from(graph.nodes().map(|(_, node)| node));
     let called = functions.iter().flat_map(|function| &function.body).map(|item| &item.node);
     graph.nodes().map(|(_, node)| node).chain(called).all(|node| {
         let is_call = matches!(node.role(), Role::Call | Role::If | Role::Case | Role::While);
-        // A random op only reads too, but from a stream that it moves on.
-        let reads_resource = node.has(Properties::ONLY_READS) && READERS.contains(&node.op());
         node.is_pure()
             || is_call && graph.library.named_by(node).len() == node.attrs.iter().flat_map(|(_, it)| it.funcs()).count()
-            || reads_resource
+            || is_reader(node)
             || matches!(node.op(), "_Arg" | "_Retval" | "Assert")
             || graph.library.get(node.op()).is_some()
     })
 }
 
-const READERS: &[&str] = &["ReadVariableOp", "ResourceGather", "ResourceGatherNd", "LookupTableFindV2", "HashTableV2"];
+/// Whether a node only looks at a resource. A random op counts as reading too, but moves its stream on.
+pub(crate) fn is_reader(node: &Node) -> bool {
+    matches!(
+        node.op(),
+        "VarHandleOp" | "ReadVariableOp" | "ResourceGather" | "ResourceGatherNd" | "HashTableV2" | "LookupTableFindV2"
+    )
+}
 
 /// The body without its lists, if what is left only counts.
 fn advancing(body: &Body, setters: &[(usize, NodeId)]) -> Option<Body> {

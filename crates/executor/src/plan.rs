@@ -18,7 +18,7 @@ use crate::compile::compile;
 use crate::engine::Engine;
 use crate::machine::{KernelRun, Machine, Observer};
 use crate::pool::Pool;
-use crate::reschedule::{Reorderable, WORTH_A_THREAD};
+use crate::reschedule::Reorderable;
 
 /// How deep calls may nest. A conditional or loop in functional form counts as a call.
 pub const MAX_CALL_DEPTH: usize = 10_000;
@@ -199,10 +199,10 @@ impl Executor {
         };
         let code = &plan.programs[0].code;
         let counting = CountingForks { pool: self.engine.pool(), forks: AtomicUsize::new(0) };
-        let mut probe = SlowKernels { forks: &counting.forks, is_slow: vec![false; code.steps.len()] };
+        let mut probe = SerialTimes { forks: &counting.forks, times: vec![Duration::ZERO; code.steps.len()] };
         let context = Context::new(&self.environment, &counting);
         let results = self.interpret(plan, code, args, control, context, Some(&mut probe))?;
-        if let Some(code) = reorderable.reschedule(&probe.is_slow, self.threads()) {
+        if let Some(code) = reorderable.reschedule(&probe.times, self.threads()) {
             plan.rescheduled.get_or_init(|| code);
         }
         Ok(results)
@@ -263,13 +263,13 @@ impl Parallel for CountingForks<'_> {
     }
 }
 
-/// Finds the kernels of the main program that take long on one thread.
-struct SlowKernels<'a> {
+/// Times the kernels of the main program that keep to one thread.
+struct SerialTimes<'a> {
     forks: &'a AtomicUsize,
-    is_slow: Vec<bool>,
+    times: Vec<Duration>,
 }
 
-impl Observer for SlowKernels<'_> {
+impl Observer for SerialTimes<'_> {
     fn kernel(
         &mut self,
         _: &Program,
@@ -281,8 +281,8 @@ impl Observer for SlowKernels<'_> {
     ) -> Result<()> {
         let (forks, start) = (self.forks.load(Relaxed), Instant::now());
         run(inputs, outputs)?;
-        if let Some(position) = position {
-            self.is_slow[position] = start.elapsed() > WORTH_A_THREAD && self.forks.load(Relaxed) == forks;
+        if let Some(position) = position.filter(|_| self.forks.load(Relaxed) == forks) {
+            self.times[position] = start.elapsed();
         }
         Ok(())
     }

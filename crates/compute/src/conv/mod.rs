@@ -2,6 +2,7 @@
 
 mod depthwise;
 mod direct;
+mod first_layer;
 mod separable;
 mod sliced;
 mod winograd;
@@ -123,6 +124,9 @@ fn convolve(
     if inputs == 1 && outputs == groups && groups > 1 {
         return by_channel(x, window, filter, epilogue, out, parallel);
     }
+    if first_layer::suits(window, &filter) {
+        return first_layer::convolve(x, window, filter, epilogue, out, parallel);
+    }
     let temporary = FilterCache::default();
     let cache = filter.cache.unwrap_or(&temporary);
     let form = may_transform.then(|| winograd::Form::best(window, &filter)).flatten();
@@ -224,6 +228,15 @@ mod tests {
             for channels in [[3, 40, 1], [5, 9, 3], [20, 7, 1], [0, 4, 1], [1, 19, 19], [4, 32, 8]] {
                 assert_eq!(check(Window::square([2, 13, 17], slide), channels, false), None);
                 check(Window::square([1, 2, 1], slide), channels, false);
+            }
+        }
+    }
+
+    #[test]
+    fn first_layers_match_naive() {
+        for slide in [[3, 1, 1, 1], [3, 2, 1, 0], [7, 2, 1, 3], [4, 4, 1, 0], [2, 1, 1, 5]] {
+            for channels in [[1, 5, 1], [2, 16, 1], [3, 32, 1], [3, 57, 1], [4, 64, 1]] {
+                check(Window::square([2, 9, 53], slide), channels, true);
             }
         }
     }

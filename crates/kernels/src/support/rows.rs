@@ -5,6 +5,24 @@ use super::*;
 /// In a list of rows: one that is not there.
 pub(crate) const NO_ROW: usize = usize::MAX;
 
+/// A gathering asks for its rows this far ahead, so that their cache misses overlap.
+pub(crate) const ROWS_AHEAD: usize = 16;
+/// A smaller source is soon all in the cache.
+const CACHED_BYTES: usize = 256 << 10;
+
+/// Copies a short row in pieces of a fixed size, since a call would take longer than the copy.
+#[inline(always)]
+fn copy_row<T: Clone>(from: &[T], to: &mut [T]) {
+    match (from.as_chunks::<8>(), to.as_chunks_mut::<8>()) {
+        (([a], []), ([x], [])) => x.clone_from(a),
+        (([a, b], []), ([x, y], [])) => {
+            x.clone_from(a);
+            y.clone_from(b);
+        }
+        _ => to.clone_from_slice(from),
+    }
+}
+
 /// The listed rows of `source` as a tensor of `shape`; a row is the tensor's share of `shape`.
 ///
 /// [`NO_ROW`] gives zeros.
@@ -27,11 +45,15 @@ pub(crate) fn take_rows_or(
                 .zip(&rows[first..])
                 .for_each(|(out, &row)| *out = source.get(row).unwrap_or(filler).clone());
         }
+        let (end, is_scattered) = (first + out.len() / width, size_of_val(source) > CACHED_BYTES);
         for (at, out) in (first..).zip(out.chunks_exact_mut(width)) {
+            if let Some(&later) = rows[..end].get(at + ROWS_AHEAD).filter(|&&row| row != NO_ROW && is_scattered) {
+                tfgraph_compute::prefetch(&source[later * width..][..width]);
+            }
             match (rows[at], filler) {
                 (NO_ROW, [filler]) => out.fill(filler.clone()),
                 (NO_ROW, _) => out.clone_from_slice(&filler[at * width % filler.len()..][..width]),
-                (row, _) => out.clone_from_slice(&source[row * width..][..width]),
+                (row, _) => copy_row(&source[row * width..][..width], out),
             }
         }
     }
@@ -158,7 +180,7 @@ pub(crate) fn interleave(
                     let rows = block.chunks_exact_mut(width).zip(part[first * len..].chunks_exact(len));
                     match len {
                         1 => rows.for_each(|(row, from)| row[at] = from[0].clone()),
-                        _ => rows.for_each(|(row, from)| row[at..][..len].clone_from_slice(from)),
+                        _ => rows.for_each(|(row, from)| copy_row(from, &mut row[at..][..len])),
                     }
                     at += len;
                 }

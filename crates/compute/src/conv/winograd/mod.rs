@@ -47,7 +47,7 @@ impl Form {
             [7, 1] => &[[2, 1]],
             _ => return None,
         };
-        if axes.iter().any(|axis| axis.stride > 1 || axis.dilation > 1) || filter.groups > 1 || filter.inputs < 16 {
+        if axes.iter().any(|axis| axis.stride > 1 || axis.dilation > 1) || filter.groups > 1 || filter.inputs < 8 {
             return None;
         }
         // Costs are in multiply-adds per pair of channels. Kept weights must be loaded, others also prepared. The

@@ -1,5 +1,6 @@
 //! A sparse embedding lookup in one pass over its ids.
 
+use tfgraph_compute::prefetch;
 use tfgraph_graph_ir::fused::{Combiner, EmbeddingBag};
 
 use crate::support::*;
@@ -18,7 +19,11 @@ pub(super) fn bag(site: &Site<'_>) -> Made {
             out.fill(0.0);
             let end = first + out.len() / width;
             let [start, end] = [first, end].map(|row| entries.partition_point(|entry| entry.row < row));
+            let mut later = entries[start..end].iter().skip(ROWS_AHEAD);
             for bag in entries[start..end].chunk_by(|a, b| a.row == b.row) {
+                for entry in later.by_ref().take(bag.len()) {
+                    prefetch(&table[entry.id * width..][..width]);
+                }
                 combine(table, bag, combiner, &mut out[(bag[0].row - first) * width..][..width]);
             }
         });

@@ -148,13 +148,28 @@ fn bilinear(site: &Site<'_>) -> Made {
     })
 }
 
-/// Interpolates one row between each pair of neighbours, by the weight of the second.
-#[inline(always)]
+/// So few channels are interpolated as one small vector.
+const PIXEL_LANES: usize = 4;
+
+/// Interpolates one row. Each column has the offsets of its two neighbours, and the weight of the second. `out` has
+/// [`PIXEL_LANES`] to spare.
+#[inline(never)]
 fn interpolate_row<T: Copy + Into<f32>>(row: &[T], columns: &[(usize, usize, f32)], channels: usize, out: &mut [f32]) {
-    for (out, &(left, right, weight)) in out.chunks_exact_mut(channels).zip(columns) {
-        let pairs = row[left * channels..][..channels].iter().zip(&row[right * channels..][..channels]);
-        for (out, (&left, &right)) in out.iter_mut().zip(pairs) {
-            *out = left.into() + (right.into() - left.into()) * weight;
+    let between = |left: T, right: T, weight: f32| left.into() + (right.into() - left.into()) * weight;
+    let mut done = 0;
+    if channels <= PIXEL_LANES {
+        // Lanes beyond a pixel are overwritten by the next one. The last pixels of all have no such lanes.
+        let lanes = |start: usize| <[T; PIXEL_LANES]>::try_from(row.get(start..start + PIXEL_LANES)?).ok();
+        for &(left, right, weight) in columns {
+            let (Some(left), Some(right)) = (lanes(left), lanes(right)) else { break };
+            let pixel: [f32; PIXEL_LANES] = std::array::from_fn(|lane| between(left[lane], right[lane], weight));
+            out[done..done + PIXEL_LANES].copy_from_slice(&pixel);
+            done += channels;
+        }
+    }
+    for (out, &(left, right, weight)) in out.chunks_exact_mut(channels).zip(columns).skip(done / channels) {
+        for (out, (&left, &right)) in out.iter_mut().zip(row[left..].iter().zip(&row[right..])) {
+            *out = between(left, right, weight);
         }
     }
 }
@@ -166,19 +181,11 @@ fn interpolate<T: Copy + Into<f32> + Sync>(
     shape @ [batch, height, width, channels]: [usize; 4],
 ) -> Result<Tensor> {
     let (mut out, line) = (context.allocate(DType::F32, &shape)?, width * channels);
-    let columns: Vec<_> = (0..width * batch.min(1)).map(|x| across.linear(x)).collect_fallibly();
-    let widen = |row: usize, out: &mut [f32]| {
-        let row = &x[row * across.input * channels..];
-        // The loop over a pixel unrolls where its length is a constant.
-        match channels {
-            1 => interpolate_row(row, &columns, 1, out),
-            3 => interpolate_row(row, &columns, 3, out),
-            _ => interpolate_row(row, &columns, channels, out),
-        }
-    };
+    let columns = (0..width * batch.min(1)).map(|x| across.linear(x));
+    let columns = columns.map(|(left, right, weight)| (left * channels, right * channels, weight)).collect_fallibly();
     for_each_part(context, out.as_mut_slice::<f32>()?, line, 4 * line, &|first, out| {
         // The two input rows in use, already resized across; the next output row often needs them again.
-        let mut rows = [(); 2].map(|()| (usize::MAX, fallible_vec(0.0, line)));
+        let mut rows = [(); 2].map(|()| (usize::MAX, fallible_vec(0.0, line + PIXEL_LANES)));
         for (index, out) in (first..).zip(out.chunks_exact_mut(line)) {
             let (top, bottom, weight) = down.linear(index % height);
             let needed = [top, bottom].map(|row| index / height * down.input + row);
@@ -187,7 +194,7 @@ fn interpolate<T: Copy + Into<f32> + Sync>(
             }
             for ((held, values), row) in rows.iter_mut().zip(needed).filter(|(held, row)| held.0 != *row) {
                 *held = row;
-                widen(row, values);
+                interpolate_row(&x[row * across.input * channels..], &columns, channels, values);
             }
             let pairs = rows[0].1.iter().zip(&rows[1].1);
             out.iter_mut().zip(pairs).for_each(|(out, (top, bottom))| *out = top + (bottom - top) * weight);

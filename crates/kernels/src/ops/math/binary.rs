@@ -235,7 +235,11 @@ fn on_strings(op: &str) -> Made {
     kernel(move |context, inputs| {
         let shape = broadcast_shapes(inputs[0].shape(), inputs[1].shape())?;
         let expand = |tensor: &Tensor| {
-            if tensor.len() == 1 { Ok(tensor.clone()) } else { broadcast_to(context, tensor, &shape) }
+            if tensor.len() == 1 || tensor.shape() == &shape[..] {
+                Ok(tensor.clone())
+            } else {
+                broadcast_to(context, tensor, &shape)
+            }
         };
         let (a, b) = (expand(&inputs[0])?, expand(&inputs[1])?);
         let pairs =

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use hashbrown::HashMap;
-use tfgraph_graph_ir::Reservation;
+use tfgraph_graph_ir::{Error, Reservation};
 
 use super::keys::StringRows;
 use crate::ops::math::cast::cast;
@@ -48,14 +48,27 @@ fn text_len(tensor: &Tensor) -> usize {
     strings_of(tensor).iter().map(Bytes::len).fold(0, usize::saturating_add)
 }
 
-fn reserve_keys<K: Hash + Eq>(context: &Context<'_>, rows: &mut HashMap<K, usize>, more: usize) -> Result<()> {
+/// Fails if a map of this many keys would pass the memory limit.
+pub(super) fn admit_keys<K>(context: &Context<'_>, count: usize) -> Result<()> {
+    // A map has a power of two of buckets, with a byte of its own for each, and fills seven in eight.
+    let buckets = (count + count / 7).next_power_of_two();
+    context.environment.buffers().admit(buckets.saturating_mul(size_of::<(K, usize)>() + 1))
+}
+
+pub(super) fn no_room_for_keys(count: usize) -> Error {
+    error!(ResourceExhausted, "out of memory for a table of {count} keys")
+}
+
+pub(super) fn reserve_keys<K: Hash + Eq>(
+    context: &Context<'_>,
+    rows: &mut HashMap<K, usize>,
+    more: usize,
+) -> Result<()> {
     let count = rows.len() + more;
     if count > rows.capacity() {
-        // A map has a power of two of buckets, with a byte of its own for each, and fills seven in eight.
-        let buckets = (count + count / 7).next_power_of_two();
-        context.environment.buffers().admit(buckets.saturating_mul(size_of::<(K, usize)>() + 1))?;
+        admit_keys::<K>(context, count)?;
     }
-    rows.try_reserve(more).map_err(|_| error!(ResourceExhausted, "out of memory for a table of {count} keys"))
+    rows.try_reserve(more).map_err(|_| no_room_for_keys(count))
 }
 
 impl Table {
@@ -104,9 +117,7 @@ impl Table {
         if keys.dtype() == DType::String {
             let keys = keys.as_slice::<Bytes>()?;
             for_each_part(context, &mut rows, 1, KEY_WORK, &|first, rows| {
-                for (row, key) in rows.iter_mut().zip(&keys[first..]) {
-                    *row = self.string_rows.get(key).unwrap_or(NO_ROW);
-                }
+                self.string_rows.find(&keys[first..], rows);
             });
         } else {
             let keys = widened(keys)?;
@@ -174,9 +185,7 @@ impl Table {
             self.memory.resize(self.footprint())?;
         }
         if self.key_dtype == DType::String {
-            let short = StringRows::count_short(keys.as_slice()?);
-            reserve_keys(context, &mut self.string_rows.short, short)?;
-            reserve_keys(context, &mut self.string_rows.long, count - short)?;
+            self.string_rows.reserve(context, keys.as_slice()?)?;
         } else {
             reserve_keys(context, &mut self.int_rows, count)?;
         }

@@ -1,12 +1,16 @@
 //! The row that a table has for each string.
 
-use hashbrown::HashMap;
+use std::hash::BuildHasher;
 
+use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
+use tfgraph_compute::prefetch;
+
+use super::contents::{admit_keys, no_room_for_keys, reserve_keys};
 use crate::support::*;
 
 /// A string of at most fifteen bytes, and its length in the last. Finding one follows no pointer and compares two words.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Short(u64, u64);
+struct Short(u64, u64);
 
 impl Short {
     /// Reads overlap, since a copy of any length would be a call.
@@ -40,15 +44,23 @@ impl Short {
 
 #[derive(Default)]
 pub(super) struct StringRows {
-    pub(super) short: HashMap<Short, usize>,
-    pub(super) long: HashMap<Bytes, usize>,
+    short: HashTable<(Short, usize)>,
+    hasher: DefaultHashBuilder,
+    long: HashMap<Bytes, usize>,
     /// The length of all long keys.
     long_bytes: usize,
 }
 
 impl StringRows {
-    pub(super) fn count_short(keys: &[Bytes]) -> usize {
-        keys.iter().filter(|key| Short::of(key).is_some()).count()
+    /// Makes sure that these keys can be added without allocating.
+    pub(super) fn reserve(&mut self, context: &Context<'_>, keys: &[Bytes]) -> Result<()> {
+        let more = keys.iter().filter(|key| Short::of(key).is_some()).count();
+        let count = self.short.len() + more;
+        if count > self.short.capacity() {
+            admit_keys::<Short>(context, count)?;
+        }
+        self.short.try_reserve(more, |(key, _)| self.hasher.hash_one(key)).map_err(|_| no_room_for_keys(count))?;
+        reserve_keys(context, &mut self.long, keys.len() - more)
     }
 
     pub(super) fn len(&self) -> usize {
@@ -59,18 +71,36 @@ impl StringRows {
         self.short.allocation_size() + self.long.allocation_size() + self.long_bytes
     }
 
-    #[inline]
-    pub(super) fn get(&self, key: &Bytes) -> Option<usize> {
-        match Short::of(key) {
-            Some(short) => self.short.get(&short).copied(),
-            None => self.long.get(key).copied(),
+    /// Writes the row of each key, or [`NO_ROW`].
+    pub(super) fn find(&self, keys: &[Bytes], rows: &mut [usize]) {
+        /// The entries of so many keys are asked for before any is read, so that their cache misses overlap.
+        const BATCH: usize = 32;
+        let mut hashed = [None; BATCH];
+        for (keys, rows) in keys.chunks(BATCH).zip(rows.chunks_mut(BATCH)) {
+            for (hashed, key) in hashed.iter_mut().zip(keys) {
+                *hashed = Short::of(key).map(|short| (short, self.hasher.hash_one(short)));
+                if let Some(likely) = hashed.and_then(|(_, hash)| self.short.iter_hash(hash).next()) {
+                    prefetch(std::slice::from_ref(likely));
+                }
+            }
+            for ((row, key), hashed) in rows.iter_mut().zip(keys).zip(&hashed) {
+                let found = match hashed {
+                    Some((short, hash)) => self.short.find(*hash, |(other, _)| other == short).map(|(_, row)| row),
+                    None => self.long.get(key),
+                };
+                *row = *found.unwrap_or(&NO_ROW);
+            }
         }
     }
 
     /// The key's row, which is `free()` if it is new.
     pub(super) fn get_or_insert(&mut self, key: &Bytes, free: impl FnOnce() -> usize) -> usize {
         match Short::of(key) {
-            Some(short) => *self.short.entry(short).or_insert_with(free),
+            Some(short) => {
+                let hash = |key: Short| self.hasher.hash_one(key);
+                let entry = self.short.entry(hash(short), |(other, _)| *other == short, |&(other, _)| hash(other));
+                entry.or_insert_with(|| (short, free())).get().1
+            }
             None => *self.long.entry(key.clone()).or_insert_with(|| {
                 self.long_bytes += key.len();
                 free()
@@ -80,7 +110,11 @@ impl StringRows {
 
     pub(super) fn remove(&mut self, key: &Bytes) -> Option<usize> {
         match Short::of(key) {
-            Some(short) => self.short.remove(&short),
+            Some(short) => {
+                let entry = self.short.find_entry(self.hasher.hash_one(short), |(other, _)| *other == short).ok()?;
+                let ((_, row), _) = entry.remove();
+                Some(row)
+            }
             None => self.long.remove(key).inspect(|_| self.long_bytes -= key.len()),
         }
     }
@@ -88,11 +122,11 @@ impl StringRows {
     /// Every key with its row, in any order.
     pub(super) fn entries(&self, context: &Context<'_>) -> Result<Vec<(Bytes, usize)>> {
         let mut texts = Texts::new(context)?;
-        for key in self.short.keys() {
+        for (key, _) in &self.short {
             key.write(&mut texts)?;
             texts.end();
         }
-        let short = texts.finish()?.into_iter().zip(self.short.values().copied());
+        let short = texts.finish()?.into_iter().zip(self.short.iter().map(|&(_, row)| row));
         Ok(short.chain(self.long.iter().map(|(key, &row)| (key.clone(), row))).collect_fallibly())
     }
 }
@@ -114,7 +148,13 @@ mod tests {
         let environment = Environment::new(FileAccess::default(), None);
         let entries = rows.entries(&Context::new(&environment, &Serial)).unwrap();
         assert!(entries.len() == keys.len() && entries.iter().all(|(key, row)| keys[*row] == *key));
-        assert!(keys.iter().enumerate().all(|(row, key)| rows.remove(key) == Some(row) && rows.get(key).is_none()));
+
+        let mut found = vec![0; keys.len()];
+        rows.find(&keys, &mut found);
+        assert!(found.iter().copied().eq(0..keys.len()));
+        assert!(keys.iter().enumerate().all(|(row, key)| rows.remove(key) == Some(row)));
+        rows.find(&keys, &mut found);
+        assert!(found.iter().all(|&row| row == NO_ROW));
         assert_eq!(rows.long_bytes, 0);
     }
 }

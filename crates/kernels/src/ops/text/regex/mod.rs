@@ -2,9 +2,11 @@
 
 mod syntax;
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::hir::{Class, HirKind};
 
 use super::{map_strings, quoted};
 use crate::support::*;
@@ -16,23 +18,26 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("RegexFullMatch StaticRegexFullMatch", |site| {
         let pattern = Pattern::of(site, true)?;
         kernel(move |_, inputs| {
-            let regex = pattern.compiled(inputs)?;
-            map_strings(&inputs[0], |text| Ok(regex.is_match(text)))
+            let compiled = pattern.compiled(inputs)?;
+            map_strings(&inputs[0], |text| Ok(compiled.regex.is_match(text)))
         })
     });
     kernels.add("RegexReplace StaticRegexReplace", |site| {
         let (pattern, everywhere, fixed) =
             (Pattern::of(site, false)?, site.attr("replace_global")?, site.attr::<Bytes>("rewrite").ok());
         kernel(move |context, inputs| {
-            let (regex, rewrite) =
+            let (compiled, rewrite) =
                 (pattern.compiled(inputs)?, fixed.clone().map_or_else(|| scalar(&inputs[2], "rewrite"), Ok)?);
             let pieces = rewrite_pieces(&rewrite);
             // RE2 replaces nothing if the rewrite names a group that the pattern lacks.
-            if pieces.iter().any(|piece| matches!(piece, Piece::Group(group) if *group >= regex.captures_len())) {
+            if pieces
+                .iter()
+                .any(|piece| matches!(piece, Piece::Group(group) if *group >= compiled.regex.captures_len()))
+            {
                 return Ok(take(&mut inputs[0]));
             }
             Texts::map(context, inputs[0].shape(), inputs[0].as_slice::<Bytes>()?, |text, out| {
-                replace(&regex, text, &pieces, everywhere, out)
+                replace(&compiled, text, &pieces, everywhere, out)
             })
         })
     });
@@ -41,7 +46,7 @@ pub(super) fn register(kernels: &mut Registry) {
 /// A node's pattern, compiled again only when it changes.
 struct Pattern {
     anchored: bool,
-    last: Mutex<(Bytes, Arc<Regex>)>,
+    last: Mutex<(Bytes, Arc<Compiled>)>,
 }
 
 impl Pattern {
@@ -50,7 +55,7 @@ impl Pattern {
         Ok(Self { anchored, last: Mutex::new((source.clone(), compile(&source, anchored)?)) })
     }
 
-    fn compiled(&self, inputs: &[Tensor]) -> Result<Arc<Regex>> {
+    fn compiled(&self, inputs: &[Tensor]) -> Result<Arc<Compiled>> {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(source) = inputs
             .get(1)
@@ -64,7 +69,7 @@ impl Pattern {
     }
 }
 
-fn compile(source: &[u8], anchored: bool) -> Result<Arc<Regex>> {
+fn compile(source: &[u8], anchored: bool) -> Result<Arc<Compiled>> {
     let invalid = |reason: &str| invalid_argument!("Invalid pattern {}: {reason}", quoted(source));
     let build = |pattern: &str| {
         RegexBuilder::new(pattern)
@@ -78,7 +83,23 @@ fn compile(source: &[u8], anchored: bool) -> Result<Arc<Regex>> {
         .ok_or_else(|| invalid("it has a bad escape, a bad range or an open class"))?;
     // It is built bare even when anchored, since the wrapping could balance stray parentheses.
     let bare = build(&pattern)?;
-    Ok(Arc::new(if anchored { build(&format!(r"\A(?:{pattern})\z"))? } else { bare }))
+    let regex = if anchored { build(&format!(r"\A(?:{pattern})\z"))? } else { bare };
+    Ok(Arc::new(Compiled { regex, class: ascii_class(&pattern) }))
+}
+
+struct Compiled {
+    regex: Regex,
+    /// If the pattern is one class of ASCII characters, such as punctuation: whether each byte is among them.
+    class: Option<[bool; 256]>,
+}
+
+fn ascii_class(pattern: &str) -> Option<[bool; 256]> {
+    let HirKind::Class(Class::Unicode(class)) = regex_syntax::parse(pattern).ok()?.into_kind() else { return None };
+    let mut is_member = [false; 256];
+    for range in class.to_byte_class()?.ranges() {
+        is_member[usize::from(range.start())..=usize::from(range.end())].fill(true);
+    }
+    Some(is_member)
 }
 
 enum Piece {
@@ -101,18 +122,34 @@ fn rewrite_pieces(mut rest: &[u8]) -> Vec<Piece> {
     }
 }
 
-fn replace(regex: &Regex, text: &[u8], pieces: &[Piece], everywhere: bool, out: &mut Texts) -> Result<()> {
-    let uses_groups = pieces.iter().any(|piece| matches!(piece, Piece::Group(1..)));
+fn replace(compiled: &Compiled, text: &[u8], pieces: &[Piece], everywhere: bool, out: &mut Texts) -> Result<()> {
+    let most = if everywhere { usize::MAX } else { 1 };
+    // Starting a search costs as much as looking up dozens of bytes.
+    if let Some(is_member) = &compiled.class {
+        let matches = (0..text.len()).filter(|&at| is_member[usize::from(text[at])]).map(|at| at..at + 1);
+        return replace_matches(&compiled.regex, text, matches.take(most), pieces, out);
+    }
     let splits_character = |at: usize| at > 0 && text.get(at).is_some_and(|byte| byte & 0xc0 == 0x80);
-    let matches = regex.find_iter(text).filter(|found| !(found.is_empty() && splits_character(found.start())));
+    let matches = compiled.regex.find_iter(text).filter(|found| !(found.is_empty() && splits_character(found.start())));
+    replace_matches(&compiled.regex, text, matches.map(|found| found.range()).take(most), pieces, out)
+}
+
+fn replace_matches(
+    regex: &Regex,
+    text: &[u8],
+    matches: impl Iterator<Item = Range<usize>>,
+    pieces: &[Piece],
+    out: &mut Texts,
+) -> Result<()> {
+    let uses_groups = pieces.iter().any(|piece| matches!(piece, Piece::Group(1..)));
     let mut copied = 0;
-    for found in matches.take(if everywhere { usize::MAX } else { 1 }) {
-        out.write(&text[copied..found.start()])?;
-        let groups = uses_groups.then(|| regex.captures_at(text, found.start())).flatten();
+    for found in matches {
+        out.write(&text[copied..found.start])?;
+        let groups = uses_groups.then(|| regex.captures_at(text, found.start)).flatten();
         for piece in pieces {
             match *piece {
                 Piece::Byte(byte) => out.write([byte])?,
-                Piece::Group(0) => out.write(found.as_bytes())?,
+                Piece::Group(0) => out.write(&text[found.clone()])?,
                 Piece::Group(group) => {
                     if let Some(part) = groups.as_ref().and_then(|groups| groups.get(group)) {
                         out.write(part.as_bytes())?;
@@ -120,7 +157,7 @@ fn replace(regex: &Regex, text: &[u8], pieces: &[Piece], everywhere: bool, out: 
                 }
             }
         }
-        copied = found.end();
+        copied = found.end;
     }
     out.write(&text[copied..])
 }

@@ -47,7 +47,7 @@ pub(super) fn decode(context: &Context<'_>, file: &[u8]) -> Result<Option<Tensor
             sampling,
             tables: [dc, ac],
             multipliers: multipliers(&steps.values),
-            coefficients: fallible_vec([[0; BLOCKS]; 65], groups * sampling[1]),
+            coefficients: fallible_vec([[0; BLOCKS]; 64], groups * sampling[1]),
             stride: 8 * BLOCKS * groups,
             samples: context.allocate(DType::U8, &[8 * units[1] * sampling[1], 8 * BLOCKS * groups])?,
         });
@@ -107,7 +107,7 @@ fn read_scan(scan: &Scan, codes: &[Codes<'_>], units: [usize; 2], interval: usiz
                 let codes = plane.tables.map(|table| &codes[table]);
                 for y in 0..down {
                     for x in unit * across..(unit + 1) * across {
-                        bits.block(codes, mean, &mut plane.coefficients[y * groups + x / BLOCKS], x % BLOCKS)?;
+                        bits.block(codes, mean, &mut plane.coefficients[y * groups + x / BLOCKS], x)?;
                     }
                 }
             }
@@ -125,7 +125,7 @@ impl Plane {
         let (groups, samples) = (self.stride / (8 * BLOCKS), self.samples.bytes_mut().ok()?);
         for (index, coefficients) in self.coefficients.iter_mut().enumerate() {
             let first = 8 * (row * self.sampling[1] + index / groups) * self.stride + 8 * BLOCKS * (index % groups);
-            inverse_transform(coefficients.first_chunk_mut()?, &self.multipliers, &mut samples[first..], self.stride);
+            inverse_transform(coefficients, &self.multipliers, &mut samples[first..], self.stride);
         }
         Some(())
     }

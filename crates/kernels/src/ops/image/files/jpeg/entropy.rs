@@ -1,64 +1,59 @@
 //! Reading the Huffman codes of a sequential scan. Whatever is irregular gives `None`.
 
 use libjpeg_turbo_rs::common::huffman_table::HuffmanTable;
-use tfgraph_compute::jpeg::Lanes;
+use tfgraph_compute::jpeg::{BLOCKS, Lanes};
 
 use crate::support::*;
 
 /// A code and its value that have at most this many bits together take one look-up.
 const QUICK_BITS: u32 = 11;
-/// The step of the code that ends a block. No run of zeros gets as far.
-const END_OF_BLOCK: u8 = 128;
+/// The step of the code that ends a block. No run of zeros gets as far, and modulo a block it leads to the next
+/// coefficient, which its value leaves at zero.
+const END_OF_BLOCK: u8 = 129;
 
-/// The coefficients of blocks that lie side by side, and a row for what is read but belongs nowhere.
-pub(super) type Coefficients = [Lanes; 65];
+/// The coefficients of blocks that lie side by side, in the order of the file.
+pub(super) type Coefficients = [Lanes; 64];
 
-/// For each count of coefficients that a block has come to, the row of the last of them.
-const ROWS: [u8; 256] = {
-    let (mut rows, mut count, mut diagonal) = ([64; 256], 1, 0);
-    while diagonal < 15 {
-        let mut along = 0;
-        while along <= diagonal {
-            let row = if diagonal % 2 == 0 { diagonal - along } else { along };
-            if row < 8 && diagonal - row < 8 {
-                rows[count] = 8 * row + diagonal - row;
-                count += 1;
-            }
-            along += 1;
-        }
-        diagonal += 1;
-    }
-    rows
-};
-
-/// A code with the value that follows it.
+/// A code with the value that follows it, in one word. Zero stands for one that is too long for the quick table.
 #[derive(Clone, Copy, Default)]
-#[repr(C, align(4))]
-struct Symbol {
-    /// Zero if it is too long for the quick table.
-    bits: u8,
+struct Symbol(u32);
+
+impl Symbol {
+    fn new(bits: u8, step: u8, value: i32) -> Self {
+        Self(u32::from(bits) | u32::from(step) << 8 | (value as u32) << 16)
+    }
+
+    fn bits(self) -> u32 {
+        self.0 & 0x3f
+    }
+
     /// How many coefficients it stands for: zeros, and then the value.
-    step: u8,
-    value: i16,
+    fn step(self) -> usize {
+        usize::from((self.0 >> 8) as u8)
+    }
+
+    fn value(self) -> i16 {
+        (self.0 >> 16) as i16
+    }
 }
 
 pub(super) struct Codes<'a> {
     table: &'a HuffmanTable,
     is_dc: bool,
-    quick: Box<[Symbol; 1 << QUICK_BITS]>,
+    quick: [Symbol; 1 << QUICK_BITS],
 }
 
 impl<'a> Codes<'a> {
     pub(super) fn new(table: &'a HuffmanTable, is_dc: bool) -> Self {
-        let mut codes = Self { table, is_dc, quick: Box::new([Symbol::default(); 1 << QUICK_BITS]) };
+        let mut codes = Self { table, is_dc, quick: [Symbol::default(); 1 << QUICK_BITS] };
         let mut prefix = 0;
         while prefix < codes.quick.len() {
             let symbol = codes.parse((prefix as u64) << (64 - QUICK_BITS));
-            let Some(symbol) = symbol.filter(|symbol| u32::from(symbol.bits) <= QUICK_BITS) else {
+            let Some(symbol) = symbol.filter(|symbol| symbol.bits() <= QUICK_BITS) else {
                 prefix += 1;
                 continue;
             };
-            let end = codes.quick.len().min(prefix + (1 << (QUICK_BITS - u32::from(symbol.bits))));
+            let end = codes.quick.len().min(prefix + (1 << (QUICK_BITS - symbol.bits())));
             codes.quick[prefix..end].fill(symbol);
             prefix = end;
         }
@@ -74,12 +69,12 @@ impl<'a> Codes<'a> {
             return None;
         }
         if size == 0 {
-            return Some(Symbol { bits: length, step: if zeros == 15 { 16 } else { END_OF_BLOCK }, value: 0 });
+            return Some(Symbol::new(length, if zeros == 15 { 16 } else { END_OF_BLOCK }, 0));
         }
         let magnitude = ((bits << length) >> (64 - size)) as i32;
         let is_negative = magnitude >> (size - 1) == 0;
         let value = if is_negative { magnitude + 1 - (1 << size) } else { magnitude };
-        Some(Symbol { bits: length + size, step: zeros + 1, value: value as i16 })
+        Some(Symbol::new(length + size, zeros + 1, value))
     }
 }
 
@@ -118,8 +113,7 @@ impl Scan {
 
     pub(super) fn interval(&self, index: usize) -> Option<Bits<'_>> {
         let start = if index == 0 { 0 } else { *self.ends.get(index - 1)? };
-        let mut bits = Bits { bytes: &self.bytes, next: start, end: *self.ends.get(index)?, buffer: 0, count: 0 };
-        bits.refill().map(|()| bits)
+        Some(Bits { bytes: &self.bytes, next: start, end: *self.ends.get(index)?, buffer: 0, count: 0 })
     }
 }
 
@@ -145,21 +139,28 @@ impl Bits<'_> {
         Some(())
     }
 
+    /// Reads a symbol, for which at least [`QUICK_BITS`] are in the buffer, and takes no more than that from it.
     #[inline(always)]
     fn symbol(&mut self, codes: &Codes<'_>) -> Option<Symbol> {
-        // A symbol has at most 31 bits, so enough are left for the look-up, which then need not wait for the refill.
-        let mut symbol = codes.quick[(self.buffer >> (64 - QUICK_BITS)) as usize];
-        self.refill()?;
-        if symbol.bits == 0 {
-            symbol = codes.parse(self.buffer)?;
+        let symbol = codes.quick[(self.buffer >> (64 - QUICK_BITS)) as usize];
+        if symbol.0 != 0 {
+            self.skip(symbol);
+            return Some(symbol);
         }
-        self.buffer <<= symbol.bits;
-        self.count -= u32::from(symbol.bits);
-        Some(symbol)
+        self.refill()?;
+        let symbol = codes.parse(self.buffer)?;
+        self.skip(symbol);
+        self.refill().map(|()| symbol)
     }
 
-    /// Reads a block into one lane of zeros. `mean` is the first coefficient of the component's block before.
-    #[inline]
+    #[inline(always)]
+    fn skip(&mut self, symbol: Symbol) {
+        self.buffer <<= symbol.bits();
+        self.count -= symbol.bits();
+    }
+
+    /// Reads a block into one lane of zeros, counted round and round. `mean` is the first coefficient of the component's block before.
+    #[inline(never)]
     pub(super) fn block(
         &mut self,
         [dc, ac]: [&Codes<'_>; 2],
@@ -168,16 +169,24 @@ impl Bits<'_> {
         lane: usize,
     ) -> Option<()> {
         // A copy stays in registers.
-        let (mut bits, mut count) = (*self, 1u8);
-        *mean = mean.wrapping_add(bits.symbol(dc)?.value);
+        let (mut bits, mut last) = (*self, 0);
+        let lane = lane % BLOCKS;
+        bits.refill()?;
+        *mean = mean.wrapping_add(bits.symbol(dc)?.value());
         out[0][lane] = *mean;
-        while count < 64 {
-            let symbol = bits.symbol(ac)?;
-            count += symbol.step;
-            out[usize::from(ROWS[usize::from(count)])][lane] = symbol.value;
+        'block: loop {
+            bits.refill()?;
+            for _ in 0..56 / QUICK_BITS {
+                let symbol = bits.symbol(ac)?;
+                last += symbol.step();
+                out[last % 64][lane] = symbol.value();
+                if last >= 63 {
+                    break 'block;
+                }
+            }
         }
         *self = bits;
-        (count == 64 || count > END_OF_BLOCK).then_some(())
+        (last == 63 || last >= END_OF_BLOCK.into()).then_some(())
     }
 
     /// Whether exactly the interval's bytes were read.
