@@ -154,10 +154,17 @@ fn tiles<V: Vector, const VECTORS: usize>(
                 tap = tap.wrapping_add(outputs);
             }
         }
+
+        // Sums that a loop of varying length read would have to live in memory all along.
+        let mut finished = [[V::zero(); VECTORS]; TILE_PIXELS];
         for pixel in 0..tile_pixels {
-            for vector in 0..if first + pixel < pixels { VECTORS } else { 0 } {
-                let at = (first + pixel) * outputs + channel + vector * V::LANES;
-                let mut sum = sums[pixel][vector].mul_add(scale[vector], bias[vector]);
+            for vector in 0..VECTORS {
+                finished[pixel][vector] = sums[pixel][vector].mul_add(scale[vector], bias[vector]);
+            }
+        }
+        for (pixel, sums) in (first..pixels).zip(&finished[..tile_pixels]) {
+            for (vector, &(mut sum)) in sums.iter().enumerate() {
+                let at = pixel * outputs + channel + vector * V::LANES;
                 // SAFETY: the pixel exists, and the assertion covers its channels and the residual's.
                 unsafe {
                     if let Some(residual) = epilogue.residual {
