@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::ptr::null_mut;
 
 use tfgraph_graph_ir::{Bytes, Result, error, room_for};
-use tfgraph_session::{FileAccess, Mapping, Model, SavedModel, SignatureDef, TensorInfo};
+use tfgraph_session::{FileAccess, Mapping, Model, Precision, SavedModel, SignatureDef, TensorInfo};
 
 use crate::boundary::{array, borrow, borrow_mut, c_bytes, guarded, text, texts};
 use crate::graph::{TF_Graph, TF_Output};
@@ -68,6 +68,16 @@ pub unsafe extern "C" fn TFG_SetMemoryLimit(options: *mut TF_SessionOptions, byt
 pub unsafe extern "C" fn TFG_SetStrictArithmetic(options: *mut TF_SessionOptions, is_strict: u8) {
     if let Some(options) = unsafe { options.as_mut() } {
         options.options.strict_arithmetic = is_strict != 0;
+    }
+}
+
+/// Unless `rounds` is 0, the constant weights of dense layers and convolutions are rounded to bfloat16, and so are their
+/// inputs where the processor multiplies that type. Faster, and less exact. A `ConfigProto` that switches on
+/// `auto_mixed_precision_onednn_bfloat16` does the same.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFG_SetBfloat16(options: *mut TF_SessionOptions, rounds: u8) {
+    if let Some(options) = unsafe { options.as_mut() } {
+        options.options.precision = if rounds != 0 { Precision::Bfloat16 } else { Precision::Full };
     }
 }
 

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use tfgraph_graph_ir::{Graph, NodeId, Output, Role, Tensor, split_tensor_name, suggestion};
-use tfgraph_session::{Mapping, Model, Request, SavedModel, SessionOptions, SignatureDef, TensorInfo};
+use tfgraph_session::{Mapping, Model, Precision, Request, SavedModel, SessionOptions, SignatureDef, TensorInfo};
 
 use crate::feed::{is_data_file, read_value};
 use crate::progress;
@@ -95,7 +95,7 @@ pub(crate) struct SessionArgs {
     /// Stop a run that takes longer than this.
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
-    /// Refuse to hold more than this many MiB of variables and computed tensors.
+    /// Refuse to hold more than this many MiB of variables, packed weights, tables and computed tensors.
     #[arg(long, value_name = "MIB")]
     memory_limit: Option<usize>,
     /// Map the model's files into memory, and read only what a run touches. Nothing may write to them meanwhile, and
@@ -107,9 +107,22 @@ pub(crate) struct SessionArgs {
     /// Do float arithmetic as the graph writes it: regroup nothing, and compute each convolution directly.
     #[arg(long)]
     pub(crate) strict_arithmetic: bool,
+    /// Round the weights of dense layers and convolutions to this type, which is faster and less exact.
+    #[arg(long, value_enum, default_value_t)]
+    precision: PrecisionArg,
     /// Run the graph as it is.
     #[arg(long)]
     pub(crate) no_optimize: bool,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum PrecisionArg {
+    /// As the model has them.
+    #[default]
+    Full,
+    /// Sixteen bits.
+    #[value(alias = "bfloat16")]
+    Bf16,
 }
 
 pub(crate) fn parse_seconds(text: &str) -> Result<Duration> {
@@ -135,6 +148,10 @@ impl SessionArgs {
         options.files.readable.clone_from(&self.files.allow_read);
         options.files.writable.clone_from(&self.files.allow_write);
         options.strict_arithmetic = self.strict_arithmetic;
+        options.precision = match self.precision {
+            PrecisionArg::Full => Precision::Full,
+            PrecisionArg::Bf16 => Precision::Bfloat16,
+        };
         options.optimizer.take_if(|_| self.no_optimize);
         progress::step("loading variables and tables");
         let started = SavedModel::start(model, options)?;

@@ -1,6 +1,8 @@
 //! Single-thread speed of the kernels, at sizes from well-known networks. An element is a floating-point operation
 //! of the direct method, so Gelem/s reads as GFLOP/s; for the vector functions it is one value.
 
+use std::hint::black_box;
+
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use tfgraph_compute::*;
 
@@ -36,6 +38,71 @@ fn products(criterion: &mut Criterion) {
             matmul_packed(left, &packed, plain, &mut out, &Serial)
         });
         measure(criterion, "unpacked", name, operations, || matmul(left, right, plain, &mut out, &Serial));
+    }
+}
+
+/// Multiply-adds in registers alone, which no product of floats can beat.
+fn peak(criterion: &mut Criterion) {
+    const STEPS: usize = 10_000;
+
+    #[inline(always)]
+    fn chains<const N: usize>() {
+        let (mut sums, factor) = (black_box([1f32; N]), black_box(0.5));
+        for _ in 0..STEPS {
+            sums.iter_mut().for_each(|sum| *sum = sum.mul_add(factor, factor));
+        }
+        black_box(sums);
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx512f")]
+        fn avx512() {
+            chains::<192>();
+        }
+        #[target_feature(enable = "avx2,fma")]
+        fn avx2() {
+            chains::<96>();
+        }
+        let has_avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+        let levels =
+            [("avx512", is_x86_feature_detected!("avx512f"), 192, avx512 as unsafe fn()), ("avx2", has_avx2, 96, avx2)];
+        for (name, _, lanes, run) in levels.into_iter().filter(|level| level.1) {
+            // SAFETY: the CPU has the instructions.
+            measure(criterion, "dense peak", name.into(), 2 * STEPS * lanes, || unsafe { run() });
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    measure(criterion, "dense peak", "baseline".into(), 2 * STEPS * 96, chains::<96>);
+}
+
+/// The dense layers of transformers in each precision.
+fn dense_layers(criterion: &mut Criterion) {
+    let shapes =
+        [[197, 768, 768], [197, 768, 3072], [197, 3072, 768], [35, 768, 3072], [13, 384, 1536], [1, 768, 50257]];
+    let named = shapes.map(|[rows, depth, columns]| (format!("{rows}x{depth}x{columns}"), [rows, depth, columns]));
+    for (name, [rows, depth, columns]) in named {
+        let (x, weights, mut out) = (values(rows * depth), values(depth * columns), values(rows * columns));
+        let operations = 2 * rows * depth * columns;
+        let packed = PackedMatrix::new(Matrix::new(&weights, depth, columns), None, &Serial);
+        measure(criterion, "dense f32", name.clone(), operations, || {
+            matmul_packed(Matrix::new(&x, rows, depth), &packed, Epilogue::default(), &mut out, &Serial);
+        });
+
+        let layout = narrow::Layout { taps: 1, channels: depth, columns, is_transposed: false };
+        let levels = Vec::from_iter(weights.iter().map(|weight| (weight * 1000.0) as i8));
+        let bytes = narrow::Weights::of_bytes(&levels, layout, &values(columns), &Serial);
+        let halves = narrow::Weights::rounded(&weights, layout, None, &Serial);
+        let floats = narrow::Input::Given(narrow::Values::Floats(&x));
+        for (group, input, weights) in [
+            ("dense bf16", floats, &halves),
+            ("dense 8-bit weights", floats, &bytes),
+            ("dense int8", narrow::Input::RoundedByRow(&x), &bytes),
+        ] {
+            measure(criterion, group, name.clone(), operations, || {
+                narrow::matmul(input, rows, weights, Default::default(), narrow::Output::Floats(&mut out), &Serial);
+            });
+        }
     }
 }
 
@@ -75,5 +142,5 @@ fn vectors(criterion: &mut Criterion) {
     measure(criterion, "vector", "transpose".into(), x.len(), || transpose(&x, 64, 64, &mut out, &Serial));
 }
 
-criterion_group!(benches, products, convolutions, vectors);
+criterion_group!(benches, peak, products, dense_layers, convolutions, vectors);
 criterion_main!(benches);

@@ -74,6 +74,18 @@ impl Destination {
         Self { out: self.out.wrapping_add(offset), bias, residual, ..*self }
     }
 
+    /// For one of the slabs that the depth is summed in: the first adds the bias, and the last applies the activation.
+    #[inline(always)]
+    pub(crate) fn for_slab(mut self, slab: usize, slabs: usize) -> Self {
+        if slab > 0 {
+            (self.bias, self.residual) = (null(), self.out);
+        }
+        if slab + 1 < slabs {
+            (self.ceiling, self.late) = (None, None);
+        }
+        self
+    }
+
     /// The bias of up to `count` columns from `column` on.
     /// # Safety
     /// Those columns exist.

@@ -1,4 +1,4 @@
-//! Matrix products, convolutions and vector maths over slices of `f32`.
+//! Matrix products, convolutions and vector maths over slices of `f32`, with weights of 32, 16 or 8 bits.
 //!
 //! All of tfgraph's SIMD lives here, chosen at run time among AVX-512, AVX2, NEON and portable code. The crate
 //! knows nothing of graphs or tensors and starts no thread: a caller lends it a [`Parallel`]. Images are NHWC.
@@ -32,6 +32,8 @@ mod gemm;
 #[doc(hidden)]
 pub mod jpeg;
 mod math;
+#[doc(hidden)]
+pub mod narrow;
 mod normalize;
 mod parallel;
 mod pool;

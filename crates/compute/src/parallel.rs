@@ -83,23 +83,23 @@ fn run_checked(parallel: &dyn Parallel, tasks: usize, task: &(dyn Fn(usize) + Sy
 }
 
 /// Cuts `out`, whose rows hold `width` values, into runs of rows, and hands each to `task` with its row numbers.
-pub(crate) fn for_each_rows(
+pub(crate) fn for_each_rows<T: Copy + Send>(
     parallel: &dyn Parallel,
-    out: &mut [f32],
+    out: &mut [T],
     width: usize,
     work: usize,
-    task: impl Fn(Range<usize>, &mut [f32]) + Sync,
+    task: impl Fn(Range<usize>, &mut [T]) + Sync,
 ) {
     for_each_rows_in(parallel, out, width, task_count(parallel, work), task);
 }
 
 /// As [`for_each_rows`], in at most this many runs.
-pub(crate) fn for_each_rows_in(
+pub(crate) fn for_each_rows_in<T: Copy + Send>(
     parallel: &dyn Parallel,
-    out: &mut [f32],
+    out: &mut [T],
     width: usize,
     tasks: usize,
-    task: impl Fn(Range<usize>, &mut [f32]) + Sync,
+    task: impl Fn(Range<usize>, &mut [T]) + Sync,
 ) {
     if out.is_empty() {
         return;
@@ -116,23 +116,23 @@ pub(crate) fn for_each_rows_in(
 
 /// An output of which each task writes its own part.
 #[derive(Clone, Copy)]
-pub(crate) struct SharedOut<'a>(*mut f32, PhantomData<&'a mut [f32]>);
+pub(crate) struct SharedOut<'a, T = f32>(*mut T, PhantomData<&'a mut [T]>);
 
 // SAFETY: writing through it is unsafe, and every such place says why its part is its own.
-unsafe impl Sync for SharedOut<'_> {}
+unsafe impl<T: Send> Sync for SharedOut<'_, T> {}
 
-impl<'a> SharedOut<'a> {
-    pub(crate) fn new(out: &'a mut [f32]) -> Self {
+impl<'a, T> SharedOut<'a, T> {
+    pub(crate) fn new(out: &'a mut [T]) -> Self {
         Self(out.as_mut_ptr(), PhantomData)
     }
 
-    pub(crate) fn at(&self, index: usize) -> *mut f32 {
+    pub(crate) fn at(&self, index: usize) -> *mut T {
         self.0.wrapping_add(index)
     }
 
     /// # Safety
     /// The range lies within the output, and nothing else uses it meanwhile.
-    pub(crate) unsafe fn slice(&self, range: Range<usize>) -> &'a mut [f32] {
+    pub(crate) unsafe fn slice(&self, range: Range<usize>) -> &'a mut [T] {
         // SAFETY: the caller's promise.
         unsafe { std::slice::from_raw_parts_mut(self.at(range.start), range.len()) }
     }

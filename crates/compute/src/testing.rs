@@ -7,6 +7,21 @@ use crate::{Epilogue, Parallel, Unary};
 
 thread_local!(static LEVEL: Cell<Level> = Cell::new(detect()));
 
+thread_local!(static EXTENSIONS: Cell<bool> = const { Cell::new(true) });
+
+/// Whether the instructions for bytes and `bfloat16` may be used, where the CPU has them.
+pub(crate) fn uses_extensions() -> bool {
+    EXTENSIONS.get()
+}
+
+/// As [`at_each_level`], with and without those instructions.
+pub(crate) fn with_each_kernel(test: impl Fn()) {
+    for uses_extensions in [false, true] {
+        EXTENSIONS.set(uses_extensions);
+        at_each_level(&test);
+    }
+}
+
 pub(crate) fn level() -> Level {
     LEVEL.get()
 }

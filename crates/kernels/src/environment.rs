@@ -63,11 +63,24 @@ impl FileAccess {
     }
 }
 
+/// How many bits the constant weights of dense layers and convolutions have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// As many as the model gives them.
+    #[default]
+    Full,
+    /// `f32` weights are rounded to `bfloat16`, and so are their inputs where the processor multiplies that type.
+    /// Sums, and all other tensors, stay in `f32`.
+    Bfloat16,
+}
+
 /// The state and limits that the kernels of one session share.
 pub struct Environment {
     pub(crate) buffers: Arc<BufferPool>,
     files: FileAccess,
     pub(crate) is_strict: bool,
+    pub(crate) precision: Precision,
     pub(crate) variable_writes: Arc<AtomicU64>,
     resources: Mutex<HashMap<(String, String), Object>>,
 }
@@ -85,6 +98,7 @@ impl Environment {
             buffers: BufferPool::new(memory_limit),
             files,
             is_strict: false,
+            precision: Precision::Full,
             variable_writes: Arc::default(),
             resources: Mutex::default(),
         }
@@ -94,6 +108,12 @@ impl Environment {
     #[must_use]
     pub fn with_strict_arithmetic(self, is_strict: bool) -> Self {
         Self { is_strict, ..self }
+    }
+
+    /// Sets the precision of constant weights.
+    #[must_use]
+    pub fn with_precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
     }
 
     /// The pool that kernels allocate from.

@@ -35,7 +35,7 @@ pub use tfgraph_compute::{FlushDenormals, Parallel, Serial};
 #[doc(hidden)]
 pub use tfgraph_graph_ir::catching_panics;
 
-pub use self::environment::{Environment, FileAccess};
+pub use self::environment::{Environment, FileAccess, Precision};
 pub use self::evaluator::KernelEvaluator;
 pub use self::kernel::{Context, Kernel, Site, kernel, kernel_with_outputs};
 pub use self::prepared::Form;

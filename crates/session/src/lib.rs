@@ -37,7 +37,7 @@ pub use tfgraph_executor::{Cancellation, Engine, NodeTiming, runs_op};
 pub use tfgraph_graph_ir::{Bytes, Code, DType, Error, Graph, NodeId, Output, PartialShape, Result, Tensor, ndarray};
 #[doc(hidden)]
 pub use tfgraph_kernels::FlushDenormals;
-pub use tfgraph_kernels::{FileAccess, KernelEvaluator};
+pub use tfgraph_kernels::{FileAccess, KernelEvaluator, Precision};
 pub use tfgraph_optimizer as optimizer;
 
 pub use self::callable::Callable;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tfgraph_executor::{Cancellation, Engine};
 use tfgraph_graph_ir::{Result, invalid_argument};
-use tfgraph_kernels::FileAccess;
+use tfgraph_kernels::{FileAccess, Precision};
 use tfgraph_optimizer::Options;
 use tfgraph_proto::optimizer_options::Level;
 use tfgraph_proto::rewriter_config::Toggle;
@@ -35,6 +35,8 @@ pub struct SessionOptions {
     /// Whether frequent shapes, and variables that are no longer written, earn plans of their own. Those are faster but
     /// may round otherwise: without them, equal calls on equal variables give the same bits from first to last.
     pub specializes: bool,
+    /// How many bits the weights of dense layers and convolutions keep. Fewer are faster, and change the results.
+    pub precision: Precision,
 }
 
 impl Default for SessionOptions {
@@ -49,6 +51,7 @@ impl Default for SessionOptions {
             checks_feed_shapes: true,
             strict_arithmetic: false,
             specializes: true,
+            precision: Precision::Full,
         }
     }
 }
@@ -66,13 +69,18 @@ impl SessionOptions {
         }
     }
 
-    /// Takes threads, timeout and optimizer switches from an encoded `ConfigProto`.
+    /// Takes threads, timeout, precision and optimizer switches from an encoded `ConfigProto`.
     ///
     /// One pool serves both of TensorFlow's, and is as large as `intra_op_parallelism_threads`.
     pub fn set_config(&mut self, config: &[u8]) -> Result<()> {
         let config = pb::ConfigProto::decode(config).map_err(|_| invalid_argument!("Unparseable ConfigProto"))?;
         self.threads = usize::try_from(config.intra_op_parallelism_threads).ok().filter(|&threads| threads > 0);
         self.timeout = timeout_of(config.operation_timeout_in_ms);
+        let rewriter = config.graph_options.as_ref().and_then(|options| options.rewrite_options.as_ref());
+        let toggles = rewriter.map(|it| [it.auto_mixed_precision_onednn_bfloat16(), it.auto_mixed_precision_mkl()]);
+        if toggles.into_iter().flatten().any(|toggle| matches!(toggle, Toggle::On | Toggle::Aggressive)) {
+            self.precision = Precision::Bfloat16;
+        }
         self.optimizer = optimizer_of(config.graph_options.unwrap_or_default())?;
         Ok(())
     }

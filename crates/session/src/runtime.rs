@@ -23,7 +23,8 @@ impl Runtime {
     pub(crate) fn new(graph: Arc<Graph>, mut options: SessionOptions) -> Self {
         options.settle_strictness();
         let engine = options.engine.clone().unwrap_or_else(|| Engine::shared(options.threads.unwrap_or(0)));
-        let environment = Environment::new(options.files.clone(), options.memory_limit);
+        let environment =
+            Environment::new(options.files.clone(), options.memory_limit).with_precision(options.precision);
         Self {
             graph: RwLock::new(graph),
             executor: Executor::with_engine(engine, environment.with_strict_arithmetic(options.strict_arithmetic)),

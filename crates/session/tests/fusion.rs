@@ -320,3 +320,45 @@ fn a_sequence_that_is_needed_as_it_is_stays() {
     assert!(!hoists(&RECURRENT.replace("MatMul(h, <8,8>)", "MatMul(frame, <5,8>)")));
     assert!(!hoists(&format!("{RECURRENT}fetch frames = TensorListStack(loop:2, [3, 5]) element_dtype=f32")));
 }
+
+#[test]
+fn attention_reads_and_writes_through_transposes() {
+    let text = "
+        input q: f32[2,15,3,4]
+        input k: f32[2,7,3,4]
+        input v: f32[7,2,3,6]
+        heads_q = Transpose(q, [0, 2, 1, 3])
+        heads_k = Transpose(k, [0, 2, 3, 1])
+        heads_v = Transpose(v, [1, 2, 0, 3])
+        scores = BatchMatMulV2(heads_q, heads_k)
+        odds = Softmax(scores)
+        mixed = BatchMatMulV2(odds, heads_v)
+        fetch y = Transpose(mixed, [0, 2, 1, 3])
+    ";
+    check(Target::Session, text, "_Attention");
+    check(Target::Session, &text.replace("mixed, [0, 2, 1, 3]", "mixed, [0, 1, 3, 2]"), "_Attention Transpose");
+}
+
+#[test]
+fn attention_reads_a_cache_where_it_lies() {
+    let text = "
+        input q: f32[2,3,QUERIES,16]
+        input old_k: f32[2,3,OLD,16]
+        input old_v: f32[2,3,OLD,6]
+        input k: f32[2,3,1,16]
+        input v: f32[2,3,1,6]
+        input mask: f32[2,1,1,ALL]
+        keys = ConcatV2(old_k, k, -2)
+        values = ConcatV2(old_v, v, 2)
+        scores = BatchMatMulV2(q, keys) adj_y=true
+        masked = AddV2(scores, mask)
+        odds = Softmax(masked)
+        fetch y = BatchMatMulV2(odds, values)
+    ";
+    for (queries, old) in [(1, 40), (1, 1), (2, 0), (30, 0), (30, 21)] {
+        let text = text.replace("QUERIES", &queries.to_string()).replace("OLD", &old.to_string());
+        let text = text.replace("ALL", &(old + 1).to_string());
+        check(Target::Session, &text, "_Attention");
+        check(Target::Session, &text.replace("keys =", "fetch keys ="), "_Attention ConcatV2 ConcatV2");
+    }
+}

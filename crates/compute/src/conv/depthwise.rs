@@ -11,7 +11,7 @@ use crate::{Axis, Epilogue, Parallel, Window};
 /// The outputs along a row that share their loads. With a row of up to seven taps they fill sixteen registers.
 const RUN: usize = 7;
 /// The time of one multiply-add here, in those of a matrix product.
-pub(super) const TAP_WORK: usize = 3;
+pub(crate) const TAP_WORK: usize = 3;
 
 /// `out = epilogue(x ⋆ filter)` for each channel by itself. The filter is `[rows, columns, channels]`.
 ///
@@ -54,15 +54,15 @@ pub fn depthwise_conv2d(
 
 /// One image, or a ring of its latest rows.
 #[derive(Clone, Copy)]
-pub(super) struct Source<'a> {
-    pub(super) window: &'a Window,
-    pub(super) channels: usize,
-    pub(super) filter: &'a [f32],
+pub(crate) struct Source<'a> {
+    pub(crate) window: &'a Window,
+    pub(crate) channels: usize,
+    pub(crate) filter: &'a [f32],
     /// From one tap's weights to the next's.
-    pub(super) filter_stride: usize,
-    pub(super) image: *const f32,
+    pub(crate) filter_stride: usize,
+    pub(crate) image: *const f32,
     /// Input row `y` is stored as row `y % ring`.
-    pub(super) ring: usize,
+    pub(crate) ring: usize,
 }
 
 impl Source<'_> {
@@ -70,7 +70,7 @@ impl Source<'_> {
     ///
     /// # Safety
     /// The image holds the rows that are read, the filter fits, and those outputs are the caller's own.
-    pub(super) unsafe fn convolve_row(&self, y: usize, positions: Range<usize>, to: &Destination) {
+    pub(crate) unsafe fn convolve_row(&self, y: usize, positions: Range<usize>, to: &Destination) {
         let (Window { rows, columns, .. }, taps) = (*self.window, self.window.rows.taps(y));
         let line = |tap: usize| {
             let y = y * rows.stride + tap * rows.dilation - rows.padding;

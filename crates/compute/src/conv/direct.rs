@@ -19,22 +19,20 @@ pub(super) unsafe fn convolve(
     to: &Destination,
     parallel: &dyn Parallel,
 ) {
-    let channels = inputs * groups.len();
-    // Taps that lie next to each other in memory make one segment.
-    let joined = if groups.len() == 1 && window.columns.dilation == 1 { window.columns.size.max(1) } else { 1 };
-    let (patches, width, depth) = (Patches { x, window, channels, joined }, groups[0].columns(), groups[0].depth());
+    let patches = Patches::new(x, window, inputs, groups.len(), 0.0);
+    let (width, depth) = (groups[0].columns(), groups[0].depth());
     // A block takes its pixels through all groups, which share its table and find its input in the cache.
     let block = |rows: Range<usize>, columns: Range<usize>| {
         let rows = pixels.start + rows.start..pixels.start + rows.end;
-        let mut edges = Scratch::new(rows.len() * depth + joined * channels);
+        let mut edges = Scratch::new(rows.len() * depth + patches.segment_len());
         let mut starts = patches.table(rows.clone(), &mut edges);
         for (group, weights) in groups.iter().enumerate() {
             if group > 0 {
                 starts.iter_mut().for_each(|start| *start = start.wrapping_add(inputs));
             }
             let (left, right) =
-                (Rows::Table { starts: &starts, depth: joined * inputs }, weights.panels_from(columns.start));
-            let order = Order::choose(pixels.len(), columns.len(), depth, &right);
+                (Rows::Table { starts: &starts, depth: patches.joined * inputs }, weights.panels_from(columns.start));
+            let order = Order::choose(pixels.len(), columns.len(), depth);
             let to = to.at(rows.start, group * width + columns.start);
             // SAFETY: every segment lies in `x` or `edges`, and blocks are disjoint.
             unsafe { multiply_block(rows.len(), columns.len(), left, &right, &to, order) };
@@ -44,22 +42,34 @@ pub(super) unsafe fn convolve(
 }
 
 /// The input, seen through the window.
-struct Patches<'a> {
+pub(crate) struct Patches<'a> {
     x: &'a [f32],
     window: &'a Window,
     /// From one pixel to the next.
     channels: usize,
     /// The taps of one segment.
     joined: usize,
+    /// What the padding is made of.
+    filler: f32,
 }
 
-impl Patches<'_> {
+impl<'a> Patches<'a> {
+    pub(crate) fn new(x: &'a [f32], window: &'a Window, inputs: usize, groups: usize, filler: f32) -> Self {
+        // Taps that lie next to each other in memory make one segment.
+        let joined = if groups == 1 && window.columns.dilation == 1 { window.columns.size.max(1) } else { 1 };
+        Self { x, window, channels: inputs * groups, joined, filler }
+    }
+
+    pub(crate) fn segment_len(&self) -> usize {
+        self.joined * self.channels
+    }
+
     /// The start of each segment of these output pixels. Segments that touch the padding are copied to `edges`.
-    fn table(&self, pixels: Range<usize>, edges: &mut [f32]) -> Vec<*const f32> {
+    pub(crate) fn table(&self, pixels: Range<usize>, edges: &mut [f32]) -> Vec<*const f32> {
         let Window { rows, columns, .. } = *self.window;
-        let (depth, per_row) = (self.joined * self.channels, columns.size / self.joined);
+        let (depth, per_row) = (self.segment_len(), columns.size / self.joined);
         let (zeros, mut edges) = edges.split_at_mut(depth);
-        zeros.fill(0.0);
+        zeros.fill(self.filler);
         let mut table = vec![zeros.as_ptr(); rows.size * per_row * pixels.len()];
         let (mut line, mut first_x) = (pixels.start / columns.output, pixels.start % columns.output);
         let mut done = 0;
@@ -83,8 +93,8 @@ impl Patches<'_> {
                                 (copy, edges) = edges.split_at_mut(depth);
                                 let inside = taps.start * self.channels..taps.end * self.channels;
                                 let from = &source[at.wrapping_add(taps.start) * self.channels..][..inside.len()];
-                                copy[..inside.start].fill(0.0);
-                                copy[inside.end..].fill(0.0);
+                                copy[..inside.start].fill(self.filler);
+                                copy[inside.end..].fill(self.filler);
                                 copy[inside].copy_from_slice(from);
                                 *entry = copy.as_ptr();
                             }

@@ -1,7 +1,7 @@
 //! Convolutions of NHWC images.
 
-mod depthwise;
-mod direct;
+pub(crate) mod depthwise;
+pub(crate) mod direct;
 mod first_layer;
 mod separable;
 mod sliced;

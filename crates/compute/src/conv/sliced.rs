@@ -8,7 +8,6 @@ use std::ops::Range;
 use super::depthwise::Source;
 use super::separable::{Depthwise, Pointwise};
 use crate::epilogue::Destination;
-use crate::gemm::Panels;
 use crate::gemm::block::{Order, Rows, multiply_block, panel_width};
 use crate::parallel::{SharedOut, for_each_rows, run_tasks, share};
 use crate::{Binary, Epilogue, Operand, Parallel, Scratch, binary, unary_in_place};
@@ -43,14 +42,13 @@ pub(super) fn in_slices(
         let mut to = if task == 0 { first } else { Destination::plain(shared.at((task - 1) * len), outputs) };
         for slice in block.slices(tasks, task) {
             let mut mixed = Scratch::new(pixels * slice.len());
-            let whole = weights.panels_from(0);
-            let right = Panels { start: whole.start.wrapping_add(slice.start * whole.step), ..whole };
+            let right = weights.panels_from(0).below(slice.start);
             let into = Destination { out: mixed.as_mut_ptr(), stride: slice.len(), ..middle.at(0, slice.start) };
             // SAFETY: the scratch holds the slice, whose rows exist in the weights, and each task has its own sums.
             unsafe {
                 block.mix(slice.clone(), &into);
                 let left = Rows::contiguous(mixed.as_ptr(), slice.len());
-                multiply_block(pixels, outputs, left, &right, &to, Order::Panels { ahead: right.stride });
+                multiply_block(pixels, outputs, left, &right, &to, Order::Strips);
             }
             (to.bias, to.residual) = (std::ptr::null(), to.out);
         }
@@ -91,8 +89,7 @@ impl Block<'_> {
         let mut expanded = Scratch::new(window.input_pixels() * channels);
         let epilogue = Epilogue { bias: epilogue.bias.map(|bias| &bias[slice.clone()]), ..epilogue };
         let (left, right) = (Rows::contiguous(self.x.as_ptr(), weights.depth()), weights.panels_from(slice.start));
-        let (into, order) =
-            (Destination::new(&mut expanded, channels, channels, epilogue), Order::Panels { ahead: right.stride });
+        let (into, order) = (Destination::new(&mut expanded, channels, channels, epilogue), Order::Strips);
         // SAFETY: the input has a row for each pixel, and the scratch holds their products.
         unsafe { multiply_block(window.input_pixels(), channels, left, &right, &into, order) };
         let (filter, filter_stride) = (&self.depthwise.filter[slice.start..], self.depthwise.channels);

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::tile::{Ahead, Panels, TILE_ROWS, TileRows, UNROLL, multiply_tiles};
+use super::tile::{Ahead, Panels, TILE_ROWS, TileRows, UNROLL};
+use super::tiling::Tiling;
 use crate::Parallel;
 use crate::epilogue::Destination;
 use crate::parallel::{run_tasks, share, task_count};
@@ -37,14 +38,16 @@ impl Rows<'_> {
 pub(crate) enum Order {
     /// Row by row, for a right operand that stays in the cache: input and output then stream in sequence.
     Rows,
-    /// Panel by panel, each time prefetching the panel's length in values from this far ahead.
-    Panels { ahead: usize },
+    /// In strips as wide as a tile, each time prefetching the next strip.
+    Strips,
+    /// As `Strips`, but what is needed next lies this many words further on.
+    Before(usize),
 }
 
 impl Order {
-    pub(crate) fn choose(rows: usize, columns: usize, depth: usize, right: &Panels) -> Self {
+    pub(crate) fn choose(rows: usize, columns: usize, depth: usize) -> Self {
         let cached = depth * columns <= CACHED_VALUES && (rows > 2 * columns || depth * columns <= CACHED_VALUES / 8);
-        if cached || rows <= TILE_ROWS { Self::Rows } else { Self::Panels { ahead: right.stride } }
+        if cached || rows <= TILE_ROWS { Self::Rows } else { Self::Strips }
     }
 }
 
@@ -52,6 +55,7 @@ impl Order {
 ///
 /// # Safety
 /// The operands cover the block, and `to` is the caller's own part of the output.
+#[inline]
 pub(crate) unsafe fn multiply_block(
     rows: usize,
     columns: usize,
@@ -60,10 +64,26 @@ pub(crate) unsafe fn multiply_block(
     to: &Destination,
     order: Order,
 ) {
+    // SAFETY: the same contract.
+    unsafe { multiply_block_with(Tiling::floats(), [rows, columns], left, right, to, order) }
+}
+
+/// As [`multiply_block`], for operands of any type.
+///
+/// # Safety
+/// As there, and the operands are in the words that the tiling takes.
+pub(crate) unsafe fn multiply_block_with(
+    tiling: &Tiling,
+    [rows, columns]: [usize; 2],
+    left: Rows<'_>,
+    right: &Panels,
+    to: &Destination,
+    order: Order,
+) {
     if rows == 0 || columns == 0 {
         return;
     }
-    let (lanes, tiles) = (lanes(), rows.div_ceil(TILE_ROWS));
+    let tiles = rows.div_ceil(TILE_ROWS);
     let left = match left {
         Rows::Strided { start, stride, step, depth } => {
             TileRows { table: std::ptr::null(), start, stride, segments: 1, depth, step }
@@ -88,21 +108,23 @@ pub(crate) unsafe fn multiply_block(
                     while done < count {
                         let (row, count) = (first + done * height, chunk.min(count - done));
                         let (to, mut ahead) = (to.at(row, 0), Ahead { start: right.start, step: 0 });
-                        multiply_tiles([count, height, columns], lanes, &left.skip(row), right, &to, &mut ahead);
+                        tiling.multiply([count, height, columns], &left.skip(row), right, &to, &mut ahead);
                         to.finish(count * height, columns);
                         done += count;
                     }
                 }
             }
-            Order::Panels { ahead } => {
-                let width = 2 * lanes;
-                let step = if right.step == width { (UNROLL * width).div_ceil(tiles).min(16) } else { 0 };
-                for panel in 0..columns.div_ceil(width) {
-                    let (right, column) = (right.skip(panel), panel * width);
+            Order::Strips | Order::Before(_) => {
+                let (width, panels) = (tiling.strip_width(), tiling.strip_panels());
+                let ahead = if let Order::Before(words) = order { words } else { panels * right.stride };
+                let is_packed = right.step == 2 * tiling.lanes;
+                let step = if is_packed { (UNROLL * right.step).div_ceil(tiles * tiling.parts).min(16) } else { 0 };
+                for strip in 0..columns.div_ceil(width) {
+                    let (right, column) = (right.skip(strip * panels), strip * width);
                     let mut ahead = Ahead { start: right.start.wrapping_add(ahead), step };
                     for &(row, count, height) in runs {
                         let (sizes, to) = ([count, height, width.min(columns - column)], to.at(row, column));
-                        multiply_tiles(sizes, lanes, &left.skip(row), &right, &to, &mut ahead);
+                        tiling.multiply(sizes, &left.skip(row), &right, &to, &mut ahead);
                     }
                 }
                 to.finish(rows, columns);
@@ -127,9 +149,12 @@ pub(crate) fn for_each_block(
     if wanted == 1 && rows * depth <= CACHED_VALUES {
         return block(0..rows, 0..columns);
     }
+    let threads = if wanted == 1 { 1 } else { parallel.threads() };
+    // Blocks are cut between the widest tiles, unless that would leave threads idle.
+    let strip = Tiling::floats().strip_width();
+    let width = if rows > columns || columns >= 2 * threads * strip { strip } else { width };
     let (tiles, panels) = (rows.div_ceil(TILE_ROWS), columns.div_ceil(width));
     let block_tiles = (CACHED_VALUES / (depth.max(1) * TILE_ROWS)).clamp(10, 128);
-    let threads = if wanted == 1 { 1 } else { parallel.threads() };
     let candidates = (1..=panels.min(wanted)).flat_map(|across| {
         let down = tiles.div_ceil(block_tiles).max(wanted.div_ceil(across));
         [down, down.next_multiple_of(threads)].map(|down| (down.min(tiles), across))

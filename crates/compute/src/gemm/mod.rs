@@ -2,15 +2,19 @@
 
 pub(crate) mod block;
 mod columns;
+mod kernel;
 mod pack;
 mod thin;
 mod tile;
+mod tiling;
 
 use std::ops::Range;
 
 pub use columns::{COLUMN_BLOCK, matmul_columns};
 pub use pack::PackedMatrix;
+pub(crate) use pack::ScratchPanels;
 pub(crate) use tile::{Panels, TILE_ROWS};
+pub(crate) use tiling::{Encoding, Tiling};
 
 use self::block::{Order, Rows, for_each_block, multiply_block, panel_width};
 use crate::epilogue::Destination;
@@ -18,6 +22,9 @@ use crate::parallel::{run_tasks, share, task_count};
 use crate::size::product;
 use crate::transpose::transpose_raw;
 use crate::{Epilogue, Parallel, Scratch, Serial};
+
+/// The most depth that a block of many rows sums in one go.
+const DEEPEST_SLAB: usize = 1024;
 
 /// A matrix that lies in a slice at any strides.
 #[derive(Clone, Copy, Debug)]
@@ -80,7 +87,7 @@ impl<'a> Matrix<'a> {
         Self { values: &self.values[first..], rows: rows.len(), columns: columns.len(), ..self }
     }
 
-    fn rows_from(&self, row: usize) -> Rows<'a> {
+    pub(crate) fn rows_from(&self, row: usize) -> Rows<'a> {
         Rows::Strided { start: self.at(row, 0), stride: self.row_stride, step: self.column_stride, depth: self.columns }
     }
 }
@@ -100,10 +107,17 @@ pub fn matmul_packed(
     assert!(left.columns == depth && out.len() == product([left.rows, columns]), "the matrices do not fit each other");
     let to = Destination::new(out, columns, columns, epilogue);
     for_each_block(parallel, [left.rows, columns, depth], |rows, columns| {
-        let right = weights.panels_from(columns.start);
-        let (order, to) = (Order::choose(left.rows, columns.len(), depth, &right), to.at(rows.start, columns.start));
-        // SAFETY: the sizes agree, and blocks are disjoint.
-        unsafe { multiply_block(rows.len(), columns.len(), left.rows_from(rows.start), &right, &to, order) };
+        // The rows of a deep block are taken in slabs, which stay in the L2 cache beside a strip of the weights.
+        let slabs = if rows.len() > 6 * TILE_ROWS { depth.div_ceil(DEEPEST_SLAB).max(1) } else { 1 };
+        let order = Order::choose(left.rows, columns.len(), depth);
+        for slab in 0..slabs {
+            let inner = share(depth, slabs, slab);
+            let right = weights.panels_from(columns.start).below(inner.start);
+            let to = to.at(rows.start, columns.start).for_slab(slab, slabs);
+            let left = left.part(rows.clone(), inner).rows_from(0);
+            // SAFETY: the sizes agree, and blocks are disjoint.
+            unsafe { multiply_block(rows.len(), columns.len(), left, &right, &to, order) };
+        }
     });
 }
 
@@ -201,13 +215,7 @@ pub(crate) unsafe fn multiply(left: Matrix<'_>, right: Matrix<'_>, to: &Destinat
         let end = columns.min(panels.end * width);
         for first in (panels.start * width..end).step_by(STRIP) {
             for slab in 0..slabs {
-                let (inner, mut to) = (share(depth, slabs, slab), to.at(rows.start, first));
-                if slab > 0 {
-                    (to.bias, to.residual) = (std::ptr::null(), to.out);
-                }
-                if slab + 1 < slabs {
-                    (to.ceiling, to.late) = (None, None);
-                }
+                let (inner, to) = (share(depth, slabs, slab), to.at(rows.start, first).for_slab(slab, slabs));
                 let right = right.part(inner.clone(), first..end.min(first + STRIP));
                 // SAFETY: tasks have disjoint blocks.
                 unsafe { multiply_slab(left.part(rows.clone(), inner), right, &to) };
@@ -225,14 +233,12 @@ unsafe fn multiply_slab(left: Matrix<'_>, right: Matrix<'_>, to: &Destination) {
     let in_place = right.column_stride == 1
         && columns.is_multiple_of(width / 2)
         && (left.rows <= 2 * TILE_ROWS || depth * right.row_stride <= 4096);
-    let mut packed;
+    let packed;
     let panels = if in_place {
         Panels { start: right.at(0, 0), step: right.row_stride, stride: width }
     } else {
-        packed = Scratch::new(depth * columns.next_multiple_of(width));
-        // SAFETY: the scratch holds all panels.
-        unsafe { pack::pack(right, 0..columns, None, packed.as_mut_ptr()) };
-        Panels { start: packed.as_ptr(), step: width, stride: width * depth }
+        packed = ScratchPanels::new(right);
+        packed.panels()
     };
     let transposes = left.column_stride != 1 && left.row_stride == 1 && columns > 2 * width;
     let mut upright = transposes.then(|| Scratch::new(BLOCK_ROWS * depth));
@@ -247,7 +253,7 @@ unsafe fn multiply_slab(left: Matrix<'_>, right: Matrix<'_>, to: &Destination) {
                 }
                 None => left.rows_from(first),
             };
-            let order = Order::choose(left.rows, columns, depth, &panels);
+            let order = Order::choose(left.rows, columns, depth);
             multiply_block(rows, columns, block, &panels, &to.at(first, 0), order);
         }
     }
@@ -267,8 +273,10 @@ mod tests {
 
     #[test]
     fn products_match_naive_in_every_layout() {
-        let small = (1..=13).flat_map(|rows| [1, 7, 8, 16, 25, 48].map(|columns| [rows, columns, 2 * rows + 1]));
+        let small =
+            (1..=13).flat_map(|rows| [1, 7, 8, 16, 25, 48, 57, 100].map(|columns| [rows, columns, 2 * rows + 1]));
         let large = [[1, 301, 900], [301, 1, 900], [3, 70, 800], [200, 290, 45], [50, 40, 801], [700, 24, 16]];
+        let large = large.into_iter().chain([[130, 70, 2100]]);
         let sizes: Vec<_> = small.chain(large).chain([[4, 5, 0], [1, 5, 0], [0, 3, 2], [3, 0, 2]]).collect();
         at_each_level(|| {
             for (index, &[rows, columns, depth]) in sizes.iter().enumerate() {

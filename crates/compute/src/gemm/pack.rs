@@ -5,12 +5,12 @@ use std::ops::Range;
 use super::Matrix;
 use super::block::panel_width;
 use super::tile::Panels;
-use crate::Parallel;
 use crate::buffer::Buffer;
 use crate::parallel::{run_tasks, share, task_count};
 use crate::simd::multiversion;
 use crate::size::product;
 use crate::transpose::transpose_raw;
+use crate::{Parallel, Scratch};
 
 /// Weights prepared once for many products.
 pub struct PackedMatrix {
@@ -79,8 +79,7 @@ impl PackedMatrix {
     pub fn unpack(&self, out: &mut [f32], [row_stride, column_stride]: [usize; 2]) {
         const BAND: usize = 16;
         let width = panel_width();
-        // SAFETY: all panels were written when it was made.
-        let values = unsafe { std::slice::from_raw_parts(self.values.start(), self.values.len()) };
+        let values = self.values();
         for band in (0..self.depth).step_by(BAND) {
             for first in (0..self.columns).step_by(width) {
                 for row in band..self.depth.min(band + BAND) {
@@ -96,6 +95,12 @@ impl PackedMatrix {
         }
     }
 
+    /// All panels, one after another.
+    pub(crate) fn values(&self) -> &[f32] {
+        // SAFETY: all panels were written when it was made.
+        unsafe { std::slice::from_raw_parts(self.values.start(), self.values.len()) }
+    }
+
     pub(crate) fn panel(&self, index: usize) -> *mut f32 {
         self.values.start().wrapping_add(index * self.depth * panel_width())
     }
@@ -107,11 +112,30 @@ impl PackedMatrix {
     }
 }
 
+/// A right operand that is packed for the duration of one call.
+pub(crate) struct ScratchPanels {
+    values: Scratch,
+    depth: usize,
+}
+
+impl ScratchPanels {
+    pub(crate) fn new(matrix: Matrix<'_>) -> Self {
+        let mut values = Scratch::new(product([matrix.rows, matrix.columns.div_ceil(panel_width()), panel_width()]));
+        // SAFETY: the scratch holds all panels.
+        unsafe { pack(matrix, 0..matrix.columns, None, values.as_mut_ptr()) };
+        Self { values, depth: matrix.rows }
+    }
+
+    pub(crate) fn panels(&self) -> Panels {
+        Panels { start: self.values.as_ptr(), step: panel_width(), stride: panel_width() * self.depth }
+    }
+}
+
 multiversion! {
     /// Writes the panels of these columns, the last one filled up with zeros.
     /// # Safety
     /// The columns exist in `weights` and `scale`, and `to` has room for their panels.
-    pub(super) unsafe fn pack<V>(weights: Matrix<'_>, columns: Range<usize>, scale: Option<&[f32]>, to: *mut f32) {
+    unsafe fn pack<V>(weights: Matrix<'_>, columns: Range<usize>, scale: Option<&[f32]>, to: *mut f32) {
         /// Rows are taken in bands, so that the source is read almost in sequence.
         const BAND: usize = 16;
         let (width, depth, start) = (2 * V::LANES, weights.rows, weights.values.as_ptr());

@@ -1,18 +1,20 @@
 //! The innermost loop of every matrix product and dense convolution.
 //!
-//! A tile is up to six rows by two vectors of sums, held in registers through the whole depth. The left operand
-//! is read where it lies, through one pointer per row and segment, so a convolution needs no copy of its patches.
+//! A tile is up to six rows by two vectors of sums, or four with AVX-512, held in registers through the whole depth.
+//! The left operand is read where it lies, through one pointer per row and segment, so a convolution needs no copy of
+//! its patches.
 
+use super::kernel::{self, MicroKernel};
 use crate::epilogue::Destination;
-use crate::simd::{Vector, multiversion, prefetch};
+use crate::simd::{Vector, prefetch};
 
 pub(crate) const TILE_ROWS: usize = 6;
-/// Steps of depth per turn of the loop, and per prefetch.
+/// Words of a left row per turn of the loop, and per prefetch.
 pub(super) const UNROLL: usize = 4;
 /// From this depth on, a tile takes long enough to fetch its outputs meanwhile.
 const PREFETCH_DEPTH: usize = 48;
 
-/// The left operand: each row is `segments` runs of `depth` values, `step` apart.
+/// The left operand: each row is `segments` runs of `depth` words, `step` apart.
 #[derive(Clone, Copy)]
 pub(super) struct TileRows {
     /// The start of a row's segment is at `table[segment * stride + row]`.
@@ -64,94 +66,67 @@ impl Panels {
     pub(crate) fn skip(&self, panels: usize) -> Self {
         Self { start: self.start.wrapping_add(panels * self.stride), ..*self }
     }
+
+    /// The same panels without their first steps of depth.
+    #[inline(always)]
+    pub(crate) fn below(&self, steps: usize) -> Self {
+        Self { start: self.start.wrapping_add(steps * self.step), ..*self }
+    }
 }
 
-/// Memory to bring into the cache meanwhile: a line per turn of the loop, `step` values apart.
+/// Memory to bring into the cache meanwhile: a line per turn of the loop and panel, `step` words apart.
 #[derive(Clone, Copy)]
 pub(super) struct Ahead {
     pub(super) start: *const f32,
     pub(super) step: usize,
 }
 
-/// Computes `count` times `rows <= TILE_ROWS` by `columns` outputs, without the late activation.
+/// `count` times `ROWS` rows, across `columns`. The last vector of the last tile may be partly outside, but not wholly.
 ///
 /// # Safety
-/// The operands cover that block, and `to` is the caller's own part of the output.
+/// The operands cover that block, `to` is the caller's own part of the output, and the CPU has the kernel's
+/// instructions. If the kernel has several parts, the left operand's words are adjacent.
 #[inline(always)]
-pub(super) unsafe fn multiply_tiles(
-    [count, rows, columns]: [usize; 3],
-    lanes: usize,
+pub(super) unsafe fn tiles<K: MicroKernel, const ROWS: usize, const VECTORS: usize>(
+    count: usize,
+    columns: usize,
     left: &TileRows,
     right: &Panels,
     to: &Destination,
     ahead: &mut Ahead,
 ) {
-    macro_rules! with_vectors {
-        ($vectors:literal, $columns:expr, $right:expr, $to:expr) => {
-            match rows {
-                6 => tiles::<6, $vectors>(count, $columns, left, $right, $to, ahead),
-                5 => tiles::<5, $vectors>(count, $columns, left, $right, $to, ahead),
-                4 => tiles::<4, $vectors>(count, $columns, left, $right, $to, ahead),
-                3 => tiles::<3, $vectors>(count, $columns, left, $right, $to, ahead),
-                2 => tiles::<2, $vectors>(count, $columns, left, $right, $to, ahead),
-                _ => tiles::<1, $vectors>(count, $columns, left, $right, $to, ahead),
-            }
-        };
+    let (mut left, mut to, mut next) = (*left, *to, *ahead);
+    let (lanes, panels) = (K::Vector::LANES, VECTORS.div_ceil(2));
+    let is_deep = K::HAS_EPILOGUE && left.depth * left.segments >= PREFETCH_DEPTH;
+    if !K::HAS_EPILOGUE {
+        (to.residual, to.ceiling) = (std::ptr::null(), None);
     }
-    let rest = columns & (2 * lanes - 1);
-    let wide = if rest > lanes { columns } else { columns - rest };
-    // SAFETY: the two calls divide the caller's block.
-    unsafe {
-        if wide > 0 {
-            with_vectors!(2, wide, right, to);
-        }
-        if wide < columns {
-            with_vectors!(1, rest, &right.skip(wide >> (2 * lanes).trailing_zeros()), &to.at(0, wide));
-        }
-    }
-}
-
-multiversion! {
-    /// One tile for each panel. The last vector of the last panel may be partly outside `columns`, but not wholly.
-    /// # Safety
-    /// As [`multiply_tiles`].
-    unsafe fn tiles<V, const ROWS: usize, const VECTORS: usize>(
-        count: usize,
-        columns: usize,
-        left: &TileRows,
-        right: &Panels,
-        to: &Destination,
-        ahead: &mut Ahead,
-    ) {
-        let (mut left, mut to, mut next) = (*left, *to, *ahead);
-        let is_deep = left.depth * left.segments >= PREFETCH_DEPTH;
-        for _ in 0..count {
-            let (mut column, mut panel) = (0, right.start);
-            while column < columns {
-                // SAFETY: the caller's promise; no access passes `columns`.
-                unsafe {
-                    if is_deep {
-                        prefetch_tile::<ROWS>(&to, column, VECTORS * V::LANES);
-                    }
-                    let mut bias = [V::zero(); VECTORS];
-                    for (vector, bias) in bias.iter_mut().enumerate() {
-                        let first = column + vector * V::LANES;
-                        *bias = to.bias(first, columns - first);
-                    }
-                    let sums = accumulate::<V, ROWS, VECTORS>(bias, &left, panel, right.step, &mut next);
-                    if columns - column >= VECTORS * V::LANES {
-                        store(sums, &to, column, VECTORS * V::LANES);
-                    } else {
-                        store(sums, &to, column, columns - column);
-                    }
+    for _ in 0..count {
+        let (mut column, mut right) = (0, *right);
+        while column < columns {
+            // SAFETY: the caller's promise; no access passes `columns`.
+            unsafe {
+                if is_deep {
+                    prefetch_tile::<ROWS>(&to, column, VECTORS * lanes);
                 }
-                column += 2 * V::LANES;
-                panel = panel.wrapping_add(right.stride);
+                let mut bias = [K::Vector::zero(); VECTORS];
+                for (vector, bias) in bias.iter_mut().enumerate() {
+                    let first = column + vector * lanes;
+                    *bias = to.bias(first, columns - first);
+                }
+                let sums = accumulate::<K, ROWS, VECTORS>(bias, &left, right, &mut next);
+                if columns - column >= VECTORS * lanes {
+                    store(sums, &to, column, VECTORS * lanes);
+                } else {
+                    store(sums, &to, column, columns - column);
+                }
             }
-            (left, to) = (left.skip(ROWS), to.at(ROWS, 0));
+            column += 2 * panels * lanes;
+            right = right.skip(panels);
         }
-        *ahead = next;
+        (left, to) = (left.skip(ROWS), to.at(ROWS, 0));
     }
+    *ahead = next;
 }
 
 /// A tile's rows lie too far apart for the hardware to foresee them.
@@ -168,67 +143,104 @@ fn prefetch_tile<const ROWS: usize>(to: &Destination, column: usize, width: usiz
     }
 }
 
-/// # Safety
-/// The operands cover the tile.
+/// A few rows wait for memory, and widening the weights leaves the processor no room to run ahead by itself.
 #[inline(always)]
-unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    bias: [V; VECTORS],
+fn prefetch_stream<K: MicroKernel, const VECTORS: usize>(right: &Panels) {
+    const WORDS_AHEAD: usize = 512;
+    for panel in 0..VECTORS.div_ceil(2) {
+        for line in (0..UNROLL / K::PARTS * 2 * K::Vector::LANES).step_by(16) {
+            prefetch(right.start.wrapping_add(panel * right.stride + WORDS_AHEAD + line));
+        }
+    }
+}
+
+/// The same pointer, but the compiler cannot tell.
+#[inline(always)]
+fn opaque(pointer: *const f32) -> *const f32 {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    {
+        let mut address = pointer.addr();
+        // SAFETY: there is no instruction.
+        unsafe { std::arch::asm!("/* {} */", inout(reg) address, options(nomem, nostack, preserves_flags)) };
+        pointer.with_addr(address)
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    pointer
+}
+
+/// # Safety
+/// As [`tiles`], for one tile.
+#[inline(always)]
+unsafe fn accumulate<K: MicroKernel, const ROWS: usize, const VECTORS: usize>(
+    bias: [K::Vector; VECTORS],
     left: &TileRows,
-    mut right: *const f32,
-    right_step: usize,
+    mut right: Panels,
     ahead: &mut Ahead,
-) -> [[V; VECTORS]; ROWS] {
+) -> [[K::Vector; VECTORS]; ROWS] {
     // A small tile keeps several sets of sums, or each multiply-add would wait for the one before.
-    let sets = if ROWS * VECTORS <= 2 {
-        4
-    } else if ROWS * VECTORS <= 6 {
-        2
-    } else {
-        1
+    let sets = match ROWS * VECTORS {
+        ..=2 => 4,
+        3..=6 => 2,
+        _ => 1,
     };
-    let mut sums = [[[V::zero(); VECTORS]; ROWS]; UNROLL];
+    let mut sums = [[[K::Vector::zero(); VECTORS]; ROWS]; UNROLL];
     sums[0] = [bias; ROWS];
     // SAFETY: the caller's promise.
     unsafe {
         for segment in 0..left.segments {
             let rows = left.starts::<ROWS>(segment);
             let mut at = 0;
-            macro_rules! step {
-                ($set:expr, $at:expr) => {
-                    let mut weights = [V::zero(); VECTORS];
+            // Multiplies the left words at `$at`, which are that part of their step.
+            macro_rules! word {
+                ($set:expr, $at:expr, $part:expr) => {
+                    let mut weights = [K::Vector::zero(); VECTORS];
+                    if $part > 0 && ROWS > 4 {
+                        // No register is left to keep the words from their first part, so they are loaded again.
+                        right.start = opaque(right.start);
+                    }
                     for vector in 0..VECTORS {
-                        weights[vector] = V::load(right.add(vector * V::LANES));
+                        let from = right.start.add(vector / 2 * right.stride + vector % 2 * K::Vector::LANES);
+                        weights[vector] = K::part(K::Vector::load(from), $part);
                     }
                     for row in 0..ROWS {
-                        let value = V::splat(*rows[row].add($at));
+                        let value = K::Vector::splat(*rows[row].add($at));
                         for vector in 0..VECTORS {
-                            sums[$set][row][vector] = value.mul_add(weights[vector], sums[$set][row][vector]);
+                            sums[$set][row][vector] = K::multiply_add(value, weights[vector], sums[$set][row][vector]);
                         }
                     }
-                    right = right.wrapping_add(right_step);
+                    if $part + 1 == K::PARTS {
+                        right.start = right.start.wrapping_add(right.step);
+                    }
                 };
             }
             if left.step == 1 {
                 while at + UNROLL <= left.depth {
-                    prefetch(ahead.start);
+                    for panel in 0..VECTORS.div_ceil(2) {
+                        prefetch(ahead.start.wrapping_add(panel * right.stride));
+                    }
                     ahead.start = ahead.start.wrapping_add(ahead.step);
-                    step!(0, at);
-                    step!(1 % sets, at + 1);
-                    step!(2 % sets, at + 2);
-                    step!(3 % sets, at + 3);
+                    if !K::HAS_EPILOGUE && ROWS <= 3 {
+                        prefetch_stream::<K, VECTORS>(&right);
+                    }
+                    word!(0, at, 0);
+                    word!(1 % sets, at + 1, 1 % K::PARTS);
+                    word!(2 % sets, at + 2, 2 % K::PARTS);
+                    word!(3 % sets, at + 3, 3 % K::PARTS);
                     at += UNROLL;
                 }
             }
-            for _ in 0..left.depth - at {
-                step!(0, at);
-                at += left.step;
+            for _ in 0..if K::PARTS < UNROLL { (left.depth - at) / K::PARTS } else { 0 } {
+                for part in 0..K::PARTS {
+                    word!(0, at, part);
+                    at += left.step;
+                }
             }
         }
     }
     for set in 1..sets {
         for row in 0..ROWS {
             for vector in 0..VECTORS {
-                sums[0][row][vector] = sums[0][row][vector].add(sums[set][row][vector]);
+                sums[0][row][vector] = kernel::add::<K>(sums[0][row][vector], sums[set][row][vector]);
             }
         }
     }

@@ -9,8 +9,11 @@ pub(crate) mod neon;
 mod pair;
 #[cfg(any(test, not(target_arch = "aarch64")))]
 pub(crate) mod portable;
+mod words;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86;
+
+pub(crate) use words::{Words, word};
 
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon as Baseline;
@@ -39,7 +42,8 @@ pub(crate) enum Level {
 pub(crate) fn detect() -> Level {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-        return if is_x86_feature_detected!("avx512f") { Level::Avx512 } else { Level::Avx2 };
+        let has_avx512 = is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl");
+        return if has_avx512 { Level::Avx512 } else { Level::Avx2 };
     }
     Level::Baseline
 }
@@ -265,7 +269,7 @@ macro_rules! multiversion {
             use $crate::simd::{self, Level};
 
             #[inline(always)]
-            $($safety)? fn generic<$V: simd::Vector $(, const $N: $Kind)*>($($arg: $Type),*) $(-> $Out)? $body
+            $($safety)? fn generic<$V: simd::Words $(, const $N: $Kind)*>($($arg: $Type),*) $(-> $Out)? $body
 
             #[inline(never)]
             $($safety)? fn baseline<$(const $N: $Kind),*>($($arg: $Type),*) $(-> $Out)? {
@@ -281,7 +285,7 @@ macro_rules! multiversion {
             }
 
             #[cfg(target_arch = "x86_64")]
-            #[target_feature(enable = "avx512f,avx2,fma")]
+            #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx2,fma")]
             $($safety)? fn avx512<$(const $N: $Kind),*>($($arg: $Type),*) $(-> $Out)? {
                 // SAFETY: the outer function's contract.
                 $($safety)? { generic::<simd::x86::Avx512 $(, $N)*>($($arg),*) }

@@ -2,7 +2,7 @@
 
 use std::arch::aarch64::*;
 
-use super::{Vector, intrinsics};
+use super::{Vector, Words, intrinsics};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Neon([float32x4_t; 2]);
@@ -60,5 +60,39 @@ impl Vector for Neon {
             vst1q_f32(to, self.0[0]);
             vst1q_f32(to.add(4), self.0[1]);
         }
+    }
+}
+
+impl Words for Neon {
+    intrinsics! {
+        fn add_integers(self, other: Self) -> Self = Self(halves!(a = self.0, b = other.0 =>
+            vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(a), vreinterpretq_s32_f32(b)))));
+        fn integers_to_floats(self) -> Self = Self(halves!(a = self.0 => vcvtq_f32_s32(vreinterpretq_s32_f32(a))));
+        fn shift_left(self, bits: u32) -> Self = Self(halves!(a = self.0 =>
+            vreinterpretq_f32_s32(vshlq_s32(vreinterpretq_s32_f32(a), vdupq_n_s32(bits as i32)))));
+    }
+}
+
+impl Neon {
+    /// Adds the products of each lane's four signed bytes to its integer in `sums`.
+    ///
+    /// # Safety
+    /// The CPU has the dot product extension.
+    #[inline]
+    #[target_feature(enable = "dotprod")]
+    pub(crate) unsafe fn dot_bytes(self, weights: Self, mut sums: Self) -> Self {
+        for half in 0..2 {
+            // SAFETY: it touches only registers. The intrinsic is not stable.
+            unsafe {
+                std::arch::asm!(
+                    "sdot {sums:v}.4s, {left:v}.16b, {weights:v}.16b",
+                    sums = inout(vreg) sums.0[half],
+                    left = in(vreg) self.0[half],
+                    weights = in(vreg) weights.0[half],
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+        }
+        sums
     }
 }

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use super::{Vector, intrinsics};
+use super::{Vector, Words, intrinsics};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Portable<const N: usize>([f32; N]);
@@ -52,3 +52,5 @@ impl<const N: usize> Vector for Portable<N> {
         unsafe { to.cast::<[f32; N]>().write(self.0) }
     }
 }
+
+impl<const N: usize> Words for Portable<N> {}

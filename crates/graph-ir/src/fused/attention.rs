@@ -2,7 +2,7 @@
 
 use crate::{DType, Node, Result, require};
 
-/// The inputs are queries, keys, values and perhaps a mask.
+/// The inputs are queries, keys, values, perhaps a mask, and perhaps earlier keys and values.
 ///
 /// Every axis has a letter: `T` for queries, `S` for keys, `H` for the depth that they share, `V` for that of the
 /// values, and others for the batch.
@@ -20,11 +20,13 @@ pub struct Attention {
     pub mask: Option<DType>,
     /// The score where a bool mask is false.
     pub filler: f32,
+    /// Whether the keys and values each continue another tensor along `S`, with the same letters.
+    pub has_earlier: bool,
 }
 
 impl Attention {
-    pub(super) const DECLARATION: &str = "_Attention(queries: f32, keys: f32, values: f32, mask: Tmask) -> (output: f32) \
-        [Tmask: list(type) >= 0, labels: list(string), output_labels: string, scale: float, filler: float, \
+    pub(super) const DECLARATION: &str = "_Attention(queries: f32, keys: f32, values: f32, mask: Tmask, \
+        earlier: E*f32) -> (output: f32) [E: int >= 0 = 0, Tmask: list(type) >= 0, labels: list(string), output_labels: string, scale: float, filler: float, \
         matched: list(string) = [\"H\", \"S\"]]";
 
     /// Reads a node of this op.
@@ -34,6 +36,9 @@ impl Attention {
         let is_complete = masks.len() <= 1 && labels.len() == 3 + masks.len() && matched.len() == 2;
         require!(is_complete && labels.iter().all(|letters| letters.is_ascii()), "the labels are malformed");
 
+        let earlier: usize = node.attr("E")?;
+        require!(earlier == 0 || earlier == 2, "earlier keys and values come as a pair");
+
         let matched = [matched[0].clone(), matched[1].clone()];
         Ok(Self {
             labels,
@@ -42,6 +47,7 @@ impl Attention {
             scale: node.attr("scale")?,
             mask: masks.first().copied(),
             filler: node.attr("filler")?,
+            has_earlier: earlier > 0,
         })
     }
 
@@ -53,6 +59,7 @@ impl Attention {
             .with("matched", self.matched.to_vec())
             .with("scale", self.scale)
             .with("filler", self.filler)
+            .with("E", 2 * usize::from(self.has_earlier))
             .with("Tmask", Vec::from_iter(self.mask))
     }
 }

@@ -5,6 +5,7 @@
 mod attention;
 mod banded;
 mod elementwise;
+mod integer;
 mod layer;
 mod ranking;
 mod separable;
@@ -13,6 +14,7 @@ mod shapes;
 pub use self::attention::Attention;
 pub use self::banded::BandedConvolution;
 pub use self::elementwise::{Elementwise, Function};
+pub use self::integer::{Grid, IntegerLayer, Rounding, holds_byte_weights};
 pub use self::layer::{Contraction, Layer, Product, View};
 pub use self::ranking::{Combiner, EmbeddingBag, TopProducts};
 pub use self::separable::{SeparableBlock, Stage};
@@ -21,6 +23,7 @@ use crate::{Attrs, Node, Result};
 
 pub(crate) fn register(ops: &mut Registry) {
     Layer::declare(ops);
+    IntegerLayer::declare(ops);
     ops.declare(SeparableBlock::DECLARATION);
     ops.declare(BandedConvolution::DECLARATION);
     ops.declare(EmbeddingBag::DECLARATION);

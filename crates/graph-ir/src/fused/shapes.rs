@@ -1,13 +1,14 @@
 //! The shape functions of the fused ops.
 
-use super::{Attention, Contraction, Layer, Product, SeparableBlock, View};
+use super::{Attention, Contraction, IntegerLayer, Layer, Product, SeparableBlock, View};
 use crate::infer::Inference;
 use crate::op::Registry;
 use crate::ops::nn::{convolved, pooled, slid};
 use crate::{Dim, PartialShape, Result, require};
 
 pub(super) fn register(ops: &mut Registry) {
-    ops.shape("_ConvLayer _DenseLayer", layer);
+    ops.shape("_ConvLayer _DenseLayer", |c| layer(c, &Layer::read(c.node)?));
+    ops.shape("_IntegerLayer", |c| layer(c, &IntegerLayer::read(c.node)?.layer));
     ops.shape("_SeparableBlock", separable);
     ops.shape("_BandedConv", super::BandedConvolution::shape);
     ops.shape("_EmbeddingBag", super::EmbeddingBag::shape);
@@ -15,15 +16,14 @@ pub(super) fn register(ops: &mut Registry) {
     ops.shape("_ZeroPaddedMaxPool", |c| c.set(0, pooled(c, 2)?));
     ops.shape("_Elementwise", |c| c.set(0, broadcast_with_inputs(c, PartialShape::scalar(), 0)?));
     ops.shape("_Attention", attention);
-    ops.shape("_LayerNorm", |c| c.set(0, c.shape(0).clone()));
+    ops.shape("_LayerNorm _ToLevels _FromLevels", |c| c.set(0, c.shape(0).clone()));
 }
 
 fn broadcast_with_inputs(c: &Inference<'_>, shape: PartialShape, first: usize) -> Result<PartialShape> {
     (first..c.input_count()).try_fold(shape, |shape, input| c.broadcast(&shape, c.shape(input)))
 }
 
-fn layer(c: &mut Inference<'_>) -> Result<()> {
-    let layer = Layer::read(c.node)?;
+fn layer(c: &mut Inference<'_>, layer: &Layer) -> Result<()> {
     let product = match layer.product {
         Product::Dense(contraction) => contracted(c, contraction)?,
         Product::Convolution(ref window) => convolved(c, window.axes(), false)?,

@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use num_complex::Complex64;
-use tfgraph_compute::{Epilogue, Matrix, batch_matmul, matmul_packed};
+use tfgraph_compute::{Epilogue, batch_matmul};
 use tfgraph_graph_ir::{DType, Result, Shape, Tensor, invalid_argument, require};
 
 use crate::kernel::{Context, Made, Site, kernel};
@@ -125,14 +125,15 @@ fn matmul(site: &Site<'_>, batches: Batches, flips: [bool; 2]) -> Made {
 
 fn with_packed_weights(site: &Site<'_>, weights: &Tensor, batches: Batches, flip: bool) -> Made {
     let shape = [weights.shape()[0], weights.shape()[1]];
-    let packed = site.packed(1, MatrixLayout::new(shape[0], shape[1], flip), None)?;
+    let packed = site.matrix(1, MatrixLayout::new(shape[0], shape[1], flip), None)?;
+    let depth = shape[usize::from(flip)];
     site.release(1);
     kernel(move |context, inputs| {
         let (_, shape) = plan([inputs[0].shape(), &shape], batches, [false, flip])?;
-        let left = Matrix::new(inputs[0].as_slice()?, shape[..shape.len() - 1].iter().product(), packed.depth());
+        let left = (inputs[0].as_slice()?, [shape[..shape.len() - 1].iter().product(), depth]);
         let mut out = context.allocate(DType::F32, &shape)?;
-        context.count(out.len(), packed.depth());
-        matmul_packed(left, &packed, Epilogue::default(), out.as_mut_slice()?, context.parallel);
+        context.count(out.len(), depth);
+        packed.multiply(context, left, Epilogue::default(), out.as_mut_slice()?);
         Ok(out)
     })
 }

@@ -27,7 +27,7 @@ pub(crate) const RULES: &[Rule] = &[
     ),
     Rule::exact(
         "unbatch-constant-operand",
-        "In a session, BatchMatMul(x, constant[1, m, n]) => BatchMatMul(x, constant[m, n])",
+        "BatchMatMul(x, constant[1, m, n]) => BatchMatMul(x, constant[m, n])",
         &["BatchMatMulV2", "BatchMatMulV3"],
         unbatch_constant,
     ),
@@ -82,7 +82,6 @@ fn transpose_to_reshape(transpose: NodeRef<'_>) -> Result<Patch, Skip> {
 
 /// A constant matrix is packed once, and can become a layer.
 fn unbatch_constant(product: NodeRef<'_>) -> Result<Patch, Skip> {
-    Skip::unless(product.target() == Target::Session)?;
     let (x, weights) = (product.input(0), product.input(1).constant()?);
     let (batch, matrix) = weights.shape().split_at(weights.rank().saturating_sub(2));
     Skip::unless(!batch.is_empty() && batch.iter().all(|&size| size == 1))?;

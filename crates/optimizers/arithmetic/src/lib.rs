@@ -23,6 +23,7 @@ mod algebra;
 mod hoist;
 mod layout;
 mod regroup;
+mod slices;
 
 use tfgraph_functions::{Protection, deduplicate};
 use tfgraph_graph_ir::{DType, Result};
@@ -36,7 +37,7 @@ const COMMON_SUBEXPRESSIONS: Stage =
 pub struct Arithmetic;
 
 fn rules() -> Vec<Rule> {
-    [algebra::RULES, layout::RULES, hoist::RULES, regroup::RULES].concat()
+    [algebra::RULES, layout::RULES, hoist::RULES, regroup::RULES, slices::RULES].concat()
 }
 
 /// The types for which every TensorFlow has a CPU kernel of each arithmetic op that we introduce.

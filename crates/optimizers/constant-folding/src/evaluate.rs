@@ -3,6 +3,8 @@
 use tfgraph_graph_ir::{DType, Dim, Node, Properties, Tensor};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Target};
 
+use crate::bytes;
+
 pub(crate) const RULES: &[Rule] = &[
     Rule::exact(
         "fold-default",
@@ -10,6 +12,7 @@ pub(crate) const RULES: &[Rule] = &[
         &["PlaceholderWithDefault"],
         |node| Ok(Patch::forward(node.input(0))),
     ),
+    bytes::FROM_TRAINING,
     Rule::exact("fold-constants", "f(constants) => constant, up to a size limit", &[], fold_constants),
     Rule::exact(
         "fold-shapes",
@@ -52,6 +55,7 @@ fn fold_constants(node: NodeRef<'_>) -> Result<Patch, Skip> {
     let reads_frozen = || node.has(Properties::ONLY_READS) && node.input(0).dtype() == DType::Resource;
     Skip::unless(is_foldable(node) && (node.is_pure() || reads_frozen()))?;
     Skip::unless(node.operands().all(|input| input.op() == "Const" || input.fact().value().is_some()))?;
+    Skip::require(!bytes::stays(node), "a layer can read these weights as bytes")?;
     let inputs: Vec<Tensor> = node.operands().map(|input| input.constant().cloned()).collect::<Result<_, _>>()?;
     let input_bytes: usize = inputs.iter().map(|input| input.byte_len()).sum();
     let limit = input_bytes + allowed_growth(node.target());

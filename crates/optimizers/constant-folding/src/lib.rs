@@ -18,6 +18,7 @@
 #![warn(missing_docs)]
 
 mod branches;
+mod bytes;
 mod evaluate;
 mod neutral;
 mod no_ops;

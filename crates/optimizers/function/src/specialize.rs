@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use hashbrown::HashSet;
 use tfgraph_functions::{Body, Runtime, callee};
+use tfgraph_graph_ir::fused::holds_byte_weights;
 use tfgraph_graph_ir::{
     AttrValue, DType, Fact, FuncRef, Name, Node, NodeId, Output, PartialShape, Result, Role, Shapes, Tensor,
 };
@@ -45,6 +46,8 @@ enum Kind {
 struct Known {
     shape: PartialShape,
     value: Option<Tensor>,
+    /// In a session, the `Dequantize` that makes it, with its constant inputs.
+    bytes: Option<(Node, Vec<Tensor>)>,
 }
 
 /// Specializes and optimizes the functions that the graph's own nodes use. `optimize` may call this for theirs.
@@ -147,7 +150,7 @@ impl Specializer<'_, '_, '_> {
             self.relax_to_invariants(&mut known, &bodies[1]);
         }
         bodies.iter_mut().for_each(|body| bind(body, &known));
-        if known.iter().any(|known| known.value.is_some()) {
+        if known.iter().any(|known| known.value.is_some() || known.bytes.is_some()) {
             self.context.fired(&CONSTANT_ARGUMENTS, &name);
         }
 
@@ -209,7 +212,15 @@ impl Specializer<'_, '_, '_> {
         let value = fact.value().filter(is_worth_moving).filter(|_| self.context.is_enabled(&CONSTANT_ARGUMENTS));
         // A file cannot say that two unknown sizes are equal.
         let shape = if target == Target::Session { fact.shape.clone() } else { fact.shape.without_symbols() };
-        Known { shape, value: value.cloned() }
+        let moves_bytes = target == Target::Session && self.context.is_enabled(&CONSTANT_ARGUMENTS) && value.is_none();
+        Known { shape, value: value.cloned(), bytes: self.byte_weights(input).filter(|_| moves_bytes) }
+    }
+
+    fn byte_weights(&self, input: Output) -> Option<(Node, Vec<Tensor>)> {
+        let node =
+            Some(&self.item.graph[input.node]).filter(|node| holds_byte_weights(node) && !self.item.is_fed(input))?;
+        let constants = node.inputs().iter().map(|&input| self.shapes.fact(input).value().cloned());
+        Some((node.copy_as(""), constants.collect::<Option<_>>()?))
     }
 
     /// Keeps of the initial values and shapes what holds on every trip.
@@ -217,7 +228,9 @@ impl Specializer<'_, '_, '_> {
         let fact = |known: &Known| known.value.clone().map_or_else(|| known.shape.clone().into(), Fact::constant);
         let invariants = body.callee().invariants(known.iter().map(fact).collect(), Some(self.context.evaluator));
         for (index, known) in known.iter_mut().enumerate() {
-            known.value.take_if(|_| !body.callee().passes_through(index));
+            if !body.callee().passes_through(index) {
+                (known.value, known.bytes) = (None, None);
+            }
             known.shape = invariants.as_ref().map(|facts| facts[index].shape.clone()).unwrap_or_default();
         }
     }
@@ -315,6 +328,13 @@ fn bind(body: &mut Body, known: &[Known]) {
             let constant =
                 body.graph.add_unique(Node::constant(format!("{}/value", body.graph[arg].name()), value), &[]);
             body.graph.redirect_uses(arg, |_| Some(constant.into()));
+        }
+        if let Some((dequantize, constants)) = &known.bytes {
+            let name = format!("{}/value", body.graph[arg].name());
+            let mut add = |value: &Tensor| body.graph.add_unique(Node::constant(&*name, value.clone()), &[]).into();
+            let inputs: Vec<Output> = constants.iter().map(&mut add).collect();
+            let weights = body.graph.add_unique(dequantize.copy_as(&*name), &inputs);
+            body.graph.redirect_uses(arg, |_| Some(weights.into()));
         }
     }
 }

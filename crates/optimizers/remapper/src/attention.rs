@@ -13,6 +13,25 @@ pub(crate) const RULE: Rule = Rule::rounding(
     fuse,
 );
 
+pub(crate) const TRANSPOSED_INPUTS: Rule = Rule::exact(
+    "attend-through-transposes",
+    "attention(Transpose(x), ...) => attention that reads x where it lies",
+    &["_Attention"],
+    read_through_transposes,
+);
+pub(crate) const TRANSPOSED_OUTPUT: Rule = Rule::exact(
+    "attend-into-transpose",
+    "Transpose(attention(...)) => attention that writes in that order",
+    &["Transpose"],
+    write_transposed,
+);
+pub(crate) const CACHE: Rule = Rule::rounding(
+    "attend-to-cache",
+    "attention(q, Concat(old keys, new keys), Concat(old values, new values)) => attention that reads the pieces",
+    &["_Attention"],
+    read_in_pieces,
+);
+
 const PRODUCTS: &[&str] = &["BatchMatMulV2", "BatchMatMulV3", "Einsum"];
 
 /// A product's operands and output, each with the label of every axis.
@@ -109,6 +128,63 @@ fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
         let own = mask.shape().rank().filter(|&own| own <= rank).ok_or(Skip::NoMatch)?;
         labels.push(String::from_utf8_lossy(&letters[rank - own..]).into_owned());
     }
-    let node = Attention { labels, output, matched, scale, mask: mask.map(Value::dtype), filler }.to_node();
-    Ok(Patch::new().finish_with(node, [first.operands[0].0, first.operands[1].0, values.0].into_iter().chain(mask)))
+    let attention =
+        Attention { labels, output, matched, scale, mask: mask.map(Value::dtype), filler, has_earlier: false };
+    let inputs = [first.operands[0].0, first.operands[1].0, values.0].into_iter().chain(mask);
+    Ok(Patch::new().finish_with(attention.to_node(), inputs))
+}
+
+/// The axis of its input that each axis of a `Transpose` comes from.
+fn permutation(transpose: NodeRef<'_>, rank: usize) -> Result<Vec<usize>, Skip> {
+    let order = transpose.input(1).ints()?;
+    let is_whole = order.len() == rank && (0..rank as i64).all(|axis| order.contains(&axis));
+    Skip::unless(is_whole && transpose.input(1).shape().rank() == Some(1))?;
+    Ok(order.into_iter().map(|axis| axis as usize).collect())
+}
+
+fn read_through_transposes(node: NodeRef<'_>) -> Result<Patch, Skip> {
+    let (mut attention, mut inputs) = (Attention::read(&node)?, Vec::from_iter(node.operands()));
+    let movable = if attention.has_earlier { 1 } else { 3 };
+    for (input, labels) in inputs.iter_mut().zip(&mut attention.labels).take(movable) {
+        let Ok(transpose) = input.produced_by(&["Transpose"]) else { continue };
+        let Ok(order) = permutation(transpose, labels.len()) else { continue };
+        let mut letters: Vec<(usize, char)> = order.into_iter().zip(labels.chars()).collect();
+        letters.sort_unstable();
+        let letters: String = letters.into_iter().map(|(_, letter)| letter).collect();
+        // Matrices are read fast only along their rows or columns.
+        if letters.ends_with(['T', 'S', 'H', 'V']) {
+            (*input, *labels) = (transpose.input(0), letters);
+        }
+    }
+    Skip::unless(!inputs.iter().copied().eq(node.operands()))?;
+    Ok(Patch::new().finish_with(attention.to_node(), inputs))
+}
+
+fn write_transposed(transpose: NodeRef<'_>) -> Result<Patch, Skip> {
+    let node = transpose.input(0).solely_produced_by(&["_Attention"])?;
+    let mut attention = Attention::read(&node)?;
+    let (order, letters) = (permutation(transpose, attention.output.len())?, attention.output.as_bytes());
+    attention.output = order.into_iter().map(|axis| char::from(letters[axis])).collect();
+    Skip::unless(attention.output.ends_with('V'))?;
+    Ok(Patch::new().finish_with(attention.to_node(), node.operands()))
+}
+
+fn read_in_pieces(node: NodeRef<'_>) -> Result<Patch, Skip> {
+    let (mut attention, mut inputs) = (Attention::read(&node)?, Vec::from_iter(node.operands()));
+    Skip::unless(!attention.has_earlier)?;
+    let mut lengths = Vec::new();
+    for slot in [1, 2] {
+        let (concat, labels) = (node.input(slot).solely_produced_by(&["ConcatV2"])?, &attention.labels[slot]);
+        Skip::unless(concat.inputs().len() == 3)?;
+        let axis = tfgraph_graph_ir::resolve_axis(concat.input(2).constant()?.to_i64()?, labels.len())?;
+        Skip::unless(labels.find('S') == Some(axis))?;
+        lengths.push([0, 1].map(|piece| concat.input(piece).shape().dim(axis as i64)));
+        inputs[slot] = concat.input(1);
+        inputs.push(concat.input(0));
+    }
+    // The keys and values must be cut at one place.
+    let are_alike = (0..2).any(|piece| lengths[0][piece].same_as(lengths[1][piece]));
+    Skip::unless(are_alike && attention.matched[1].contains('S'))?;
+    attention.has_earlier = true;
+    Ok(Patch::new().finish_with(attention.to_node(), inputs))
 }

@@ -5,6 +5,7 @@ use tfgraph_graph_ir::{DType, Dim, Equation, Tensor};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Value};
 
 use crate::affine::{self, Affine, Channels, check_scale, has_channels_last};
+use crate::integer::ByteWeights;
 
 pub(crate) const EINSUM: Rule =
     Rule::exact("fuse-einsum", "Einsum(x, constant) => a dense layer with packed weights", &["Einsum"], |einsum| {
@@ -40,7 +41,7 @@ pub(crate) struct Layer<'a> {
     pub(crate) parts: fused::Layer,
     pub(crate) input: Value<'a>,
     pub(crate) weights: Value<'a>,
-    shape: Option<Value<'a>>,
+    pub(crate) shape: Option<Value<'a>>,
     pub(crate) addends: Vec<Value<'a>>,
 }
 
@@ -78,7 +79,7 @@ impl<'a> Layer<'a> {
                 Product::Dense(Contraction::with_matrix(product.attr("adj_y")?))
             }
             "Einsum" => {
-                let ranks = [input.shape().rank().ok_or(Skip::NoMatch)?, weights.constant()?.rank()];
+                let ranks = [input.shape().rank().ok_or(Skip::NoMatch)?, stored(weights)?.rank()];
                 let axes =
                     contracted_axes(&Equation::resolve(product.attr("equation")?, &ranks)?).ok_or(Skip::NoMatch)?;
                 Product::Dense(Contraction { axes, rank: None, weights_rank: ranks[1], is_transposed: false })
@@ -140,6 +141,11 @@ impl<'a> Layer<'a> {
     }
 }
 
+/// The constant that weights come from.
+fn stored(weights: Value<'_>) -> Result<&Tensor, Skip> {
+    weights.constant().or_else(|_| Ok(ByteWeights::of(weights)?.levels))
+}
+
 /// How many axes an Einsum contracts, if it is the last ones of its input with the first of its weights.
 fn contracted_axes(equation: &Equation) -> Option<usize> {
     let (input, weights) = (&equation.inputs[0], &equation.inputs[1]);
@@ -164,7 +170,10 @@ fn fuse_affine(root: NodeRef<'_>) -> Result<Patch, Skip> {
     let Affine { scale, shift } = Affine { scale, shift: layer.take_bias(&channels) }.then(next)?;
     Skip::unless(layer.addends.len() < if rescales { 1 } else { MOST_ADDENDS })?;
     if let Some(scale) = scale.filter(|_| rescales) {
-        check_scale(layer.weights.constant()?, &scale)?;
+        match ByteWeights::of(layer.weights) {
+            Ok(bytes) => check_scale(&Tensor::vector(Vec::from_iter(bytes.extremes())), &scale)?,
+            Err(_) => check_scale(layer.weights.constant()?, &scale)?,
+        }
         layer.parts.scale = Some(Tensor::vector(scale));
     }
     Ok(layer.into_patch(shift.map(|shift| Tensor::from_vec(&channels.shape, shift)).transpose()?))

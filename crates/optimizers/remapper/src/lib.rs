@@ -29,8 +29,10 @@ mod chain;
 mod channels_first;
 mod embedding;
 mod fold;
+mod integer;
 mod layer;
 mod layer_norm;
+mod levels;
 mod padding;
 mod precision;
 mod product;
@@ -46,8 +48,14 @@ use tfgraph_optimizer_core::{Context, Item, Pass, Rule, Stage, rewrite};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Remapper;
 
-const FOLDS: &[Rule] =
-    &[precision::RULE, channels_first::RULE, embedding::SKIP_UNIQUE, padding::INTO_CONVOLUTION, fold::RULE];
+const FOLDS: &[Rule] = &[
+    precision::RULE,
+    channels_first::RULE,
+    embedding::SKIP_UNIQUE,
+    padding::INTO_CONVOLUTION,
+    fold::RULE,
+    integer::LOOKUP,
+];
 
 impl Pass for Remapper {
     fn name(&self) -> &'static str {
@@ -68,9 +76,12 @@ impl Pass for Remapper {
 pub struct Fusion;
 
 /// Each group sweeps the whole graph before the next, which would otherwise take its patterns apart.
-const FUSIONS: [&[Rule]; 5] = [
+const FUSIONS: &[&[Rule]] = &[
     &[
         attention::RULE,
+        attention::CACHE,
+        attention::TRANSPOSED_INPUTS,
+        attention::TRANSPOSED_OUTPUT,
         layer_norm::RULE,
         activation::SWISH,
         activation::HARD_SWISH,
@@ -83,6 +94,8 @@ const FUSIONS: [&[Rule]; 5] = [
         embedding::BAG,
         top_products::RULE,
     ],
+    &[integer::LAYER],
+    &[levels::PASS, levels::INTO_LAYER, integer::EXPAND],
     &[separable::RULE],
     &[banded::INPUT, banded::POOL],
     &[banded::MERGE_CONCATENATIONS],

@@ -201,3 +201,37 @@ fn small_rules() {
         redundant-casts | a = Cast(x) DstT=f64; fetch z = Cast(a) DstT=f32 | f64 | f16"
     ));
 }
+
+#[test]
+fn a_cache_is_not_put_together_to_be_cut_apart() {
+    let text = "
+        input cache: f32[2,3,5,4]; input k: f32[3,1,4]; input v: f32[3,1,4]
+        old = Unpack(cache) num=2
+        keys = ConcatV2(old, k, -2); values = ConcatV2(old:1, v, -2)
+        both = Pack(keys, values)
+        fetch last = StridedSlice(both, [0, 0, -1], [0, 0, 0], [1, 1, 1]) begin_mask=3 end_mask=7
+        fetch rest = StridedSlice(both, [0, 0, 0], [0, 0, -1], [1, 1, 1]) begin_mask=7 end_mask=3
+    ";
+    assert_eq!(fires("slice-of-joined", text).node("last"), "Pack(k, v)");
+    stays("slice-of-joined", &text.replace("0, -1]", "0, -2]"));
+
+    let text = "input x: f32[2,2]; rows = Unpack(x) num=2; fetch y = Pack(rows, rows:1)";
+    fires("pack-of-unpacked", text);
+    stays("pack-of-unpacked", &text.replace("rows, rows:1", "rows:1, rows"));
+    stays("pack-of-unpacked", &format!("{text} axis=1"));
+}
+
+#[test]
+fn only_the_rows_that_are_read_are_multiplied() {
+    let last = "fetch y = StridedSlice(sums, [0, -1], [0, 0], [1, 1]) begin_mask=1 end_mask=1 shrink_axis_mask=2";
+    let operands = "input x: f32[2,5,3]; input w: f32[3,4]; input bias: f32[4]";
+    let batched = format!("{operands}; sums = BatchMatMulV2(x, w); {last}");
+    fires("slice-before-product", &batched);
+    stays("slice-before-product", &batched.replace("sums =", "fetch sums ="));
+
+    let flat = "rows = Reshape(x, [-1, 3]); p = MatMul(rows, w); r = Reshape(p, [2, -1, 4]); sums = BiasAdd(r, bias)";
+    fires("slice-before-product", &format!("{operands}; {flat}; {last}"));
+    // Three columns would be all of the input's, but are not all of the product's.
+    let columns = "fetch y = StridedSlice(sums, [0, 0, 0], [1, 1, 3], [1, 1, 1])";
+    stays("slice-before-product", &format!("{operands}; {flat}; {columns}"));
+}

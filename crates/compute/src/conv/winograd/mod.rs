@@ -15,7 +15,7 @@ pub(super) use self::trust::suits;
 use super::Filter;
 use crate::epilogue::Destination;
 use crate::gemm::block::{Order, Rows, multiply_block, panel_width};
-use crate::gemm::{Panels, TILE_ROWS};
+use crate::gemm::{TILE_ROWS, Tiling};
 use crate::parallel::{SharedOut, run_tasks, share, task_count};
 use crate::simd::lanes;
 use crate::{PackedMatrix, Parallel, Scratch, Window};
@@ -158,10 +158,14 @@ pub(super) unsafe fn convolve(
             unsafe { transforms::inputs(Tiles { list: &list[part], ..tiles }, x, &zeros, to) };
         });
         // With more threads than panels, the tiles are divided too.
-        let across = tasks.min(panels);
+        let strip = Tiling::floats().strip_panels();
+        let unit = if panels >= threads * strip { strip } else { 1 };
+        let units = panels.div_ceil(unit);
+        let across = tasks.min(units);
         let down = tasks.min(threads).div_ceil(across).min(list.len().div_ceil(TILE_ROWS));
         run_tasks(parallel, down * across, |task| {
-            let (part, panels) = (share(list.len(), down, task / across), share(panels, across, task % across));
+            let (part, units) = (share(list.len(), down, task / across), share(units, across, task % across));
+            let panels = units.start * unit..panels.min(units.end * unit);
             let (from, tiles) = (transformed.at(part.start * width), Tiles { list: &list[part], ..tiles });
             // SAFETY: each task writes its own channels of its own tiles.
             unsafe { multiply_panels(tiles, from, weights, panels, to) };
@@ -189,30 +193,25 @@ unsafe fn multiply_panels(
     panels: Range<usize>,
     to: &Destination,
 ) {
-    let (width, depth, rows) = (panel_width(), tiles.inputs, tiles.list.len());
-    let sums_stride = rows * width + SKEW;
-    let mut sums = Scratch::new(tiles.form.positions() * sums_stride);
+    let (tiling, depth, rows) = (Tiling::floats(), tiles.inputs, tiles.list.len());
+    let (panel_width, width) = (panel_width(), tiling.strip_width());
+    let strides = [width, rows * width + SKEW];
+    let mut sums = Scratch::new(tiles.form.positions() * strides[1]);
     let sums = sums.as_mut_ptr();
-    for panel in panels {
-        let columns = width.min(weights.columns() - panel * width);
+    let end = weights.columns().min(panels.end * panel_width);
+    for first in (panels.start * panel_width..end).step_by(width) {
+        let columns = width.min(end - first);
         // SAFETY: the scratch holds every position's block, a panel has whole vectors, and the caller promises the rest.
         unsafe {
             for position in 0..tiles.form.positions() {
-                let left = Rows::Strided {
-                    start: transformed.add(position * tiles.strides[1]),
-                    stride: tiles.strides[0],
-                    step: 1,
-                    depth,
-                };
-                let right =
-                    Panels { start: weights.panel(panel).add(position * depth * width), step: width, stride: 0 };
-                let (to, order) = (
-                    Destination::plain(sums.add(position * sums_stride), width),
-                    Order::Panels { ahead: depth * width },
-                );
-                multiply_block(rows, columns.next_multiple_of(width / 2), left, &right, &to, order);
+                let start = transformed.add(position * tiles.strides[1]);
+                let left = Rows::Strided { start, stride: tiles.strides[0], step: 1, depth };
+                let right = weights.panels_from(first).below(position * depth);
+                let to = Destination::plain(sums.add(position * strides[1]), width);
+                let vectors = columns.next_multiple_of(panel_width / 2);
+                multiply_block(rows, vectors, left, &right, &to, Order::Before(depth * panel_width));
             }
-            transforms::outputs(tiles, sums, sums_stride, columns, &to.at(0, panel * width));
+            transforms::outputs(tiles, sums, strides, columns, &to.at(0, first));
         }
     }
 }

@@ -150,11 +150,17 @@ unsafe fn input_vector<V: Vector, const HEIGHT: usize, const BREADTH: usize>(
     }
 }
 
-/// Turns one panel's sums into outputs, and marks the tiles whose outputs cannot be trusted.
+/// Turns one strip's sums into outputs, and marks the tiles whose outputs cannot be trusted.
 ///
 /// # Safety
-/// `sums` holds a panel's row for each tile at each position, and those outputs are the caller's own.
-pub(super) unsafe fn outputs(tiles: Tiles<'_>, sums: *const f32, stride: usize, channels: usize, to: &Destination) {
+/// `sums` holds a row for each tile and position, which lie `strides` apart, and those outputs are the caller's own.
+pub(super) unsafe fn outputs(
+    tiles: Tiles<'_>,
+    sums: *const f32,
+    strides: [usize; 2],
+    channels: usize,
+    to: &Destination,
+) {
     let transform = match tiles.form.taps {
         [3, 3] if tiles.form.tile == [2, 2] => output_tiles::<4, 2, 4, 2>,
         [3, 3] => output_tiles::<6, 4, 6, 4>,
@@ -164,7 +170,7 @@ pub(super) unsafe fn outputs(tiles: Tiles<'_>, sums: *const f32, stride: usize, 
         _ => output_tiles::<1, 1, 8, 2>,
     };
     // SAFETY: the caller's promise.
-    unsafe { transform(tiles, sums, stride, channels, to) }
+    unsafe { transform(tiles, sums, strides, channels, to) }
 }
 
 multiversion! {
@@ -174,7 +180,7 @@ multiversion! {
     unsafe fn output_tiles<V, const HEIGHT: usize, const ROWS: usize, const BREADTH: usize, const COLUMNS: usize>(
         tiles: Tiles<'_>,
         sums: *const f32,
-        stride: usize,
+        strides: [usize; 2],
         channels: usize,
         to: &Destination,
     ) {
@@ -188,13 +194,13 @@ multiversion! {
             // SAFETY: the caller's promise; only pixels within the image are stored.
             unsafe {
                 for channel in (0..channels).step_by(V::LANES) {
-                    let (mut sums, count) = (sums.add(index * 2 * V::LANES + channel), channels - channel);
+                    let (mut sums, count) = (sums.add(index * strides[0] + channel), channels - channel);
                     let (bias, mut lines) = (to.bias(channel, count), [[V::zero(); COLUMNS]; HEIGHT]);
                     for narrowed in &mut lines {
                         let mut line = [V::zero(); LONGEST];
                         for value in &mut line[..BREADTH] {
                             *value = V::load(sums);
-                            sums = sums.wrapping_add(stride);
+                            sums = sums.wrapping_add(strides[1]);
                         }
                         *narrowed = line::output::<V, BREADTH, COLUMNS>(line);
                     }

@@ -19,6 +19,7 @@ struct Strides {
     /// For each batch axis of the output.
     batch: Shape,
     matrix: [usize; 2],
+    shape: [usize; 2],
 }
 
 enum Mask<'a> {
@@ -29,10 +30,13 @@ enum Mask<'a> {
 }
 
 struct Operands<'a> {
-    values: [&'a [f32]; 3],
-    shapes: [[usize; 2]; 3],
+    inputs: &'a [Tensor],
+    /// By input.
+    strides: SmallVec<[Strides; 6]>,
     mask: Mask<'a>,
-    strides: [Strides; 4],
+    /// The input that holds the earlier keys. The next one holds their values.
+    earlier: Option<usize>,
+    keys: usize,
     batch: Shape,
     scale: f32,
 }
@@ -46,22 +50,34 @@ impl Operands<'_> {
         });
         offsets.sum()
     }
+
+    fn matrix(&self, input: usize, head: usize) -> Matrix<'_> {
+        let values = self.inputs[input].as_slice().unwrap_or_default();
+        let Strides { shape, matrix, .. } = self.strides[input];
+        Matrix::strided(values.get(self.start(input, head)..).unwrap_or_default(), shape, matrix)
+    }
 }
 
 impl Heads for Operands<'_> {
     fn operands(&self, head: usize) -> [Matrix<'_>; 3] {
-        let values = |input: usize| self.values[input].get(self.start(input, head)..).unwrap_or_default();
-        [0, 1, 2].map(|input| Matrix::strided(values(input), self.shapes[input], self.strides[input].matrix))
+        [0, 1, 2].map(|input| self.matrix(input, head))
+    }
+
+    fn earlier(&self, head: usize) -> Option<[Matrix<'_>; 2]> {
+        self.earlier.map(|first| [self.matrix(first, head), self.matrix(first + 1, head)])
     }
 
     fn adjust(&self, head: usize, queries: Range<usize>, scores: &mut [f32]) {
         if self.scale != 1.0 {
             binary(Binary::Mul, Operand::Output, Operand::Scalar(self.scale), scores);
         }
-        let (start, [stride, step], keys) = (self.start(3, head), self.strides[3].matrix, self.shapes[1][0]);
+        if matches!(self.mask, Mask::None) {
+            return;
+        }
+        let (start, [stride, step], keys) = (self.start(3, head), self.strides[3].matrix, self.keys);
         for (at, row) in queries.map(|query| start + query * stride).zip(scores.chunks_exact_mut(keys.max(1))) {
             match self.mask {
-                Mask::None => return,
+                Mask::None => {}
                 Mask::Added(terms) if step == 0 => {
                     binary(Binary::Add, Operand::Output, Operand::Scalar(terms[at]), row)
                 }
@@ -79,11 +95,11 @@ impl Heads for Operands<'_> {
 }
 
 /// Fails where one of the two products would: they do not broadcast the axes that they name.
-fn check_matched(matched: &[Bytes], labels: &[Bytes], inputs: &[Tensor]) -> Result<()> {
+fn check_matched(matched: &[Bytes], labels: &[Bytes], shapes: &[Shape]) -> Result<()> {
     const VALUES: usize = 2;
     let size = |input: usize, label: u8| {
         let axis = labels.get(input)?.iter().position(|&own| own == label)?;
-        Some(inputs[input].shape()[axis])
+        Some(shapes[input][axis])
     };
     let scores = |label| [0, 1, 3].into_iter().filter_map(|input| size(input, label)).max_by_key(|&size| size != 1);
     let first = matched[0].iter().map(|&label| (size(0, label), size(1, label)));
@@ -94,44 +110,71 @@ fn check_matched(matched: &[Bytes], labels: &[Bytes], inputs: &[Tensor]) -> Resu
     Ok(())
 }
 
+fn axis_of(label: u8, labels: &[u8]) -> Option<usize> {
+    labels.iter().position(|&own| own == label)
+}
+
+/// Counts the earlier positions into the shape of the keys or values that continue them.
+fn join(earlier: &[usize], shape: &mut Shape, labels: &[u8]) -> Result<()> {
+    let along = axis_of(KEY, labels).unwrap_or_default();
+    let fits =
+        earlier.len() == shape.len() && (0..shape.len()).all(|axis| axis == along || earlier[axis] == shape[axis]);
+    require!(fits, "cannot concatenate shapes {earlier:?} and {shape:?} along axis {along}");
+    shape[along] += earlier[along];
+    Ok(())
+}
+
 pub(super) fn attend(site: &Site<'_>) -> Made {
-    let Attention { labels, output, matched, scale, filler, .. } = Attention::read(site.node)?;
+    let Attention { labels, output, matched, scale, filler, mask, has_earlier } = Attention::read(site.node)?;
     let labels: Vec<Bytes> = labels.into_iter().map(Bytes::from).collect();
     let (output, matched) = (Bytes::from(output), matched.map(Bytes::from));
     let batch: Vec<u8> = output.iter().copied().filter(|label| ![QUERY, WIDTH].contains(label)).collect();
-    let outer = output.iter().position(|&label| label == QUERY).unwrap_or_default();
+    let outer = axis_of(QUERY, &output).unwrap_or_default();
     require!(output.len() == batch.len() + 2 && output.last() == Some(&WIDTH), "the labels are malformed");
+    require!(labels[1..3].iter().all(|labels| labels.contains(&KEY)), "the labels are malformed");
+    let earlier = has_earlier.then_some(labels.len());
+
     kernel(move |context, inputs| {
-        let mut sizes = [1; 128];
+        let mut shapes = SmallVec::<[Shape; 4]>::new();
         for (labels, input) in labels.iter().zip(&*inputs) {
             require_rank(input, labels.len(), "an operand of attention")?;
-            for (&label, &size) in labels.iter().zip(input.shape()).filter(|&(_, &size)| size != 1) {
+            shapes.push(Shape::from_slice(input.shape()));
+        }
+        if let Some(first) = earlier {
+            join(inputs[first].shape(), &mut shapes[1], &labels[1])?;
+            join(inputs[first + 1].shape(), &mut shapes[2], &labels[2])?;
+        }
+        let mut sizes = [1; 128];
+        for (labels, shape) in labels.iter().zip(&shapes) {
+            for (&label, &size) in labels.iter().zip(shape).filter(|&(_, &size)| size != 1) {
                 let known = std::mem::replace(&mut sizes[usize::from(label)], size);
                 require!(known == 1 || known == size, "Incompatible shapes: an axis has sizes {known} and {size}");
             }
         }
-        check_matched(&matched, &labels, inputs)?;
+        check_matched(&matched, &labels, &shapes)?;
         let size = |label: u8| sizes[usize::from(label & 127)];
-        let matrices = [[QUERY, DEPTH], [KEY, DEPTH], [KEY, WIDTH], [QUERY, KEY]];
-        let strides = std::array::from_fn(|input| {
-            let stride = |label: u8| {
-                let (axis, shape) = (labels.get(input)?.iter().position(|&own| own == label)?, inputs[input].shape());
-                (shape[axis] != 1).then(|| product(&shape[axis + 1..]))
-            };
-            let stride = |label: u8| stride(label).unwrap_or(0);
-            Strides { batch: batch.iter().copied().map(stride).collect(), matrix: matrices[input].map(stride) }
-        });
-        let mask = match inputs.get(3) {
-            Some(mask) if mask.dtype() == DType::Bool => Mask::Chosen(mask.as_slice()?, filler),
-            Some(mask) => Mask::Added(mask.as_slice()?),
+
+        let strides_of = |(input, tensor): (usize, &Tensor)| {
+            // Earlier keys and values are labelled as the later ones.
+            let role = if input < labels.len() { input } else { input + 1 - labels.len() };
+            let (shape, own) = (tensor.shape(), [[QUERY, DEPTH], [KEY, DEPTH], [KEY, WIDTH], [QUERY, KEY]][role]);
+            let axis = |label| axis_of(label, &labels[role]);
+            let stride = |label| axis(label).filter(|&at| shape[at] != 1).map_or(0, |at| product(&shape[at + 1..]));
+            let len = |label| axis(label).filter(|_| label == KEY && has_earlier).map_or(size(label), |at| shape[at]);
+            Strides { batch: batch.iter().copied().map(stride).collect(), matrix: own.map(stride), shape: own.map(len) }
+        };
+        let mask = match mask {
+            Some(DType::Bool) => Mask::Chosen(inputs[3].as_slice()?, filler),
+            Some(_) => Mask::Added(inputs[3].as_slice()?),
             None => Mask::None,
         };
         let operands = Operands {
-            values: [inputs[0].as_slice()?, inputs[1].as_slice()?, inputs[2].as_slice()?],
-            shapes: [0, 1, 2].map(|input| matrices[input].map(size)),
-            batch: batch.iter().copied().map(size).collect(),
+            inputs,
+            strides: inputs.iter().enumerate().map(strides_of).collect(),
             mask,
-            strides,
+            earlier,
+            keys: size(KEY),
+            batch: batch.iter().copied().map(size).collect(),
             scale,
         };
         let mut out = context.allocate(DType::F32, &output.iter().copied().map(size).collect::<Shape>())?;

@@ -17,6 +17,12 @@ pub(super) fn activation_of(function: Option<&fused::Function>) -> Result<Option
     function.map(|function| unary_named(&function.name, function.alpha)).transpose()
 }
 
+/// Whether broadcasting the addend to this shape only repeats it whole.
+pub(super) fn repeats_in(addend: &Tensor, shape: &[usize]) -> bool {
+    let own = &addend.shape()[addend.shape().iter().take_while(|&&size| size == 1).count()..];
+    addend.rank() <= shape.len() && shape.ends_with(own)
+}
+
 /// Makes an output of this shape, whose last `channels` values are one row of the product.
 ///
 /// Addends that are a bias or a residual go into the epilogue that `product` is given. Any others broadcast
@@ -31,9 +37,8 @@ pub(super) fn with_epilogue(
     let mut out = context.allocate(DType::F32, shape)?;
     let (mut epilogue, mut others) = (Epilogue { bias, ..Epilogue::default() }, Vec::new());
     for addend in addends {
-        let own = &addend.shape()[addend.shape().iter().take_while(|&&size| size == 1).count()..];
         match addend.len() {
-            _ if addend.rank() > shape.len() || !shape.ends_with(own) => others.push(addend.clone()),
+            _ if !repeats_in(addend, shape) => others.push(addend.clone()),
             len if len == channels && epilogue.bias.is_none() => epilogue.bias = Some(addend.as_slice()?),
             len if len == out.len() && epilogue.residual.is_none() => epilogue.residual = Some(addend.as_slice()?),
             _ => others.push(addend.clone()),
@@ -63,22 +68,27 @@ impl Tail {
         &self,
         context: &Context<'_>,
         inputs: &[Tensor],
-        (mut shape, channels): (Shape, usize),
+        (shape, channels): (Shape, usize),
         product: impl FnOnce(Epilogue<'_>, &mut [f32]) -> Result<()>,
     ) -> Result<Tensor> {
-        match &self.view {
-            View::Same => {}
-            View::Reshape => shape = reshaped(element_count(&shape)?, inputs[2].as_slice()?)?,
-            View::Squeeze(axes) => {
-                for &axis in axes.iter().rev() {
-                    require!(shape.get(axis) == Some(&1), "cannot squeeze axis {axis} of shape {shape:?}");
-                    shape.remove(axis);
-                }
-            }
-        }
-        let addends = &inputs[self.first_addend..];
+        let (shape, addends) = (viewed(&self.view, shape, inputs)?, &inputs[self.first_addend..]);
         with_epilogue(context, (&shape, channels), (None, addends), self.activation, product)
     }
+}
+
+/// The shape of a layer's product after its view.
+pub(super) fn viewed(view: &View, mut shape: Shape, inputs: &[Tensor]) -> Result<Shape> {
+    match view {
+        View::Same => {}
+        View::Reshape => shape = reshaped(element_count(&shape)?, inputs[2].as_slice()?)?,
+        View::Squeeze(axes) => {
+            for &axis in axes.iter().rev() {
+                require!(shape.get(axis) == Some(&1), "cannot squeeze axis {axis} of shape {shape:?}");
+                shape.remove(axis);
+            }
+        }
+    }
+    Ok(shape)
 }
 
 /// The shape of `len` values in these sizes, of which one may be -1.
@@ -170,36 +180,41 @@ fn split(contraction: Contraction, shape: &[usize]) -> Result<(&[usize], &[usize
     }
 }
 
-fn layout(contraction: Contraction, shape: &[usize]) -> Result<MatrixLayout> {
+pub(super) fn layout(contraction: Contraction, shape: &[usize]) -> Result<MatrixLayout> {
     split(contraction, shape)?;
     let (rows, columns) = shape.split_at(contraction.axes);
     Ok(MatrixLayout::new(rows.iter().product(), columns.iter().product(), contraction.is_transposed))
 }
 
+/// The rows, depth and columns of a dense layer's product, and its shape.
+pub(super) fn dense_sizes(contraction: Contraction, x: &[usize], weights: &[usize]) -> Result<([usize; 3], Shape)> {
+    let (depth, outputs) = split(contraction, weights)?;
+    let ranks_fit = contraction.rank.is_none_or(|rank| x.len() == rank) && weights.len() == contraction.weights_rank;
+    let Some(rows) = x.strip_suffix(depth).filter(|_| ranks_fit) else {
+        return Err(invalid_argument!("Matrix size-incompatible: In[0]: {x:?}, In[1]: {weights:?}"));
+    };
+    let mut shape = Shape::from_slice(rows);
+    shape.extend_from_slice(outputs);
+    Ok(([rows, depth, outputs].map(|sizes| sizes.iter().product()), shape))
+}
+
 fn dense(site: &Site<'_>, tail: Tail, contraction: Contraction, scale: Option<Tensor>) -> Made {
     let mut constant = None;
     if let Some(weights) = site.constant(1) {
-        let packed = site.packed(1, layout(contraction, weights.shape())?, scale.as_ref())?;
+        let packed = site.matrix(1, layout(contraction, weights.shape())?, scale.as_ref())?;
         constant = Some((Shape::from_slice(weights.shape()), packed));
         site.release(1);
     }
     kernel(move |context, inputs| {
         let (x, weights) = (&inputs[0], constant.as_ref().map_or(inputs[1].shape(), |constant| &constant.0));
-        let (depth, outputs) = split(contraction, weights)?;
-        let ranks_fit =
-            contraction.rank.is_none_or(|rank| x.rank() == rank) && weights.len() == contraction.weights_rank;
-        let Some(rows) = x.shape().strip_suffix(depth).filter(|_| ranks_fit) else {
-            return Err(invalid_argument!("Matrix size-incompatible: In[0]: {:?}, In[1]: {weights:?}", x.shape()));
-        };
-        let left = Matrix::new(x.as_slice()?, rows.iter().product(), depth.iter().product());
-        let mut shape = Shape::from_slice(rows);
-        shape.extend_from_slice(outputs);
-        tail.run(context, inputs, (shape, outputs.iter().product()), |epilogue, out| {
-            context.count(out.len(), depth.iter().product());
+        let ([rows, depth, columns], shape) = dense_sizes(contraction, x.shape(), weights)?;
+        tail.run(context, inputs, (shape, columns), |epilogue, out| {
+            context.count(out.len(), depth);
             if let Some((_, packed)) = &constant {
-                matmul_packed(left, packed, epilogue, out, context.parallel);
+                packed.multiply(context, (x.as_slice()?, [rows, depth]), epilogue, out);
                 return Ok(());
             }
+            let left = Matrix::new(x.as_slice()?, rows, depth);
             let layout = layout(contraction, weights)?;
             if scale.is_none() {
                 matmul(left, layout.matrix(&inputs[1])?, epilogue, out, context.parallel);

@@ -4,6 +4,7 @@ mod attention;
 mod banded;
 mod elementwise;
 mod embedding;
+mod integer;
 mod layer;
 mod separable;
 mod top_products;
@@ -17,6 +18,7 @@ use crate::registry::Registry;
 pub(super) fn register(kernels: &mut Registry) {
     kernels.add("_Attention", attention::attend);
     kernels.add("_ConvLayer _DenseLayer", layer::layer);
+    integer::register(kernels);
     kernels.add("_SeparableBlock", separable::block);
     kernels.add("_BandedConv", banded::convolution);
     kernels.add("_EmbeddingBag", embedding::bag);

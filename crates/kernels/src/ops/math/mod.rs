@@ -6,6 +6,7 @@ pub(crate) mod cast;
 mod counting;
 mod narrow;
 mod quantize;
+mod ranged;
 pub(crate) mod reduce;
 mod scan;
 pub(crate) mod segment;
@@ -22,6 +23,7 @@ pub(super) fn register(kernels: &mut Registry) {
     cast::register(kernels);
     counting::register(kernels);
     quantize::register(kernels);
+    ranged::register(kernels);
     reduce::register(kernels);
     scan::register(kernels);
     segment::register(kernels);

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tfgraph_compute::{Epilogue, Filter, FilterCache, Window, conv2d, conv2d_direct};
+use tfgraph_compute::{Epilogue, Filter, FilterCache, Window, conv2d, conv2d_direct, narrow};
 use tfgraph_graph_ir::{Reservation, Sliding};
 
 use super::bands::{Bands, Parts};
@@ -69,11 +69,20 @@ pub(crate) struct Convolution {
     sliding: Sliding,
     scale: Option<Tensor>,
     constant: Option<Arc<KeptFilter>>,
+    /// The constant filter of images, in a session that asks for `bfloat16`.
+    rounded: Option<Arc<narrow::Weights>>,
 }
 
 impl Convolution {
     /// For a node whose input 1 is the filter.
     pub(crate) fn new(site: &Site<'_>, sliding: Sliding, scale: Option<Tensor>) -> Result<Self> {
+        let mut rounded = None;
+        if let Some(filter) = site.constant(1).filter(|filter| filter.dtype() == DType::F32)
+            && let &[rows, columns, channels @ (2..), outputs] = filter.shape()
+        {
+            let layout = narrow::Layout { taps: rows * columns, channels, columns: outputs, is_transposed: false };
+            rounded = site.bfloats(1, layout, scale.as_ref())?;
+        }
         let mut constant = None;
         if site.constant(1).is_some_and(|filter| filter.dtype() == DType::F32) {
             let form = Form::new("filter").with("scale", Vec::from_iter(scale.clone()));
@@ -81,7 +90,7 @@ impl Convolution {
             constant = Some(site.prepared_taking(1, form, 0, make)?);
             site.release(1);
         }
-        Ok(Self { sliding, scale, constant })
+        Ok(Self { sliding, scale, constant, rounded })
     }
 
     fn sizes(&self, input: &[usize], filter: &Tensor) -> Result<Sizes> {
@@ -103,6 +112,12 @@ impl Convolution {
         out: &mut [f32],
     ) -> Result<()> {
         let sizes = self.sizes(x.shape(), filter)?;
+        if let Some(weights) = self.rounded.as_ref().filter(|_| sizes.groups == 1) {
+            context.count(out.len(), sizes.depth());
+            let (x, out) = (narrow::Values::Floats(x.as_slice()?), narrow::Output::Floats(out));
+            narrow::conv2d(x, &sizes.geometry.window(), weights, epilogue.into(), out, context.parallel);
+            return Ok(());
+        }
         self.with_filter(context, &sizes, filter, |filter| {
             if x.rank() == 5 {
                 let parts = Parts { tensors: &[x], map: None };
