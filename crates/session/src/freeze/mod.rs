@@ -2,6 +2,7 @@
 
 mod handles;
 mod tables;
+mod weights;
 
 use tfgraph_functions::{Body, allow_inlining};
 use tfgraph_graph_ir::{Bytes, DType, Graph, Node, Result, Tensor, error};
@@ -52,6 +53,7 @@ impl SavedModel {
         optimize(&mut item, &options, &KernelEvaluator)?;
 
         check_stateless(&item.graph)?;
+        weights::hold_once(&mut item)?;
         warn_of_paths(&item.graph, &assets);
         Ok(item.graph.sorted())
     }
