@@ -1,4 +1,4 @@
-"""The engines that compare.py times. Each turns a frozen graph into a function that runs one step.
+"""The engines that compare.py times. Each turns a frozen graph, or its ONNX form, into a function that runs one step.
 
 As a script, it gives one engine a fresh process, and prints the milliseconds to its first result and its peak MiB:
 
@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float32]
+Array = NDArray[Any]
 Step = Callable[[], Array]
 LIBRARY = Path(__file__).parents[1] / "target/release/libtfgraph.so"
 INPUT, OUTPUT = "input", "Identity"
@@ -56,13 +56,22 @@ def openvino(encoded: bytes, x: Array, threads: int) -> Step:
     return lambda: np.asarray(request.infer([x], share_inputs=True)[0])
 
 
+def onnx_runtime(encoded: bytes, x: Array, threads: int) -> Step:
+    import onnxruntime  # type: ignore
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(encoded, options)
+    return lambda: np.asarray(session.run(None, {f"{INPUT}:0": x})[0])
+
+
 class Port(ctypes.Structure):
     """The C API's TF_Output."""
 
     _fields_ = (("operation", ctypes.c_void_p), ("index", ctypes.c_int))
 
 
-def tfgraph(encoded: bytes, x: Array, threads: int) -> Step:
+def tfgraph(encoded: bytes, x: Array, threads: int, in_bfloat16: bool = False) -> Step:
     # Deep binding keeps the library's calls to its own TF_ functions away from TensorFlow's.
     library = ctypes.CDLL(str(LIBRARY), getattr(os, "RTLD_DEEPBIND", 0))
 
@@ -87,13 +96,15 @@ def tfgraph(encoded: bytes, x: Array, threads: int) -> Step:
     checked("GraphImportGraphDef", graph, buffer, call("NewImportGraphDefOptions"))
     settings = encoded_config(threads)
     checked("SetConfig", options, settings, size(len(settings)))
+    library.TFG_SetBfloat16(options, in_bfloat16)
     session = checked("NewSession", graph, options)
     feed, fetch = (
         ctypes.pointer(Port(call("GraphOperationByName", graph, name.encode()), 0))
         for name in (INPUT, OUTPUT)
     )
+    dtype = {"float32": 1, "int32": 3}[x.dtype.name]
     value = call(
-        "AllocateTensor", 1, (ctypes.c_int64 * x.ndim)(*x.shape), x.ndim, size(x.nbytes)
+        "AllocateTensor", dtype, (ctypes.c_int64 * x.ndim)(*x.shape), x.ndim, size(x.nbytes)
     )
     ctypes.memmove(call("TensorData", value), x.tobytes(), x.nbytes)
 
@@ -122,7 +133,12 @@ def tfgraph(encoded: bytes, x: Array, threads: int) -> Step:
     return step
 
 
-ENGINES = {"tfgraph": tfgraph, "TensorFlow": tensorflow, "OpenVINO": openvino}
+ENGINES: dict[str, Callable[[bytes, Array, int], Step]] = {
+    "tfgraph": tfgraph,
+    "TensorFlow": tensorflow,
+    "OpenVINO": openvino,
+    "ONNX Runtime": onnx_runtime,
+}
 
 
 def main(engine: str, graph: str, values: str, threads: str) -> None:
