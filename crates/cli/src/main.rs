@@ -24,6 +24,7 @@ mod npy;
 mod optimize;
 mod output;
 mod progress;
+mod quantize;
 mod run;
 mod save;
 mod shrink;
@@ -65,6 +66,7 @@ enum Command {
     Optimize(optimize::Optimize),
     Inspect(inspect::Inspect),
     Freeze(freeze::Freeze),
+    Quantize(quantize::Quantize),
     Convert(convert::Convert),
     Diff(diff::Diff),
     Draw(draw::Draw),
@@ -86,6 +88,7 @@ impl Command {
             Self::Optimize(command) => command.execute(),
             Self::Inspect(command) => command.execute(),
             Self::Freeze(command) => command.execute(),
+            Self::Quantize(command) => command.execute(),
             Self::Convert(command) => command.execute(),
             Self::Diff(command) => return command.execute(),
             Self::Draw(command) => command.execute(),

@@ -27,6 +27,13 @@ pub(crate) fn decode_npz(bytes: &[u8], choice: Choice) -> Result<Tensor> {
     decode(&member).with_context(|| format!("array {name:?}"))
 }
 
+/// Every array of a `.npz` file, by name.
+pub(crate) fn decode_all(bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
+    let archive = zip::ZipArchive::new(Cursor::new(bytes)).context("it is not a .npz file, as numpy.savez writes")?;
+    let names = archive.file_names().filter_map(|name| name.strip_suffix(".npy"));
+    names.map(|name| Ok((name.to_owned(), decode_npz(bytes, Choice::Exactly(name))?))).collect()
+}
+
 pub(crate) fn decode(mut bytes: &[u8]) -> Result<Tensor> {
     const OBJECTS: &[u8] = b"'descr': '|O'";
     ensure!(

@@ -78,15 +78,33 @@ pub(crate) fn model(model: &Model, path: &Path, form: Option<Form>) -> Result<()
     encoded(model, path, form, &form.encode(model)?)
 }
 
+/// As [`model`], for one that was frozen from a model in `source`. Only that one's extra assets come along.
+pub(crate) fn frozen(model: &Model, path: &Path, source: Option<&Path>) -> Result<()> {
+    progress::step("writing the model");
+    let form = Form::of(path).unwrap_or(Form::Binary);
+    with_parts(model, path, form, &form.encode(model)?, source.map(|source| (source, &["assets.extra"][..])))
+}
+
 /// As [`model`], with the content that [`Form::encode`] gave. A SavedModel becomes a folder, unless `path` names a file.
 pub(crate) fn encoded(model: &Model, path: &Path, form: Form, content: &Encoded) -> Result<()> {
+    with_parts(model, path, form, content, Some((model.folder().unwrap_or(Path::new(".")), &COPIED_PARTS)))
+}
+
+/// A SavedModel gets those of the named parts that the source folder has.
+fn with_parts(
+    model: &Model,
+    path: &Path,
+    form: Form,
+    content: &Encoded,
+    source: Option<(&Path, &[&str])>,
+) -> Result<()> {
     form.warn_of_ending(path);
     let write = |file: &mut fs::File| -> Result<()> { Ok(content.write_to(file)?) };
     if model.format() != Format::SavedModel || form == Form::Compact {
         return output::write_file(path, write);
     }
-    let source = model.folder().unwrap_or(Path::new("."));
-    let parts = COPIED_PARTS.into_iter().filter(|part| source.join(part).exists());
+    let (source, parts) = source.unwrap_or((Path::new("."), &[]));
+    let parts = parts.iter().filter(|part| source.join(part).exists());
     if Form::of(path).is_some() && !path.is_dir() {
         if parts.count() > 0 && source.canonicalize().ok() != output::folder_of(path).canonicalize().ok() {
             warn!(

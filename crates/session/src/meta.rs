@@ -9,6 +9,7 @@ use tfgraph_proto::tensor_info::Encoding;
 use tfgraph_proto::{self as pb, Message, wire};
 
 const GRAPH_DEF_FIELD: u32 = 2;
+const SIGNATURE_FIELD: u32 = 5;
 const OBJECT_GRAPH_FIELD: u32 = 7;
 // Paths of field numbers within a `SavedObjectGraph`.
 const CONCRETE_FUNCTION_KEYS: [u32; 2] = [2, 1];
@@ -17,6 +18,7 @@ const CAPTURED_TENSOR_NAMES: [u32; 3] = [1, 12, 1];
 const CAPTURED_TENSOR_FUNCTIONS: [u32; 3] = [1, 12, 2];
 /// Signatures with this prefix name the init op and the train op, and are not for calling.
 const INTERNAL_PREFIX: &str = "__saved_model_";
+const INIT_OP_KEY: &str = "__saved_model_init_op";
 
 /// One input or output of a signature.
 #[derive(Clone, Debug)]
@@ -95,6 +97,24 @@ impl Meta {
         Ok(out)
     }
 
+    /// Only the tags and the signatures that are for calling, with the node to run at load, if any.
+    pub(crate) fn for_frozen_graph(&self, initializer: Option<&str>) -> Result<Self> {
+        let mut proto = pb::MetaGraphDef::default();
+        proto.meta_info_def.get_or_insert_default().tags = self.tags().to_vec();
+        if let Some(name) = initializer {
+            let info = pb::TensorInfo { encoding: Some(Encoding::Name(name.into())), ..Default::default() };
+            proto.signature_def.entry(INIT_OP_KEY.into()).or_default().outputs.insert(INIT_OP_KEY.into(), info);
+        }
+        let mut encoded = proto.encode_to_vec();
+        for field in wire::fields(&self.encoded).flatten().filter(|field| field.number == SIGNATURE_FIELD) {
+            let key = wire::fields(field.payload).flatten().find(|part| part.number == 1);
+            if !key.is_some_and(|key| key.payload.starts_with(INTERNAL_PREFIX.as_bytes())) {
+                encoded.extend_from_slice(field.raw);
+            }
+        }
+        Ok(Self::decode(&encoded)?.0)
+    }
+
     pub(crate) fn tags(&self) -> &[String] {
         self.proto.meta_info_def.as_ref().map_or(&[], |info| &info.tags)
     }
@@ -113,8 +133,7 @@ impl Meta {
 
     /// The nodes to run after restoring, which fill tables and local variables.
     pub(crate) fn init_ops(&self) -> Vec<&str> {
-        const KEY: &str = "__saved_model_init_op";
-        let signature = self.proto.signature_def.get(KEY).and_then(|signature| signature.outputs.get(KEY));
+        let signature = self.proto.signature_def.get(INIT_OP_KEY).and_then(|it| it.outputs.get(INIT_OP_KEY));
         if let Some(Encoding::Name(name)) = signature.and_then(|info| info.encoding.as_ref()) {
             return vec![name];
         }

@@ -14,10 +14,12 @@ use tfgraph_proto::{text, wire};
 
 use crate::meta::{Meta, malformed};
 use crate::sniff::{Content, Message, identify, saved_model_near};
-use crate::{SignatureDef, model_file};
+use crate::{SignatureDef, TABLE_INITIALIZER, model_file};
 
 const MAIN_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
 const META_GRAPHS_FIELD: u32 = 2;
+/// A SavedModel's first field, encoded.
+const SCHEMA_VERSION_ONE: [u8; 2] = [0x08, 1];
 
 /// The kind of file that a [`Model`] came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -188,6 +190,19 @@ impl Model {
             fields.iter().try_for_each(|field| side.put_raw(field.raw))?;
         }
         Ok(Self { format: Format::SavedModel, meta, tag_sets, around, ..Self::decode_graph(graph, mapped)? })
+    }
+
+    /// A model of a graph that was [frozen](crate::SavedModel::freeze) from this one. A SavedModel stays one, with its
+    /// tags and signatures, and needs no other file. Anything else becomes a GraphDef.
+    #[doc(hidden)]
+    pub fn with_frozen_graph(&self, graph: Graph) -> Result<Self> {
+        if self.format != Format::SavedModel {
+            return Ok(graph.into());
+        }
+        let meta = self.meta.for_frozen_graph(graph.find(TABLE_INITIALIZER).map(|_| TABLE_INITIALIZER))?;
+        let mut model = Self { format: Format::SavedModel, tag_sets: vec![meta.tags().to_vec()], meta, ..graph.into() };
+        model.around[0].put_raw(&SCHEMA_VERSION_ONE)?;
+        Ok(model)
     }
 
     /// The kind of file that it came from.

@@ -130,7 +130,7 @@ fn is_one_bracket(text: &str) -> bool {
 }
 
 /// Floats are rounded to another float type; any other conversion must keep every value.
-fn convert(value: Tensor, dtype: Option<DType>) -> Result<Tensor> {
+pub(crate) fn convert(value: Tensor, dtype: Option<DType>) -> Result<Tensor> {
     let Some(dtype) = dtype.filter(|&dtype| dtype != value.dtype()) else { return Ok(value) };
     let cast = |value: &Tensor, to: DType| {
         let node = Node::new("", "Cast").with("SrcT", value.dtype()).with("DstT", to);

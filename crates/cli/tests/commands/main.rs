@@ -10,6 +10,7 @@ mod draw;
 mod feeds;
 mod manners;
 mod mapping;
+mod quantize;
 mod replacing;
 mod running;
 mod shrinking;
