@@ -29,8 +29,6 @@ mod denormals;
 mod elementwise;
 mod epilogue;
 mod gemm;
-#[doc(hidden)]
-pub mod jpeg;
 mod math;
 #[doc(hidden)]
 pub mod narrow;

@@ -75,8 +75,6 @@ def files() -> dict[str, bytes]:
         "lossy_alpha.webp": saved(clear, "WEBP"),
         "lossless_alpha.webp": saved(clear, "WEBP", lossless=True),
         "animated.webp": saved(small, "WEBP", lossless=True, **more_frames),
-        # The fast transform overflows its sixteen bits on this.
-        "harsh.jpg": tf.io.encode_jpeg(pixels(8, 64, 64, 1) % 2 * 255, quality=10).numpy(),
     }
 
 

@@ -1,12 +1,10 @@
 //! JPEG files, through a port of libjpeg-turbo that is set up as TensorFlow sets up the original.
 
-mod common;
-mod entropy;
 mod layout;
 
 use libjpeg_turbo_rs::{
-    ColorSpace, DctMethod, DecodeLimits, DecodeWarning, Decoder, Encoder, FrameHeader, JpegError, PixelFormat,
-    ScalingFactor, Subsampling,
+    DctMethod, DecodeLimits, DecodeWarning, Decoder, Encoder, FrameHeader, JpegError, PixelFormat, ScalingFactor,
+    Subsampling,
 };
 use tfgraph_graph_ir::Error;
 
@@ -89,21 +87,6 @@ pub(super) fn decode(
     let file = completed(file, &layout);
     let mut decoder = open(&file)?;
     check_frame(context, &decoder)?;
-
-    let has_defaults = options.ratio == 1 && options.dct_method == DctMethod::IsFast && options.fancy_upscaling;
-    let keeps_colours = match decoder.jpeg_color_space() {
-        ColorSpace::YCbCr => !grey,
-        other => other == ColorSpace::Grayscale,
-    };
-    if has_defaults
-        && keeps_colours
-        && window.is_none()
-        && !layout.is_cut_off
-        && !decoder.has_multiple_scans()
-        && let Some(pixels) = common::decode(context, &file)?
-    {
-        return Ok(pixels);
-    }
 
     let (format, channels) = match decoder.header().components.len() {
         components if grey || components == 1 => (PixelFormat::Grayscale, 1),
