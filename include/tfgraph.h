@@ -912,6 +912,11 @@ TF_CAPI_EXPORT void TFG_SetMemoryLimit(struct TF_SessionOptions *options, size_t
 // convolution is direct. Slower. A `ConfigProto` that switches the optimizers off implies it.
 TF_CAPI_EXPORT void TFG_SetStrictArithmetic(struct TF_SessionOptions *options, uint8_t is_strict);
 
+// Unless `rounds` is 0, the constant weights of dense layers and convolutions are rounded to bfloat16, and so are their
+// inputs where the processor multiplies that type. Faster, and less exact. A `ConfigProto` that switches on
+// `auto_mixed_precision_onednn_bfloat16` does the same.
+TF_CAPI_EXPORT void TFG_SetBfloat16(struct TF_SessionOptions *options, uint8_t rounds);
+
 // Unless `maps` is 0, a SavedModel's graph and the large tensors of checkpoints are mapped into memory and not read.
 // Their pages are read when a run touches them, and their checksums are not verified. No process may write or truncate
 // such a file while the session, its graph or a tensor from it lives; the file may be removed or replaced by renaming.
