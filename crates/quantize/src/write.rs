@@ -80,26 +80,34 @@ impl Writer {
         self.graph.redefine(id, dequantize.with("mode", "SCALED").with("narrow_range", true).with("axis", *axis));
     }
 
-    fn round(&mut self, x: Output, [min, max]: [f32; 2], node: Node) -> Output {
-        let inputs = [x, self.constant(x.node, "min", min.into()), self.constant(x.node, "max", max.into())];
-        self.add(x.node, "rounded", node, &inputs)
-    }
-
     fn round_to(&mut self, x: Output, Range { top, is_signed, .. }: Range) -> Output {
+        let min = self.constant(x.node, "min", if is_signed { -top } else { 0.0 }.into());
+        let max = self.constant(x.node, "max", top.into());
         let node = Node::new("", "QuantizeAndDequantizeV4").with("range_given", true).with("signed_input", is_signed);
-        self.round(x, [if is_signed { -top } else { 0.0 }, top], node.with("narrow_range", is_signed))
+        self.add(x.node, "rounded", node.with("narrow_range", is_signed), &[x, min, max])
     }
 
     fn round_rows(&mut self, x: Output, depth: usize, is_matrix: bool) -> Output {
-        let node = Node::new("", "QuantizeAndDequantizeV4").with("narrow_range", true).with("axis", 0);
         if is_matrix {
-            return self.round(x, [0.0; 2], node);
+            return self.round_matrix(x);
         }
         let sizes = self.constant(x.node, "row_sizes", Tensor::vector(vec![-1, depth as i32]));
         let rows = self.add(x.node, "rows", Node::new("", "Reshape"), &[x, sizes]);
-        let rounded = self.round(rows, [0.0; 2], node);
+        let rounded = self.round_matrix(rows);
         let shape = self.add(x.node, "shape", Node::new("", "Shape"), &[x]);
         self.add(x.node, "rounded", Node::new("", "Reshape"), &[rounded, shape])
+    }
+
+    fn round_matrix(&mut self, x: Output) -> Output {
+        // TensorFlow ignores the given range, but wants it to have an entry for each row.
+        let shape = self.add(x.node, "shape", Node::new("", "Shape"), &[x]);
+        let first = self.constant(x.node, "first", Tensor::vector(vec![0]));
+        let one = self.constant(x.node, "one", Tensor::vector(vec![1]));
+        let count = self.add(x.node, "row_count", Node::new("", "Slice"), &[shape, first, one]);
+        let zero = self.constant(x.node, "zero", 0f32.into());
+        let unused = self.add(x.node, "unused_range", Node::new("", "Fill"), &[count, zero]);
+        let node = Node::new("", "QuantizeAndDequantizeV4").with("narrow_range", true).with("axis", 0);
+        self.add(x.node, "rounded", node, &[x, unused, unused])
     }
 
     /// A shortcut around convolutions takes the rounded tensor too, so that the floats need never be stored.
