@@ -26,10 +26,31 @@ fn exponentiate<V: Vector>(x: &mut [f32], top: f32, logarithm: bool) -> V {
     power
 }
 
+/// The greatest value, or any if there is a NaN, which makes the row's sum one anyway.
+#[inline(always)]
+fn greatest<V: Vector>(row: &[f32]) -> f32 {
+    let lowest = V::splat(f32::NEG_INFINITY);
+    let (mut tops, pairs) = ([lowest; 2], row.chunks_exact(2 * V::LANES));
+    for rest in pairs.remainder().chunks(V::LANES) {
+        tops[0] = tops[0].at_least(V::read_or(rest, lowest));
+    }
+    for pair in pairs {
+        tops = [tops[0].at_least(V::read(pair)), tops[1].at_least(V::read(&pair[V::LANES..]))];
+    }
+    let (mut lanes, mut width) = (tops[0].at_least(tops[1]).to_array(), V::LANES);
+    while width > 1 {
+        width /= 2;
+        for lane in 0..width {
+            lanes[lane] = if lanes[lane] > lanes[lane + width] { lanes[lane] } else { lanes[lane + width] };
+        }
+    }
+    lanes[0]
+}
+
 multiversion! {
     fn softmax_rows<V>(x: &mut [f32], width: usize, logarithm: bool) {
         for row in x.chunks_exact_mut(width) {
-            let (top, mut sum) = (Reduction::Max.of::<V>(row), V::zero());
+            let (top, mut sum) = (greatest::<V>(row), V::zero());
             let (runs, rest) = row.split_at_mut(width - width % V::Interleaved::LANES);
             let mut sums = V::Interleaved::zero();
             for run in runs.chunks_exact_mut(V::Interleaved::LANES) {

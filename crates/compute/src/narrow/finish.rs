@@ -122,11 +122,15 @@ unsafe fn strip<V: Words, const N: usize, const SCALES: bool, const STORES: bool
             biases[vector] = V::read(&bias[own]);
         }
     }
-    let ceiling = match activation {
-        Some(Unary::Relu) => Some(f32::INFINITY),
-        Some(Unary::Relu6) => Some(6.0),
-        _ => None,
-    };
+    if let Steps::Same(step) = *steps {
+        for scale in &mut scales {
+            *scale = scale.mul(V::splat(step));
+        }
+    }
+    // A grid that starts at zero rectifies by itself.
+    let starts_at_zero = matches!(target, Target::Levels(_, grid) if grid.zero == grid.lowest);
+    let has_floor = matches!(activation, Some(Unary::Relu | Unary::Relu6)) && !starts_at_zero;
+    let has_ceiling = matches!(activation, Some(Unary::Relu6));
 
     let mut sums = block.sums.wrapping_add(column - block.columns.start);
     let mut zeros = [V::zero(); N];
@@ -147,11 +151,13 @@ unsafe fn strip<V: Words, const N: usize, const SCALES: bool, const STORES: bool
             if are_integers {
                 each!(|value, vector| *value = value.integers_to_floats());
             }
-            let step = V::splat(match steps {
-                Steps::Same(step) => *step,
-                Steps::ByRow(steps) => steps[row],
-            });
-            each!(|value, vector| *value = value.mul(scales[vector].mul(step)).add(biases[vector]));
+            match steps {
+                Steps::Same(_) => each!(|value, vector| *value = value.mul(scales[vector]).add(biases[vector])),
+                Steps::ByRow(steps) => {
+                    let step = V::splat(steps[row]);
+                    each!(|value, vector| *value = value.mul(scales[vector].mul(step)).add(biases[vector]));
+                }
+            }
             match residual {
                 None => {}
                 Some(Values::Floats(terms)) => {
@@ -165,8 +171,11 @@ unsafe fn strip<V: Words, const N: usize, const SCALES: bool, const STORES: bool
                     each!(|value, vector| *value = value.add(grid.read(&levels[vector * count..][..count])));
                 }
             }
-            if let Some(ceiling) = ceiling {
-                each!(|value, vector| *value = value.at_least(V::zero()).at_most(V::splat(ceiling)));
+            if has_floor {
+                each!(|value, vector| *value = value.at_least(V::zero()));
+            }
+            if has_ceiling {
+                each!(|value, vector| *value = value.at_most(V::splat(6.0)));
             }
         }
         // SAFETY: the caller's promise.

@@ -31,12 +31,12 @@ impl Grid {
         Self { step, levels_per_unit, zero: 128, lowest: 1 }
     }
 
-    /// The nearest level in the lowest byte of each lane. NaN takes the lowest level.
+    /// The nearest level in the lowest byte of each lane. NaN takes any.
     #[inline(always)]
     pub(super) fn round<V: Vector>(&self, values: V) -> V {
         let zero = f32::from(self.zero);
         let (lowest, scaled) = (V::splat(f32::from(self.lowest) - zero), values.mul(V::splat(self.levels_per_unit)));
-        let within = V::select(lowest.less(scaled), scaled, lowest).at_most(V::splat(255.0 - zero));
+        let within = scaled.at_least(lowest).at_most(V::splat(255.0 - zero));
         within.add(V::splat(ROUNDER + zero))
     }
 

@@ -75,6 +75,9 @@ impl Heads for Operands<'_> {
             return;
         }
         let (start, [stride, step], keys) = (self.start(3, head), self.strides[3].matrix, self.keys);
+        if let (Mask::Added(terms), 0, 1) = (&self.mask, stride, step) {
+            return binary(Binary::Add, Operand::Output, Operand::Slice(&terms[start..][..keys]), scores);
+        }
         for (at, row) in queries.map(|query| start + query * stride).zip(scores.chunks_exact_mut(keys.max(1))) {
             match self.mask {
                 Mask::None => {}
