@@ -27,6 +27,7 @@ mod channels;
 mod conv;
 mod denormals;
 mod elementwise;
+mod embedding;
 mod epilogue;
 mod gemm;
 mod math;
@@ -53,6 +54,8 @@ pub use channels::{ChannelMap, copy_channels};
 pub use conv::{Depthwise, Filter, FilterCache, Pointwise, conv2d, conv2d_direct, depthwise_conv2d, separable_conv2d};
 pub use denormals::FlushDenormals;
 pub use elementwise::{Binary, Operand, Unary, binary, unary, unary_in_place};
+#[doc(hidden)]
+pub use embedding::sum_rows;
 pub use epilogue::Epilogue;
 #[doc(hidden)]
 pub use gemm::{COLUMN_BLOCK, matmul_columns};

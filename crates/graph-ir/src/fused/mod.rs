@@ -16,7 +16,7 @@ pub use self::banded::BandedConvolution;
 pub use self::elementwise::{Elementwise, Function};
 pub use self::integer::{Grid, IntegerLayer, Rounding, holds_byte_weights};
 pub use self::layer::{Contraction, Layer, Product, View};
-pub use self::ranking::{Combiner, EmbeddingBag, TopProducts};
+pub use self::ranking::{Combiner, DenseEmbeddingBag, EmbeddingBag, TopProducts};
 pub use self::separable::{SeparableBlock, Stage};
 use crate::op::Registry;
 use crate::{Attrs, Node, Result};
@@ -27,6 +27,7 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.declare(SeparableBlock::DECLARATION);
     ops.declare(BandedConvolution::DECLARATION);
     ops.declare(EmbeddingBag::DECLARATION);
+    ops.declare(DenseEmbeddingBag::DECLARATION);
     ops.declare(TopProducts::DECLARATION);
     ops.declare(Elementwise::DECLARATION);
     ops.declare(Attention::DECLARATION);

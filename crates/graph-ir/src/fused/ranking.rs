@@ -28,6 +28,16 @@ pub enum Combiner {
 
 impl Combiner {
     const NAMES: [(Self, &str); 3] = [(Self::Sum, "sum"), (Self::Mean, "mean"), (Self::SqrtN, "sqrtn")];
+
+    fn read(node: &Node) -> Result<Self> {
+        let name: &str = node.attr("combiner")?;
+        let found = Self::NAMES.into_iter().find(|&(_, known)| known == name);
+        found.map(|(combiner, _)| combiner).ok_or_else(|| invalid_argument!("there is no combiner {name:?}"))
+    }
+
+    fn node(self, op: &str) -> Node {
+        Node::new("", op).with("combiner", Self::NAMES[self as usize].1)
+    }
 }
 
 impl EmbeddingBag {
@@ -36,21 +46,46 @@ impl EmbeddingBag {
 
     /// Reads a node of this op.
     pub fn read(node: &Node) -> Result<Self> {
-        let name: &str = node.attr("combiner")?;
-        let Some((combiner, _)) = Combiner::NAMES.into_iter().find(|&(_, known)| known == name) else {
-            return Err(invalid_argument!("there is no combiner {name:?}"));
-        };
-        Ok(Self { combiner, skips_negative: node.attr("skips_negative")? })
+        Ok(Self { combiner: Combiner::read(node)?, skips_negative: node.attr("skips_negative")? })
     }
 
     /// A node with no name.
     pub fn to_node(self) -> Node {
-        let name = Combiner::NAMES[self.combiner as usize].1;
-        Node::new("", "_EmbeddingBag").with("combiner", name).with("skips_negative", self.skips_negative)
+        self.combiner.node("_EmbeddingBag").with("skips_negative", self.skips_negative)
     }
 
     pub(super) fn shape(c: &mut Inference<'_>) -> Result<()> {
         c.set(0, PartialShape::from_iter([Dim::Unknown, c.shape(0).with_rank(2)?.dim(1)]))
+    }
+}
+
+/// As [`EmbeddingBag`], for a dense tensor of ids whose last axis holds each bag. The inputs are the table and the ids.
+#[derive(Clone, Copy, Debug)]
+pub struct DenseEmbeddingBag {
+    /// How the rows are combined.
+    pub combiner: Combiner,
+}
+
+impl DenseEmbeddingBag {
+    pub(super) const DECLARATION: &str =
+        "_DenseEmbeddingBag(table: f32, ids: Tindices) -> (output: f32) [combiner: string, Tindices: type]";
+
+    /// Reads a node of this op.
+    pub fn read(node: &Node) -> Result<Self> {
+        Ok(Self { combiner: Combiner::read(node)? })
+    }
+
+    /// A node with no name.
+    pub fn to_node(self) -> Node {
+        self.combiner.node("_DenseEmbeddingBag")
+    }
+
+    pub(super) fn shape(c: &mut Inference<'_>) -> Result<()> {
+        let mut shape = c.shape(1).clone();
+        if let Some([.., last]) = shape.dims_mut() {
+            *last = c.shape(0).with_rank(2)?.dim(1);
+        }
+        c.set(0, shape)
     }
 }
 

@@ -12,6 +12,7 @@ pub(super) fn register(ops: &mut Registry) {
     ops.shape("_SeparableBlock", separable);
     ops.shape("_BandedConv", super::BandedConvolution::shape);
     ops.shape("_EmbeddingBag", super::EmbeddingBag::shape);
+    ops.shape("_DenseEmbeddingBag", super::DenseEmbeddingBag::shape);
     ops.shape("_TopProducts", super::TopProducts::shape);
     ops.shape("_ZeroPaddedMaxPool", |c| c.set(0, pooled(c, 2)?));
     ops.shape("_Elementwise", |c| c.set(0, broadcast_with_inputs(c, PartialShape::scalar(), 0)?));

@@ -1,7 +1,7 @@
-//! The sparse embedding lookups of `tf.nn`.
+//! Embedding lookups whose rows are summed or averaged.
 
 use tfgraph_graph_ir::DType;
-use tfgraph_graph_ir::fused::{Combiner, EmbeddingBag};
+use tfgraph_graph_ir::fused::{Combiner, DenseEmbeddingBag, EmbeddingBag};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Value};
 
 use crate::product::bare;
@@ -20,6 +20,12 @@ pub(crate) const BAG: Rule = Rule::exact(
     &["Select", "SelectV2"],
     fuse_bag,
 );
+pub(crate) const DENSE_BAG: Rule = Rule::exact(
+    "fuse-dense-embedding-bag",
+    "Mean(Gather(table, ids)) over the last axis of the ids, or Sum => one pass over the ids",
+    &["Mean", "Sum"],
+    fuse_dense_bag,
+);
 
 /// The source and the indices of a gathering of whole rows.
 fn gathered(value: Value<'_>) -> Result<[Value<'_>; 2], Skip> {
@@ -33,6 +39,18 @@ fn skip_unique(root: NodeRef<'_>) -> Result<Patch, Skip> {
     let unique = distinct.produced_by(&["Unique"])?;
     Skip::unless(distinct == unique.output(0) && bare(root.input(1)) == unique.output(1))?;
     Ok(Patch::new().finish_with(Patch::template(&root), [table, unique.input(0), root.input(2)]))
+}
+
+fn fuse_dense_bag(root: NodeRef<'_>) -> Result<Patch, Skip> {
+    root.input(0).solely_produced_by(&["Gather", "GatherV2"])?;
+    let [table, ids] = gathered(root.input(0))?;
+    Skip::unless(table.dtype() == DType::F32 && table.shape().rank() == Some(2) && !root.attr("keep_dims")?)?;
+    let (Some(rank @ 1..), &[axis]) = (ids.shape().rank(), &root.input(1).ints()?[..]) else {
+        return Err(Skip::NoMatch);
+    };
+    Skip::unless(axis == -2 || axis == rank as i64 - 1)?;
+    let combiner = if root.op() == "Sum" { Combiner::Sum } else { Combiner::Mean };
+    Ok(Patch::new().finish_with(DenseEmbeddingBag { combiner }.to_node(), [table, ids]))
 }
 
 /// `Select(is_empty, 0, combine(table, filled ids, their rows))`, where empty rows were filled with some id.

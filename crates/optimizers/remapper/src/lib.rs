@@ -92,6 +92,7 @@ const FUSIONS: &[&[Rule]] = &[
         layer::ACTIVATION,
         padding::INTO_MAX_POOL,
         embedding::BAG,
+        embedding::DENSE_BAG,
         top_products::RULE,
     ],
     &[integer::LAYER],

@@ -59,6 +59,21 @@ fn a_folded_width_does_not_keep_the_old_lookup_running() {
 }
 
 #[test]
+fn a_dense_lookup_joins_its_mean_or_sum() {
+    let text = "
+        input zero: i32[]
+        ids = AddV2(i32[2,1,3]{4, 0, 4, 6, 1, 2}, zero)
+        embedded = GatherV2(<7,70>, ids, 0)
+        fetch y = Mean(embedded, 2)
+    ";
+    check(Target::Session, text, "AddV2 _DenseEmbeddingBag");
+    check(Target::Session, &text.replace("Mean(embedded, 2)", "Sum(embedded, [-2])"), "AddV2 _DenseEmbeddingBag");
+    for other in ["embedded, 1)", "embedded, 3)", "embedded, [1, 2])", "embedded, 2) keep_dims=true"] {
+        check(Target::Session, &text.replace("embedded, 2)", other), "AddV2 GatherV2 Mean");
+    }
+}
+
+#[test]
 fn the_best_products_are_those_of_the_whole_matrix() {
     // The samples are coarse, so every product is exact and many are tied.
     let text = "

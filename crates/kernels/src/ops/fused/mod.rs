@@ -22,6 +22,7 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("_SeparableBlock", separable::block);
     kernels.add("_BandedConv", banded::convolution);
     kernels.add("_EmbeddingBag", embedding::bag);
+    kernels.add("_DenseEmbeddingBag", embedding::dense_bag);
     kernels.add("_TopProducts", top_products::top_products);
     kernels.add("_Elementwise", elementwise::chain);
     kernels.add("_LayerNorm", layer_norm);
