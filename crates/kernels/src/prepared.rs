@@ -4,6 +4,7 @@ use std::any::{Any, type_name};
 use std::sync::Arc;
 
 use tfgraph_compute::{Epilogue, Matrix, PackedMatrix, matmul_packed, narrow};
+use tfgraph_graph_ir::fused::Layer;
 use tfgraph_graph_ir::{AttrValue, Attrs, DType, PartialShape, Reservation, Result, Tensor, Unpack, error, require};
 
 use crate::{Context, Kernel, Precision, ScalarForm, Site};
@@ -112,17 +113,17 @@ impl Site<'_> {
         }
     }
 
-    /// A constant `f32` input, rounded and packed, if the session asks for `bfloat16`.
+    /// A constant `f32` input, rounded and packed, if the session asks for `bfloat16`, or if the graph has the product
+    /// in that and it is faster here.
     pub(crate) fn bfloats(
         &self,
         input: usize,
         layout: narrow::Layout,
         scale: Option<&Tensor>,
     ) -> Result<Option<Arc<narrow::Weights>>> {
-        let Some(constant) = self.constant(input).filter(|_| self.context.environment.precision == Precision::Bfloat16)
-        else {
-            return Ok(None);
-        };
+        let is_allowed = Layer::is_from_bfloats(self.node) && narrow::multiplies_bfloats();
+        let is_asked = self.context.environment.precision == Precision::Bfloat16;
+        let Some(constant) = self.constant(input).filter(|_| is_asked || is_allowed) else { return Ok(None) };
         let round = |weights: &Tensor| {
             let scale = scale.map(|scale| scale_of(scale, layout.columns)).transpose()?;
             Ok(narrow::Weights::rounded(weights.as_slice()?, layout, scale, self.context.parallel))

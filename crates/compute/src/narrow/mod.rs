@@ -21,9 +21,15 @@ pub use product::{conv2d, matmul};
 pub use weights::{Layout, Weights};
 
 use crate::Unary;
+use crate::gemm::{Encoding, Tiling};
 
 /// The most products of bytes that one sum can hold.
 pub const DEEPEST: usize = 1 << 16;
+
+/// Whether this CPU multiplies `bfloat16` values as they are, and so faster than floats.
+pub fn multiplies_bfloats() -> bool {
+    Tiling::bfloats().encoding == Encoding::Bfloats
+}
 
 /// Numbers, as they are or in eight bits.
 #[derive(Clone, Copy, Debug)]

@@ -19,6 +19,8 @@ pub struct Layer {
     pub addends: usize,
     /// Applied last.
     pub activation: Option<Function>,
+    /// Whether the graph has this product in `bfloat16`, so that its operands may be rounded to that.
+    pub is_from_bfloats: bool,
 }
 
 /// The linear part of a [`Layer`].
@@ -92,9 +94,17 @@ impl Layer {
         ));
     }
 
+    /// Marks a product, stock or fused, as one that the graph has in `bfloat16`.
+    pub const FROM_BFLOATS: &str = "_from_bfloats";
+
+    /// Whether a node has that mark.
+    pub fn is_from_bfloats(node: &Node) -> bool {
+        node.attrs.get(Self::FROM_BFLOATS).is_some()
+    }
+
     /// A layer that is just its product.
     pub fn of(product: Product) -> Self {
-        Self { product, scale: None, view: View::Same, addends: 0, activation: None }
+        Self { product, scale: None, view: View::Same, addends: 0, activation: None, is_from_bfloats: false }
     }
 
     /// Reads a node of one of these [ops](Self::OPS).
@@ -116,7 +126,14 @@ impl Layer {
         };
         let scale = node.attr::<Vec<Tensor>>("scale")?.pop();
         let activation = Function::optional(node.attr("activation")?, node.attr("alpha")?);
-        Ok(Self { product, scale, view, addends: node.attr("N")?, activation })
+        Ok(Self {
+            product,
+            scale,
+            view,
+            addends: node.attr("N")?,
+            activation,
+            is_from_bfloats: Self::is_from_bfloats(node),
+        })
     }
 
     /// The position of the first addend among the inputs.
@@ -137,6 +154,9 @@ impl Layer {
         };
         if let Some(scale) = &self.scale {
             node.attrs.set("scale", [scale.clone()]);
+        }
+        if self.is_from_bfloats {
+            node.attrs.set(Self::FROM_BFLOATS, true);
         }
         if let View::Squeeze(axes) = &self.view {
             node.attrs.set("squeeze_dims", axes.clone());

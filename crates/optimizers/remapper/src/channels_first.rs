@@ -6,7 +6,7 @@
 use tfgraph_graph_ir::{DType, Dim, Node, Tensor, resolve_axis};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Target, Value};
 
-use crate::precision::WIDENED;
+use crate::precision::marked_template;
 
 pub(crate) const RULE: Rule = Rule::exact(
     "move-channels-last",
@@ -110,10 +110,7 @@ fn move_channels(root: NodeRef<'_>) -> Result<Patch, Skip> {
     Skip::unless(matches!(rank, 4 | 5) && x.dtype() == DType::F32)?;
     Skip::unless(is_window || root.operands().any(|input| can_skip_transpose(input, rank)))?;
 
-    let (mut patch, mut node) = (Patch::new(), Patch::template(&root));
-    if root.attrs.get(WIDENED).is_some() {
-        node.attrs.set(WIDENED, true);
-    }
+    let (mut patch, mut node) = (Patch::new(), marked_template(&root));
     let inputs: Vec<Source> = match root.op() {
         _ if root.attr_value("data_format").is_some() => {
             node = with_format_last(node, rank)?;

@@ -87,7 +87,8 @@ impl<'a> Layer<'a> {
             "Conv2D" | "Conv3D" => Product::Convolution(Window::of(&product)),
             _ => Product::Depthwise(Window::of(&product)),
         };
-        Ok(Self { parts: fused::Layer::of(kind), input, weights, shape: None, addends: Vec::new() })
+        let parts = fused::Layer { is_from_bfloats: fused::Layer::is_from_bfloats(&product), ..fused::Layer::of(kind) };
+        Ok(Self { parts, input, weights, shape: None, addends: Vec::new() })
     }
 
     fn viewed(mut self, view: NodeRef<'a>) -> Result<Self, Skip> {

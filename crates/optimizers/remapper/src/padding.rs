@@ -4,6 +4,7 @@ use tfgraph_graph_ir::{DType, Node, Sliding};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Value};
 
 use crate::affine::has_channels_last;
+use crate::precision::marked_template;
 
 pub(crate) const INTO_CONVOLUTION: Rule = Rule::exact(
     "fold-padding",
@@ -33,7 +34,7 @@ fn into_convolution(conv: NodeRef<'_>) -> Result<Patch, Skip> {
     // Padding is not multiplied, so it would no longer turn such a weight into NaN.
     let weights = conv.input(1).constant()?.as_slice::<f32>()?;
     Skip::require(weights.iter().fold(true, |all, weight| all & weight.is_finite()), "a weight is not finite")?;
-    let node = Patch::template(&conv).with("padding", "EXPLICIT").with("explicit_paddings", sizes);
+    let node = marked_template(&conv).with("padding", "EXPLICIT").with("explicit_paddings", sizes);
     Ok(Patch::new().finish_with(node, [x, conv.input(1)]))
 }
 

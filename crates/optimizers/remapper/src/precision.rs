@@ -3,6 +3,7 @@
 //! A product is widened first, and then each node that follows a widened one. Every one ends in a cast back, which the
 //! next skips. So only the casts at the borders stay, and whatever is not listed here sees rounded values.
 
+use tfgraph_graph_ir::fused::Layer;
 use tfgraph_graph_ir::{DType, Node};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Target, Value};
 
@@ -14,7 +15,7 @@ pub(crate) const RULE: Rule = Rule::rounding(
 );
 
 /// Marks the nodes that this rule made.
-pub(crate) const WIDENED: &str = "_widened";
+const WIDENED: &str = "_widened";
 
 const PRODUCTS: &[&str] = OPS.split_at(7).0;
 
@@ -32,6 +33,12 @@ const OPS: &[&str] = &[
 const MOST_SEARCHED: usize = 32;
 /// Adding and subtracting so large a number is a way to round.
 const LEAST_ROUNDING_TERM: f64 = 128.0;
+
+/// As [`Patch::template`], but with this rule's marks.
+pub(crate) fn marked_template(model: &Node) -> Node {
+    let marks = [WIDENED, Layer::FROM_BFLOATS].into_iter().filter(|mark| model.attrs.get(mark).is_some());
+    marks.fold(Patch::template(model), |node, mark| node.with(mark, true))
+}
 
 fn is_half(dtype: DType) -> bool {
     matches!(dtype, DType::F16 | DType::BF16)
@@ -97,6 +104,9 @@ fn widen(root: NodeRef<'_>) -> Result<Patch, Skip> {
         });
     }
     let mut node = Patch::template(&root).with(WIDENED, true);
+    if PRODUCTS.contains(&root.op()) && root.operands().all(|input| input.dtype() == DType::BF16) {
+        node.attrs.set(Layer::FROM_BFLOATS, true);
+    }
     if root.op() == "BatchMatMulV3" {
         node.attrs.set("Tout", DType::F32);
     }

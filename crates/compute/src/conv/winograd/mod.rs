@@ -55,7 +55,9 @@ impl Form {
         let (images, weights) = if filter.cache.is_some() { (1, 8.0) } else { (window.batch, 48.0) };
         let count =
             |tile: [usize; 2]| (images * axes[0].output.div_ceil(tile[0]) * axes[1].output.div_ceil(tile[1])) as f32;
-        let transforms = 1.0 + 12.0 / filter.inputs as f32 + 12.0 / filter.outputs.next_multiple_of(lanes()) as f32;
+        // A line is transformed along one axis only.
+        let each = if taps.contains(&1) { 6.0 } else { 12.0 };
+        let transforms = 1.0 + each / filter.inputs as f32 + each / filter.outputs.next_multiple_of(lanes()) as f32;
         let cost = |form: &Self| form.positions() as f32 * (count(form.tile) * transforms + weights);
         let forms = tiles.iter().enumerate().map(|(slot, &tile)| Self { taps, tile, slot });
         let best = forms.min_by(|a, b| cost(a).total_cmp(&cost(b)))?;

@@ -7,6 +7,7 @@ use tfgraph_graph_ir::{Reservation, Sliding};
 
 use super::bands::{Bands, Parts};
 use super::conv::Sizes;
+use crate::Precision;
 use crate::prepared::Form;
 use crate::support::*;
 
@@ -64,12 +65,18 @@ fn stacked(context: &Context<'_>, filter: &Tensor) -> Result<Tensor> {
     }
 }
 
+/// Floats are faster where Winograd's method or the loop for first layers applies.
+fn gains_from_bfloats(filter: &[usize], sliding: &Sliding) -> bool {
+    let is_dense = sliding.strides.iter().chain(&sliding.dilations).all(|&step| step == 1);
+    !matches!(filter, [3, 3, ..] if is_dense) && filter[2] > 4
+}
+
 /// The convolution of one node.
 pub(crate) struct Convolution {
     sliding: Sliding,
     scale: Option<Tensor>,
     constant: Option<Arc<KeptFilter>>,
-    /// The constant filter of images, in a session that asks for `bfloat16`.
+    /// The constant filter of images, if it is to be multiplied in `bfloat16`.
     rounded: Option<Arc<narrow::Weights>>,
 }
 
@@ -79,6 +86,8 @@ impl Convolution {
         let mut rounded = None;
         if let Some(filter) = site.constant(1).filter(|filter| filter.dtype() == DType::F32)
             && let &[rows, columns, channels @ (2..), outputs] = filter.shape()
+            && (site.context.environment.precision == Precision::Bfloat16
+                || gains_from_bfloats(filter.shape(), &sliding))
         {
             let layout = narrow::Layout { taps: rows * columns, channels, columns: outputs, is_transposed: false };
             rounded = site.bfloats(1, layout, scale.as_ref())?;
