@@ -5,6 +5,7 @@ mod choices;
 mod findings;
 pub mod graph;
 mod memory;
+pub mod stablehlo;
 pub mod text;
 
 pub use self::findings::attempt;

@@ -31,6 +31,7 @@ pub(crate) fn run_all() -> Result<()> {
         run(compile(&prefix, source).args([flag, "-ltensorflow"]))?;
         run(Command::new(prefix.join("program")).current_dir(root()).arg(argument))?;
     }
+    check_op_library(&prefix)?;
     check_headers_alone(&prefix)?;
     if cfg!(target_os = "linux") {
         println!("exported symbols");
@@ -39,6 +40,15 @@ pub(crate) fn run_all() -> Result<()> {
         check_linked_programs(&prefix)?;
     }
     Ok(())
+}
+
+fn check_op_library(prefix: &Path) -> Result<()> {
+    println!("an op library");
+    let (program, library) = (prefix.join("program"), prefix.join("libscale_by.so"));
+    run(compile(prefix, "examples/c/custom_op.c").args(["-pedantic", "-shared", "-fPIC", "-ltensorflow"]))?;
+    std::fs::rename(&program, &library)?;
+    run(compile(prefix, "crates/capi/tests/plugins.c").arg("-ltensorflow"))?;
+    run(Command::new(program).current_dir(root()).arg(library))
 }
 
 /// A command that makes `program` in the prefix. It finds the libraries there when it runs.

@@ -12,7 +12,7 @@ pub(crate) const SONAME: &str = "libtensorflow.so.2";
 
 /// TensorFlow's headers, each with those that it includes, since clients test their guards. All of ours also include
 /// `tfgraph.h`, which declares everything.
-const HEADERS: [(&str, &[&str]); 14] = [
+const HEADERS: [(&str, &[&str]); 17] = [
     (
         "tensorflow/c/c_api.h",
         &[
@@ -25,7 +25,10 @@ const HEADERS: [(&str, &[&str]); 14] = [
             "tensorflow/c/tf_tstring.h",
         ],
     ),
+    ("tensorflow/c/c_api_experimental.h", &["tensorflow/c/c_api.h", "tensorflow/c/eager/c_api.h"]),
     ("tensorflow/c/c_api_macros.h", &[]),
+    ("tensorflow/c/kernels.h", &["tensorflow/c/c_api.h"]),
+    ("tensorflow/c/ops.h", &["tensorflow/c/tf_datatype.h", "tensorflow/c/tf_status.h"]),
     ("tensorflow/c/tf_attrtype.h", &[]),
     ("tensorflow/c/tf_buffer.h", &["tensorflow/c/c_api_macros.h"]),
     ("tensorflow/c/tf_datatype.h", &["tensorflow/c/c_api_macros.h"]),

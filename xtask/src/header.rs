@@ -87,7 +87,7 @@ pub(crate) fn generate() -> Result<String> {
         ..Config::default()
     };
     config.function.prefix = Some(EXPORT.into());
-    let defined = ["TF_DataType", "TF_TString", "TF_TString_Type"];
+    let defined = ["TF_DataType", "TF_StringView", "TF_TString", "TF_TString_Type"];
     config.export.exclude = ENUMS.iter().map(|(name, ..)| *name).chain(defined).map(String::from).collect();
     let mut header = Vec::new();
     Builder::new().with_config(config).with_src(root().join("crates/capi/src/lib.rs")).generate()?.write(&mut header);

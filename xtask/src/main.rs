@@ -7,6 +7,7 @@ mod generate;
 mod header;
 mod install;
 mod op_table;
+mod record;
 mod semver;
 mod tables;
 
@@ -40,6 +41,15 @@ enum Task {
     Dist(install::Options),
     /// Rewrite the files that are derived from the code: op builders, C headers and tables in the docs.
     Generate,
+    /// Add TensorFlow's results to the kernels' cases that have none yet.
+    Record {
+        /// An interpreter that has TensorFlow.
+        #[arg(long, default_value = "python3")]
+        python: PathBuf,
+        /// Record every case again.
+        #[arg(long)]
+        all: bool,
+    },
     /// Rewrite the table of TensorFlow's op signatures.
     OpTable {
         /// A Python interpreter that has TensorFlow.
@@ -57,6 +67,7 @@ fn main() -> Result<()> {
         Task::Install { prefix, options } => install::install(&prefix, &options),
         Task::Dist(options) => install::dist(&options),
         Task::Generate => generate::write(),
+        Task::Record { python, all } => record::write(&python, all),
         Task::OpTable { python } => op_table::write(&python),
     }
 }

@@ -41,7 +41,7 @@ pub(crate) fn attr_type(kind: &str) -> Result<TF_AttrType> {
         .ok_or_else(|| invalid_argument!("the attribute is of an unknown kind"))
 }
 
-fn size_of_value(value: &AttrValue) -> i64 {
+pub(crate) fn size_of_value(value: &AttrValue) -> i64 {
     match value {
         AttrValue::String(bytes) => bytes.len() as i64,
         AttrValue::Shape(shape) => shape.rank().map_or(-1, |rank| rank as i64),
@@ -162,16 +162,20 @@ pub unsafe extern "C" fn TF_OperationGetAttrStringList(
     storage_size: usize,
     status: *mut TF_Status,
 ) {
+    unsafe { read(oper, attr_name, status, |attr| string_list(attr, (values, lengths, max_values), storage, storage_size)) }
+}
+
+/// Copies the first strings of a list into `storage`, and writes where each begins and how long it is.
+pub(crate) unsafe fn string_list(
+    attr: &AttrValue,
+    (values, lengths, max_values): (*mut *mut c_void, *mut usize, c_int),
+    storage: *mut c_void,
+    storage_size: usize,
+) -> Result<c_int> {
+    let strings = first(attr.get::<Vec<Bytes>>()?, max_values);
     unsafe {
-        read(oper, attr_name, status, |attr| {
-            let strings = first(attr.get::<Vec<Bytes>>()?, max_values);
-            fill(
-                values,
-                max_values,
-                pack(&strings, storage.cast::<u8>(), storage_size)?.into_iter().map(<*mut u8>::cast),
-            )?;
-            fill(lengths, max_values, strings.iter().map(Bytes::len))
-        });
+        fill(values, max_values, pack(&strings, storage.cast::<u8>(), storage_size)?.into_iter().map(<*mut u8>::cast))?;
+        fill(lengths, max_values, strings.iter().map(Bytes::len))
     }
 }
 

@@ -13,8 +13,13 @@ use crate::status::TF_Status;
 /// Runs the body of an entry point and reports how it ended in `status`, which may be NULL.
 pub(crate) unsafe fn guarded<T>(status: *mut TF_Status, on_error: T, body: impl FnOnce() -> Result<T>) -> T {
     // This library's copy of `std` is its own, so its hook silences nobody else's panics.
-    static SILENCE: Once = Once::new();
-    SILENCE.call_once(|| std::panic::set_hook(Box::new(|_| {})));
+    static SETUP: Once = Once::new();
+    SETUP.call_once(|| {
+        std::panic::set_hook(Box::new(|_| {}));
+        // It cannot fail, since nothing has had the chance to take its names.
+        #[cfg(feature = "text")]
+        let _ = tfgraph_text::register();
+    });
     let _mode = FlushDenormals::suspended();
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
         if let Some(refused) = payload.downcast_ref::<Layout>() {

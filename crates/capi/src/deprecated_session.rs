@@ -12,7 +12,7 @@ use crate::boundary::{array, borrow, from_handle, guarded, into_handle, text, te
 use crate::buffer::TF_Buffer;
 use crate::devices::TF_DeviceList;
 use crate::graph::TF_Graph;
-use crate::session::{TF_Session, TF_SessionOptions, run_options_of, run_with_tensors};
+use crate::session::{TF_Session, TF_SessionOptions, run_with_tensors};
 use crate::status::TF_Status;
 use crate::tensor::TF_Tensor;
 
@@ -118,7 +118,7 @@ pub unsafe extern "C" fn TF_Run(
                 let old = borrow(session)?;
                 let request =
                     old.request((input_names, ninputs), (output_names, noutputs), (target_oper_names, ntargets))?;
-                old.session.current().run_request(&request, values, &run_options_of(run_options, run_metadata)?)
+                crate::step_stats::run(&old.session.current(), &request, values, run_options, run_metadata)
             })
         });
     }

@@ -100,7 +100,7 @@ pub(crate) unsafe fn run_with_tensors(
     }
 }
 
-/// The options of a run; `run_metadata`, which stays empty, must be empty or NULL.
+/// The options of a run; `run_metadata` must be empty or NULL.
 pub(crate) unsafe fn run_options_of(run_options: *const TF_Buffer, run_metadata: *mut TF_Buffer) -> Result<RunOptions> {
     unsafe {
         if !run_metadata.is_null() {
@@ -247,7 +247,7 @@ pub unsafe extern "C" fn TF_SessionRun(
             run_with_tensors((input_values, ninputs), (output_values, noutputs), |values| {
                 let session = borrow(session)?;
                 let request = session.request((inputs, ninputs), (outputs, noutputs), (target_opers, ntargets))?;
-                session.current().run_request(&request, values, &run_options_of(run_options, run_metadata)?)
+                crate::step_stats::run(&session.current(), &request, values, run_options, run_metadata)
             })
         });
     }

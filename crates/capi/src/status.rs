@@ -11,6 +11,7 @@ use crate::boundary::{c_bytes, c_string, from_handle, into_handle};
 pub type TF_Code = c_int;
 
 const OK: TF_Code = 0;
+const CODES: [Code; 15] = [Code::Cancelled, Code::Unknown, Code::InvalidArgument, Code::DeadlineExceeded, Code::NotFound, Code::AlreadyExists, Code::PermissionDenied, Code::ResourceExhausted, Code::FailedPrecondition, Code::Aborted, Code::OutOfRange, Code::Unimplemented, Code::Internal, Code::Unavailable, Code::DataLoss];
 
 /// How a call ended: a code and, unless that is `TF_OK`, a message.
 #[derive(Default)]
@@ -23,6 +24,13 @@ pub struct TF_Status {
 impl TF_Status {
     fn set(&mut self, code: TF_Code, message: &[u8]) {
         *self = Self { code, message: (code != OK).then(|| c_string(message)), payloads: BTreeMap::new() };
+    }
+
+    /// What a client's function has set.
+    pub(crate) fn to_result(&self) -> tfgraph_graph_ir::Result<()> {
+        let Some(message) = &self.message else { return Ok(()) };
+        let code = CODES.into_iter().find(|&code| code as TF_Code == self.code);
+        Err(Error::new(code.unwrap_or(Code::Unknown), message.to_string_lossy()))
     }
 
     pub(crate) fn report(&mut self, error: Option<&Error>) {

@@ -94,7 +94,7 @@ pub(crate) fn dtype_of(number: TF_DataType) -> Result<DType> {
     DType::from_number(number).ok_or_else(|| invalid_argument!("{number} is not a data type"))
 }
 
-unsafe fn shape_of(dims: *const i64, count: c_int) -> Result<Shape> {
+pub(crate) unsafe fn shape_of(dims: *const i64, count: c_int) -> Result<Shape> {
     let size = |&size: &i64| usize::try_from(size).map_err(|_| invalid_argument!("a dimension is {size}"));
     unsafe { array(dims, count) }?.iter().map(size).collect()
 }

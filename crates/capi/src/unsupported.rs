@@ -1,13 +1,11 @@
 //! What programs link against but tfgraph does not do. Each that has a status sets `TF_UNIMPLEMENTED`.
 
-use std::ffi::{OsStr, c_char, c_int, c_void};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 
-use tfgraph_graph_ir::{Error, error};
+use tfgraph_graph_ir::error;
 
-use crate::boundary::{c_bytes, guarded};
+use crate::boundary::guarded;
 use crate::buffer::TF_Buffer;
 use crate::eager::TFE_Context;
 use crate::graph::TF_Graph;
@@ -15,7 +13,6 @@ use crate::import::{TF_ImportGraphDefOptions, TF_ImportGraphDefResults};
 use crate::status::TF_Status;
 
 pub struct TF_Server {}
-pub struct TF_Library {}
 pub struct TF_ApiDefMap {}
 
 unsafe fn refuse<T>(status: *mut TF_Status, feature: &str) -> *mut T {
@@ -68,26 +65,6 @@ pub unsafe extern "C" fn TFE_ContextSetServerDef(
 ) {
     unsafe { refuse_servers(status) }
 }
-
-/// `TF_NOT_FOUND` for a path to no file, as in TensorFlow.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_LoadLibrary(library_filename: *const c_char, status: *mut TF_Status) -> *mut TF_Library {
-    unsafe {
-        guarded(status, null_mut(), || {
-            let path = Path::new(OsStr::from_bytes(c_bytes(library_filename)?));
-            path.metadata().map_err(|error| Error::io(path, error))?;
-            Err(error!(Unimplemented, "tfgraph does not support op libraries such as {}", path.display()))
-        })
-    }
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn TF_GetOpList(_lib_handle: *mut TF_Library) -> TF_Buffer {
-    TF_Buffer::EMPTY
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn TF_DeleteLibraryHandle(_lib_handle: *mut TF_Library) {}
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn TF_RegisterFilesystemPlugin(_plugin_filename: *const c_char, status: *mut TF_Status) {

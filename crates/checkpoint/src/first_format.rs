@@ -1,16 +1,16 @@
 //! The checkpoints of TensorFlow's `Save` op: one sorted table, whose values are slices of tensors.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use prost::Message;
-use tfgraph_graph_ir::proto::tensor_from_proto;
+use tfgraph_graph_ir::proto::{listed_to_proto, tensor_from_proto};
 use tfgraph_graph_ir::{DType, Result, Tensor, error, require};
 use tfgraph_proto::{BundleEntryProto, TensorProto, TensorShapeProto, TensorSliceProto};
 
 use crate::index::{entry_for, header};
 use crate::shard::Shard;
-use crate::{Slice, table};
+use crate::{Slice, table, write_whole};
 
 /// TensorFlow's `SavedTensorSlices`. The first row has the catalogue, and each other a part.
 #[derive(Message)]
@@ -25,6 +25,14 @@ struct Row {
 struct Catalogue {
     #[prost(message, repeated, tag = "1")]
     tensors: Vec<Listed>,
+    #[prost(message, optional, tag = "2")]
+    versions: Option<Versions>,
+}
+
+#[derive(Message)]
+struct Versions {
+    #[prost(int32, tag = "1")]
+    producer: i32,
 }
 
 #[derive(Message)]
@@ -35,6 +43,8 @@ struct Listed {
     shape: Option<TensorShapeProto>,
     #[prost(int32, tag = "3")]
     dtype: i32,
+    #[prost(message, repeated, tag = "4")]
+    slices: Vec<TensorSliceProto>,
 }
 
 #[derive(Message)]
@@ -76,4 +86,28 @@ fn filled(dtype: DType, shape: &[usize], values: TensorProto) -> Result<Tensor> 
     // Every value takes a byte at least, so a short file cannot ask for a vast tensor.
     require!(shape.iter().product::<usize>() <= values.encoded_len(), "a slice of shape {shape:?} lacks values");
     tensor_from_proto(&TensorProto { dtype: dtype.number(), tensor_shape: entry_for(dtype, shape).shape, ..values })
+}
+
+/// Writes a file of this format, from each tensor's name, the slice that it is of a larger one if any, and its values.
+pub fn write_first_format(path: &Path, parts: &[(&str, Option<Slice>, &Tensor)]) -> Result<()> {
+    let mut listed = BTreeMap::<&str, Listed>::new();
+    let mut rows = BTreeMap::new();
+    for &(name, ref slice, tensor) in parts {
+        let slice = slice.clone().unwrap_or_else(|| Slice::all_of(tensor.shape()));
+        require!(*slice.shape() == *tensor.shape(), "{name:?} is {}, but its slice is {:?}", tensor.describe(), slice.shape());
+        require!(!tensor.dtype().is_handle(), "{name:?} is {}, which this format cannot hold", tensor.dtype());
+        let BundleEntryProto { dtype, shape, .. } = entry_for(tensor.dtype(), &slice.whole);
+        let entry = listed.entry(name).or_insert_with(|| Listed { name: name.into(), shape: shape.clone(), dtype, slices: Vec::new() });
+        require!((entry.dtype, &entry.shape) == (dtype, &shape), "the slices of {name:?} differ in dtype or whole shape");
+        entry.slices.push(slice.to_proto());
+
+        let values = TensorProto { dtype: 0, tensor_shape: None, ..listed_to_proto(tensor)? };
+        let part = Part { name: name.into(), slice: Some(slice.to_proto()), values: Some(values) };
+        let earlier = rows.insert(slice.key(name.as_bytes()), Row { catalogue: None, part: Some(part) });
+        require!(earlier.is_none(), "{name:?} is saved twice");
+    }
+
+    let catalogue = Catalogue { tensors: listed.into_values().collect(), versions: Some(Versions { producer: 1 }) };
+    rows.insert(Vec::new(), Row { catalogue: Some(catalogue), part: None });
+    write_whole(path, &table::write(rows.iter().map(|(key, row)| (&key[..], row.encode_to_vec()))))
 }

@@ -39,3 +39,5 @@ pub use self::mapping::Mapping;
 pub use self::reader::Checkpoint;
 pub use self::slice::Slice;
 pub use self::writer::{Writer, merge};
+#[doc(hidden)]
+pub use self::first_format::write_first_format;

@@ -111,7 +111,11 @@ fn main() -> ExitCode {
     #[cfg(unix)]
     interrupt::clean_up_on_signals();
     progress::start(cli.verbose);
-    let result = catching_panics(|| Ok(cli.command.execute())).unwrap_or_else(|error| Err(error.into()));
+    let result = catching_panics(|| {
+        #[cfg(feature = "text")]
+        tfgraph_text::register()?;
+        Ok(cli.command.execute())
+    }).unwrap_or_else(|error| Err(error.into()));
     progress::stop();
     match result {
         Ok(status) => status,

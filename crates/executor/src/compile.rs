@@ -10,8 +10,9 @@ use tfgraph_graph_ir::{
     Constant, DType, Flow, FrameId, Frames, FuncRef, Graph, Name, Node, NodeId, Output, Result, Role, Tensor, error,
     require,
 };
-use tfgraph_kernels::{Site, make_kernel};
+use tfgraph_kernels::{Callbacks, Site, make_kernel};
 
+use crate::callback::CallbackCompiler;
 use crate::code::{Access, Action, Choice, Draft, Label, Lifetime, NOWHERE, Operand, Place, Program, Step};
 use crate::layout::{Item, Layout, Loop};
 use crate::mapping::Mapping;
@@ -29,16 +30,28 @@ pub(crate) fn compile(
     main: Body,
     control: &RunControl,
 ) -> Result<(Vec<Program>, Option<Reorderable>)> {
+    let callbacks = CallbackCompiler::new(executor, control, &main.graph);
+    compile_with(executor, (None, Arc::new(main)), control, &callbacks)
+}
+
+/// As [`compile`], for a body that has a name if it is a function's.
+pub(crate) fn compile_with(
+    executor: &Executor,
+    main: (Option<Name>, Arc<Body>),
+    control: &RunControl,
+    callbacks: &dyn Callbacks,
+) -> Result<(Vec<Program>, Option<Reorderable>)> {
     let mut unit = Unit {
         executor,
         control,
-        runtime: Runtime::new(&main.graph),
+        callbacks,
+        runtime: Runtime::new(&main.1.graph),
         bodies: Vec::new(),
         indices: HashMap::new(),
         spreads: HashMap::new(),
         missing: BTreeMap::new(),
     };
-    unit.bodies.push((None, Arc::new(main)));
+    unit.bodies.push(main);
     let (mut programs, mut reorderable) = (Vec::new(), None);
     while let Some((function, body)) = unit.bodies.get(programs.len()).cloned() {
         let compiled = Compiler::compile(&mut unit, function.clone(), &body);
@@ -52,7 +65,8 @@ pub(crate) fn compile(
     if !unit.missing.is_empty() {
         let listed: Vec<_> = unit.missing.iter().map(|(op, node)| format!("{op:?} (node {node:?})")).collect();
         let code_is_not_found = unit.missing.keys().any(|op| tfgraph_graph_ir::Op::find(op).is_none());
-        let message = format!("the run needs ops that tfgraph has no kernel for: {}", listed.join(", "));
+        let hint = unit.missing.keys().map(|op| tfgraph_graph_ir::origin_of_unknown_op(op)).max().unwrap_or_default();
+        let message = format!("the run needs ops that tfgraph has no kernel for: {}{hint}", listed.join(", "));
         return Err(if code_is_not_found {
             error!(NotFound, "{message}")
         } else {
@@ -66,6 +80,7 @@ pub(crate) fn compile(
 struct Unit<'a> {
     executor: &'a Executor,
     control: &'a RunControl,
+    callbacks: &'a dyn Callbacks,
     runtime: Runtime,
     bodies: Vec<(Option<Name>, Arc<Body>)>,
     indices: HashMap<*const Body, u32>,
@@ -468,6 +483,10 @@ impl<'a, 'u> Compiler<'a, 'u> {
 
     fn kernel(&mut self, id: NodeId, inputs: &mut [Operand]) -> Result<Action> {
         let (node, executor) = (&self.graph[id], self.unit.executor);
+        if node.attrs.iter().any(|(name, value)| !name.starts_with('_') && value.funcs().next().is_some()) {
+            let site = Site::new(node, executor.context(), Vec::new())?.with_callbacks(self.unit.callbacks);
+            return Ok(Action::Kernel(make_kernel(&site)?.into(), None));
+        }
         if self.graph.signature(node)?.is_stateful {
             return executor.stateful_kernel(self.function.clone(), node).map(|kernel| Action::Kernel(kernel, None));
         }

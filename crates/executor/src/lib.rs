@@ -24,6 +24,7 @@
 //! ```
 #![warn(missing_docs)]
 
+mod callback;
 mod code;
 mod compile;
 mod engine;

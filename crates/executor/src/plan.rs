@@ -238,7 +238,7 @@ impl Executor {
             args.iter().map(Tensor::dtype).collect::<Vec<_>>()
         );
         let _flush = FlushDenormals::new();
-        let mut machine = Machine::new(&plan.programs, code, context, control, observer);
+        let mut machine = Machine::new(&plan.programs, code, context.interrupted_by(control), control, observer);
         let _caller = self.engine.pool().enter();
         let results = catching_panics(|| machine.run(args)).map_err(|error| machine.locate(error));
         drop(machine);

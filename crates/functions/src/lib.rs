@@ -27,6 +27,7 @@ mod deduplicate;
 mod gradients;
 mod handles;
 mod inline;
+mod lowering;
 mod marks;
 mod purity;
 mod runtime;
@@ -43,6 +44,8 @@ pub use self::gradients::{Backward, has_gradient, register_gradient};
 #[doc(hidden)]
 pub use self::handles::HandleFlows;
 pub use self::inline::Inliner;
+#[doc(hidden)]
+pub use self::lowering::{Place, Reach, lower_ops};
 #[doc(hidden)]
 pub use self::marks::{allow_inlining, asks_for_xla};
 pub use self::purity::Purity;

@@ -67,6 +67,7 @@ pub use self::{
     error::suggestion,
     infer::Callee,
     instantiate::Instance,
+    library::origin_of_unknown_op,
     room::{check_room, room_for},
     shape::resolve_axis,
     slicing::{Selection, SliceMasks},

@@ -136,7 +136,8 @@ impl Library {
         match node.registered_op() {
             Some(op) => Ok(op.signature()),
             None => self.get(node.op()).map(|function| &function.signature).ok_or_else(|| {
-                error!(NotFound, "Op type not registered '{}': it is no known op or function", node.op().escape_debug())
+                let (op, hint) = (node.op().escape_debug(), origin_of_unknown_op(node.op()));
+                error!(NotFound, "Op type not registered '{op}': it is no known op or function{hint}")
             }),
         }
     }
@@ -191,5 +192,14 @@ impl Library {
     pub fn retain(&mut self, keep: impl Fn(&Name) -> bool) {
         self.gradients.retain(|function, _| keep(function) || !self.functions.contains_key(function));
         self.functions.retain(|name, _| keep(name));
+    }
+}
+
+/// What to add to a message about an op that is not registered, if its name tells where it is from.
+pub fn origin_of_unknown_op(op: &str) -> &'static str {
+    if op.starts_with("SimpleML") {
+        "; this is a TensorFlow Decision Forests model, whose ops are a C++ library that tfgraph cannot load"
+    } else {
+        ""
     }
 }

@@ -1,13 +1,14 @@
 //! What a kernel is, and what it is given when it is made and when it runs.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tfgraph_compute::Parallel;
-use tfgraph_graph_ir::{Bytes, DType, FromAttr, Node, PortType, Result, Tensor};
+use tfgraph_graph_ir::{Bytes, DType, FromAttr, Node, PortType, Result, Tensor, error};
 
 use crate::prepared::Kept;
-use crate::{Environment, ScalarForm};
+use crate::{Callback, Callbacks, Environment, Interrupts, ScalarForm};
 
 /// The computation of one node.
 pub trait Kernel: Send + Sync {
@@ -60,6 +61,7 @@ pub struct Context<'a> {
     /// The threads that may share the work.
     pub parallel: &'a dyn Parallel,
     multiply_adds: Option<&'a AtomicU64>,
+    interrupts: Option<&'a dyn Interrupts>,
 }
 
 impl std::fmt::Debug for Context<'_> {
@@ -71,7 +73,24 @@ impl std::fmt::Debug for Context<'_> {
 impl<'a> Context<'a> {
     /// A context for kernels that run in this environment.
     pub fn new(environment: &'a Environment, parallel: &'a dyn Parallel) -> Self {
-        Self { environment, parallel, multiply_adds: None }
+        Self { environment, parallel, multiply_adds: None, interrupts: None }
+    }
+
+    /// A context for one run.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn interrupted_by(self, interrupts: &'a dyn Interrupts) -> Self {
+        Self { interrupts: Some(interrupts), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn interrupts(&self) -> Option<&'a dyn Interrupts> {
+        self.interrupts
+    }
+
+    /// Fails if the run was cancelled or has timed out. A kernel that may work for ever asks between its steps.
+    pub fn proceed(&self) -> Result<()> {
+        self.interrupts.map_or(Ok(()), Interrupts::check)
     }
 
     /// A context in which products and convolutions add the multiply-adds of their definition to `counter`.
@@ -129,6 +148,7 @@ pub struct Site<'a> {
     pub outputs: Vec<PortType>,
     constants: Vec<Option<Tensor>>,
     released: Cell<u64>,
+    callbacks: Option<&'a dyn Callbacks>,
     pub(crate) kept: RefCell<Vec<Kept>>,
 }
 
@@ -144,7 +164,20 @@ impl<'a> Site<'a> {
         let signature = node.registered_op().ok_or_else(|| crate::registry::no_kernel(node))?.signature();
         let inputs = signature.port_types(&signature.inputs, &node.attrs)?;
         let outputs = signature.port_types(&signature.outputs, &node.attrs)?;
-        Ok(Self { node, context, inputs, outputs, constants, released: Cell::new(0), kept: RefCell::default() })
+        Ok(Self { node, context, inputs, outputs, constants, released: Cell::new(0), callbacks: None, kept: RefCell::default() })
+    }
+
+    /// A site whose kernel may call functions.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_callbacks(self, callbacks: &'a dyn Callbacks) -> Self {
+        Self { callbacks: Some(callbacks), ..self }
+    }
+
+    /// The function that an attribute names, compiled. A kernel that asks for one is made anew for each plan.
+    pub fn function(&self, attr: &str) -> Result<Arc<dyn Callback>> {
+        let callbacks = self.callbacks.ok_or_else(|| error!(Unimplemented, "only a session can call functions"))?;
+        callbacks.compile(self.attr(attr)?)
     }
 
     /// An attribute of the node, or its default.

@@ -20,6 +20,7 @@
 
 #![warn(missing_docs)]
 
+mod callback;
 mod environment;
 mod evaluator;
 mod kernel;
@@ -36,8 +37,13 @@ pub use tfgraph_compute::{FlushDenormals, Parallel, Serial};
 pub use tfgraph_graph_ir::catching_panics;
 
 pub use self::environment::{Environment, FileAccess, Precision};
+pub use self::callback::Callback;
+#[doc(hidden)]
+pub use self::callback::{Callbacks, Interrupts};
 pub use self::evaluator::KernelEvaluator;
 pub use self::kernel::{Context, Kernel, Site, kernel, kernel_with_outputs};
+#[cfg(feature = "regex")]
+pub use self::ops::text::regex::Pattern;
 pub use self::prepared::Form;
 pub use self::registry::{has_kernel, make_kernel, register_kernel};
 #[doc(hidden)]

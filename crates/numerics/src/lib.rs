@@ -9,9 +9,13 @@
 #[cfg(feature = "fft")]
 mod fourier;
 #[cfg(feature = "linalg")]
+mod eigen;
+#[cfg(feature = "linalg")]
 mod linalg;
 
 #[cfg(feature = "fft")]
 pub use fourier::Fourier;
 #[cfg(feature = "linalg")]
 pub use linalg::{Failure, Field, Operand, Problem};
+#[cfg(feature = "linalg")]
+pub use eigen::eigen;

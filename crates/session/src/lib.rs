@@ -19,6 +19,8 @@
 mod callable;
 mod checkpoint;
 mod freeze;
+mod leftovers;
+mod lowering;
 mod meta;
 mod model;
 mod model_file;
@@ -33,7 +35,7 @@ mod sniff;
 mod variables;
 
 pub use tfgraph_checkpoint::Mapping;
-pub use tfgraph_executor::{Cancellation, Engine, NodeTiming, runs_op};
+pub use tfgraph_executor::{Cancellation, Engine, NodeTiming};
 pub use tfgraph_graph_ir::{Bytes, Code, DType, Error, Graph, NodeId, Output, PartialShape, Result, Tensor, ndarray};
 #[doc(hidden)]
 pub use tfgraph_kernels::FlushDenormals;
@@ -41,6 +43,7 @@ pub use tfgraph_kernels::{FileAccess, KernelEvaluator, Precision};
 pub use tfgraph_optimizer as optimizer;
 
 pub use self::callable::Callable;
+pub use self::lowering::runs_op;
 pub use self::meta::{SignatureDef, TensorInfo};
 pub use self::model::{Format, Model};
 pub use self::options::{RunOptions, SessionOptions};

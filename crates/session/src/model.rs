@@ -12,6 +12,7 @@ use tfgraph_graph_ir::{
 use tfgraph_optimizer::Item;
 use tfgraph_proto::{text, wire};
 
+use crate::lowering::lower_all;
 use crate::meta::{Meta, malformed};
 use crate::sniff::{Content, Message, identify, saved_model_near};
 use crate::{SignatureDef, TABLE_INITIALIZER, model_file};
@@ -322,9 +323,10 @@ impl Model {
     }
 
     /// Moves the graph into an item that preserves whatever the signatures, saver, assets, collections and object
-    /// graph name.
+    /// graph name. What JAX wrote becomes plain ops.
     pub fn take_item(&mut self) -> Result<Item> {
         let mut item = Item::new(Arc::unwrap_or_clone(std::mem::take(&mut self.graph)));
+        lower_all(&mut item.graph);
         let inputs = self
             .meta
             .signatures

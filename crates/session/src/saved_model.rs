@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use tfgraph_graph_ir::{Bytes, Result, Role, Tensor, invalid_argument};
+use tfgraph_graph_ir::{Bytes, Graph, Result, Role, Tensor, invalid_argument};
 
+use crate::leftovers::without_setup;
 use crate::meta::no_such;
 use crate::{Format, Model, Request, RunOptions, Session, SessionOptions, SignatureDef};
 
@@ -104,7 +105,14 @@ impl SavedModel {
         }
         let (names, values): (Vec<&str>, Vec<Tensor>) = feeds.iter().cloned().unzip();
         let request = Request::named(&self.model.graph, &names, &[], targets)?;
-        self.session.run_once_in(&self.session.graph(), &request, values, options).map(drop)
+        let run = |graph: &Graph| self.session.run_once_in(graph, &request, values.clone(), options).map(drop);
+        let Err(error) = run(&self.session.graph()) else { return Ok(()) };
+
+        if without_setup(&self.model).is_none_or(|graph| run(&graph).is_err()) {
+            return Err(error);
+        }
+        tracing::warn!("an iterator or summary writer, which no signature needs, is not set up: {error}");
+        Ok(())
     }
 
     /// The graph, tags and signatures.

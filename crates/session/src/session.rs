@@ -100,9 +100,20 @@ impl Session {
         &self,
         request: &Request,
         values: Vec<Tensor>,
+        report: impl FnMut(NodeTiming),
+    ) -> Result<Vec<Tensor>> {
+        self.profile_with(request, values, &RunOptions::default(), report)
+    }
+
+    /// As [`profile`](Self::profile), with a timeout or a way to cancel.
+    pub fn profile_with(
+        &self,
+        request: &Request,
+        values: Vec<Tensor>,
+        options: &RunOptions,
         mut report: impl FnMut(NodeTiming),
     ) -> Result<Vec<Tensor>> {
-        let control = self.runtime.control(&RunOptions::default())?;
+        let control = self.runtime.control(options)?;
         self.requests.route(&self.runtime, request)?.run(&self.runtime, values, &control, |plan, values| {
             self.runtime.executor.profile(plan, values, &control, &mut report)
         })

@@ -98,6 +98,21 @@ def saved_list() -> None:
     tf.raw_ops.SaveV2(prefix=str(HERE / "list/saved"), tensor_names=["list"], shape_and_slices=[""], tensors=[items])
 
 
+def leftovers() -> None:
+    """y = 3x. Loading it would also start an iterator over records, restore that from its checkpoint, and open a log."""
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        batches = v1.data.make_initializable_iterator(tf.data.TFRecordDataset("records"))
+        v1.add_to_collection(v1.GraphKeys.SAVEABLE_OBJECTS, tf.data.experimental.make_saveable_from_iterator(batches))
+        x = v1.placeholder(tf.float32)
+        signature = v1.saved_model.predict_signature_def({"x": x}, {"y": x * v1.Variable(3.0)})
+        start = tf.group(batches.initializer, tf.summary.create_file_writer("logs").init())
+        session.run([v1.global_variables_initializer(), batches.initializer])
+        builder = v1.saved_model.Builder(str(HERE / "leftovers"))
+        builder.add_meta_graph_and_variables(session, ["serve"], {"serving_default": signature}, main_op=start)
+        builder.save()
+
+
 if __name__ == "__main__":
     (HERE / "version_1").mkdir(exist_ok=True)
     scale()
@@ -107,3 +122,4 @@ if __name__ == "__main__":
     recurrent()
     captures()
     saved_list()
+    leftovers()

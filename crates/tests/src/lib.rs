@@ -1,6 +1,6 @@
 //! What the tests of several layers share.
 
-use tfgraph_graph_ir::{DType, Graph, Listing, Output, Result, Tensor, element_count};
+use tfgraph_graph_ir::{Complex32, Complex64, DType, Graph, Listing, Output, Result, Tensor, element_count};
 use tfgraph_optimizer::{Item, Options, all_passes};
 use tfgraph_optimizer_core::Context;
 use tfgraph_session::{KernelEvaluator, Request, RunOptions, Session, SessionOptions};
@@ -28,17 +28,23 @@ pub fn spread(dtype: DType, shape: &[usize], [low, high]: [f64; 2], seed: usize)
     Tensor::from_f64s(dtype, shape, &(0..element_count(shape).unwrap()).map(value).collect::<Vec<_>>()).unwrap()
 }
 
-/// Floats must agree to a relative tolerance, and anything else exactly.
-#[track_caller]
+/// Whether floats agree to a relative tolerance, and anything else exactly.
+pub fn agree(actual: &Tensor, expected: &Tensor, tolerance: f64) -> bool {
+    let numbers = |tensor: &Tensor| match tensor.dtype() {
+        DType::C64 => tensor.as_slice::<Complex32>().unwrap().iter().flat_map(|z| [z.re.into(), z.im.into()]).collect(),
+        DType::C128 => tensor.as_slice::<Complex64>().unwrap().iter().flat_map(|z| [z.re, z.im]).collect(),
+        _ => tensor.to_f64s().unwrap(),
+    };
+    if actual.describe() != expected.describe() || !(actual.dtype().is_float() || actual.dtype().is_complex()) {
+        return actual == expected;
+    }
+    let is_near = |(a, b): (f64, f64)| a == b || a.is_nan() && b.is_nan() || b.is_finite() && (a - b).abs() <= tolerance * (1.0 + b.abs());
+    numbers(actual).into_iter().zip(numbers(expected)).all(is_near)
+}
+
+/// They must [`agree`].
 pub fn assert_close(actual: &Tensor, expected: &Tensor, tolerance: f64) {
-    assert_eq!(actual.describe(), expected.describe());
-    if !actual.dtype().is_float() {
-        return assert_eq!(actual, expected);
-    }
-    for (a, b) in actual.to_f64s().unwrap().into_iter().zip(expected.to_f64s().unwrap()) {
-        let agree = a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= tolerance * (1.0 + b.abs());
-        assert!(agree, "{actual:?} is not {expected:?}");
-    }
+    assert!(agree(actual, expected, tolerance), "{actual:?} is not {expected:?}");
 }
 
 /// A listing after some passes or stages have run on it.

@@ -158,3 +158,10 @@ fn freezing_follows_a_handle_into_a_dataflow_loop_and_branch() {
         assert_eq!(frozen.session().run(&[("limit", limit.into())], &["y"]).unwrap(), [total.into()]);
     }
 }
+
+#[test]
+fn an_input_pipeline_and_a_summary_writer_do_not_stop_a_model_from_loading() {
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("models/leftovers");
+    let outputs = SavedModel::load(folder).unwrap().call("serving_default", [("x", 2f32.into())]).unwrap();
+    assert_eq!(outputs["y"], 6f32.into());
+}

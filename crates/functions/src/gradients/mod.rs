@@ -1,6 +1,7 @@
 //! The gradient of each primitive op, one file for each family.
 
 mod array;
+mod list;
 mod math;
 mod nn;
 
@@ -37,6 +38,7 @@ static GRADIENTS: LazyLock<Registry> = LazyLock::new(|| {
     let mut registry = Registry(HashMap::new());
     math::register(&mut registry);
     array::register(&mut registry);
+    list::register(&mut registry);
     nn::register(&mut registry);
     registry
 });

@@ -19,6 +19,11 @@ pub struct Inference<'a> {
 }
 
 impl<'a> Inference<'a> {
+    /// The node, for a shape function that serves several ops.
+    pub fn node(&self) -> &'a Node {
+        self.node
+    }
+
     /// How many inputs the node has.
     pub fn input_count(&self) -> usize {
         self.node.inputs().len()

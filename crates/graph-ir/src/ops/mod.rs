@@ -2,6 +2,7 @@
 
 mod array;
 mod dims;
+mod grappler;
 mod linalg;
 mod math;
 mod matmul;
@@ -17,6 +18,7 @@ use crate::op::Registry;
 
 pub(crate) fn register(ops: &mut Registry) {
     crate::fused::register(ops);
+    grappler::register(ops);
     linalg::register(ops);
     matmul::register(ops);
     media::register(ops);

@@ -9,6 +9,9 @@ pub(super) fn register(ops: &mut Registry) {
     ops.shape("Placeholder PlaceholderV2", |c| c.set(0, c.attr::<PartialShape>("shape")?));
     ops.shape("PlaceholderWithDefault", placeholder_with_default);
     ops.shape("_Arg", argument);
+    ops.shape("XlaCallModule", |c| {
+        c.attr::<Vec<PartialShape>>("Sout")?.into_iter().enumerate().try_for_each(|(port, shape)| c.set(port, shape))
+    });
     ops.shape("DeviceIndex", |c| c.set(0, PartialShape::scalar()));
 
     const IDENTITIES: &str = "Identity RefIdentity StopGradient PreventGradient Snapshot DebugGradientIdentity";

@@ -4,10 +4,12 @@ use std::sync::OnceLock;
 
 use tfgraph_numerics::{Failure, Field, Operand, Problem};
 
+use crate::ops::math::cast::cast;
 use crate::support::*;
 use crate::wide::{Wide, convert};
 
 pub(super) fn register(kernels: &mut Registry) {
+    kernels.add("Eig", eigen);
     kernels.add("Cholesky", |_| solver(Problem::Cholesky));
     kernels.add("MatrixInverse", |site| solver(Problem::Inverse { adjoint: site.attr("adjoint")? }));
     kernels.add("MatrixDeterminant", |_| solver(Problem::Determinant));
@@ -166,4 +168,26 @@ fn solve_each<T: Wide + Field + num_traits::One>(
             Err(invalid_argument!("the decomposition of matrix {index} does not converge"))
         }
     }
+}
+
+fn eigen(site: &Site<'_>) -> Made {
+    let (gives_vectors, dtype): (bool, DType) = (site.attr("compute_v")?, site.attr("Tout")?);
+    kernel_with_outputs(move |context, inputs, outputs| {
+        let shape = inputs[0].shape();
+        let size = shape.last().copied().filter(|&size| shape.ends_with(&[size, size]));
+        let size = size.ok_or_else(|| invalid_argument!("the input must hold square matrices, but is {}", inputs[0].describe()))?;
+        let matrices = cast(context, &inputs[0], DType::C128)?;
+        let mut values = context.allocate(DType::C128, &shape[..shape.len() - 1])?;
+        let mut vectors = context.allocate(DType::C128, shape)?;
+
+        let area = (size * size).max(1);
+        make_sure_of(8 * area * size_of::<Complex64>())?;
+        let results = values.as_mut_slice()?.chunks_mut(size.max(1)).zip(vectors.as_mut_slice()?.chunks_mut(area));
+        for (matrix, (values, vectors)) in matrices.as_slice()?.chunks(area).zip(results) {
+            tfgraph_numerics::eigen(matrix, values, vectors).ok_or_else(|| invalid_argument!("the eigenvalues do not converge"))?;
+        }
+        outputs.push(cast(context, &values, dtype)?);
+        outputs.push(if gives_vectors { cast(context, &vectors, dtype)? } else { Tensor::zeros(dtype, &[0])? });
+        Ok(())
+    })
 }

@@ -2,6 +2,8 @@
 
 pub(crate) mod array;
 mod audio;
+#[cfg(feature = "datasets")]
+mod dataset;
 mod einsum;
 #[cfg(feature = "fft")]
 mod fourier;
@@ -25,6 +27,8 @@ use crate::registry::Registry;
 
 pub(crate) fn register(kernels: &mut Registry) {
     audio::register(kernels);
+    #[cfg(feature = "datasets")]
+    dataset::register(kernels);
     einsum::register(kernels);
     #[cfg(feature = "fft")]
     fourier::register(kernels);

@@ -3,6 +3,7 @@
 mod arguments;
 mod cells;
 mod counted;
+mod delegate;
 mod fallible;
 mod number;
 mod rows;
@@ -21,6 +22,7 @@ pub(crate) use tfgraph_graph_ir::{
 pub(crate) use self::arguments::*;
 pub(crate) use self::cells::*;
 pub(crate) use self::counted::*;
+pub(crate) use self::delegate::*;
 pub(crate) use self::fallible::*;
 pub(crate) use self::number::*;
 pub(crate) use self::rows::*;

@@ -9,6 +9,7 @@ use tfgraph_graph_ir::{Bytes, DType, Graph, Node, Result, Tensor, error};
 use tfgraph_kernels::{FlushDenormals, KernelEvaluator};
 use tfgraph_optimizer::{Item, Options, optimize};
 
+use crate::lowering::lower_needed;
 use crate::variables::freeze_read_only;
 use crate::{Request, RunOptions, SavedModel};
 
@@ -32,6 +33,7 @@ impl SavedModel {
             assets.push(path);
         }
         graph.retain_needed(request.roots().chain(request.feeds.iter().map(|feed| feed.node)));
+        lower_needed(&mut graph)?;
 
         // A call that stayed would need its variables' handles.
         allow_inlining(&mut graph);

@@ -12,6 +12,7 @@ use tfgraph_optimizer::{Item, Options, Target, optimize_while};
 
 use super::usage::Usage;
 use crate::Request;
+use crate::lowering::lower_needed;
 use crate::runtime::Runtime;
 use crate::variables::{Assumptions, VariableId, Watched, check_declared_shapes, freeze, read_only_variables};
 
@@ -48,8 +49,7 @@ impl Variant {
         let mut loose = Vec::new();
 
         let plan = catching_panics(|| {
-            let dtypes: Vec<_> = feeds.iter().map(|(dtype, _)| *dtype).collect();
-            let mut body = extract(&runtime.graph(), request, &dtypes)?;
+            let mut body = extract(&runtime.graph(), request, &feeds)?;
             if let Some(options) = &runtime.options.optimizer {
                 body.graph.verify()?;
                 if asks_for_xla(&body.graph) {
@@ -63,7 +63,7 @@ impl Variant {
                     }
                 }
                 assumed.declared = check_declared_shapes(&mut body.graph, runtime.environment())?;
-                optimize_for(&mut body, &feeds, options, control)?;
+                optimize_for(&mut body, options, control)?;
             }
             tracing::trace!("compiling\n{:.4}", body.graph);
             let _span = tracing::debug_span!("compile", nodes = body.graph.len()).entered();
@@ -90,21 +90,26 @@ fn is_exact(feeds: &[(DType, PartialShape)]) -> bool {
     feeds.iter().all(|(_, shape)| shape.to_shape().is_some())
 }
 
-fn extract(graph: &Graph, request: &Request, dtypes: &[DType]) -> Result<Body> {
-    let mut body = request.extract(graph, dtypes)?;
+fn extract(graph: &Graph, request: &Request, feeds: &[(DType, PartialShape)]) -> Result<Body> {
+    let dtypes: Vec<_> = feeds.iter().map(|(dtype, _)| *dtype).collect();
+    let mut body = request.extract(graph, &dtypes)?;
+    for ((&id, (_, shape)), feed) in body.args.iter().zip(feeds).zip(request.feeds()) {
+        body.graph.attrs_mut(id).set("_shape", shape.clone());
+        // Translating an op may need a rank that the plan does not depend on.
+        if let (None, Ok(declared)) = (shape.rank(), graph[feed.node].attr::<PartialShape>("shape")) {
+            body.graph.attrs_mut(id).set("_declared_shape", declared);
+        }
+    }
+    lower_needed(&mut body.graph)?;
     name_random_streams(&mut body.graph);
     Ok(body)
 }
 
 fn optimize_for(
     body: &mut Body,
-    feeds: &[(DType, PartialShape)],
     options: &Options,
     control: &RunControl,
 ) -> Result<()> {
-    for (&id, (_, shape)) in body.args.iter().zip(feeds) {
-        body.graph.attrs_mut(id).set("_shape", shape.clone());
-    }
     let mut item = Item::new(std::mem::take(&mut body.graph));
     for &id in body.args.iter().chain(&body.results).chain(&body.control_results) {
         item.keep(id);
@@ -125,6 +130,6 @@ pub(crate) fn compile_once(
     values: &[Tensor],
     control: &RunControl,
 ) -> Result<Plan> {
-    let dtypes: Vec<_> = values.iter().map(Tensor::dtype).collect();
-    executor.compile_within(catching_panics(|| extract(graph, request, &dtypes))?, control)
+    let feeds: Vec<_> = values.iter().map(|value| (value.dtype(), value.shape().into())).collect();
+    executor.compile_within(catching_panics(|| extract(graph, request, &feeds))?, control)
 }

@@ -48,6 +48,18 @@ a[2,4,1] | y = {SpaceToBatchND BatchToSpaceND}(a, [2], i32[1,2]{1, 1})
 a[] | y = Fill([2, 3], a)
 a[3,1] | y = BroadcastTo(a, [2, 3, 4])
 a[2,3] | y = Unpack(a) num=3 axis=1
+a[3,2] | l = TensorListFromTensor(a, -1); y = TensorListGetItem(l, 1, -1) element_dtype=f64
+a[3,2] | l = TensorListFromTensor(a, -1); y = TensorListGather(l, [2, 0, 2], -1) element_dtype=f64
+a[3,2] b[2] | l = TensorListFromTensor(a, -1); m = TensorListSetItem(l, 1, b); y = TensorListStack(m, [2]) element_dtype=f64
+a[3,2] b[2] | l = TensorListFromTensor(a, -1); m = TensorListSetItem(l, 4, b) resize_if_index_out_of_bounds=true; y = TensorListStack(m, [2]) element_dtype=f64
+a[3,2] b[2] | l = TensorListFromTensor(a, -1); m = TensorListPushBack(l, b); y = TensorListStack(m, [2]) element_dtype=f64
+a[3,2] | l = TensorListFromTensor(a, -1); m = TensorListPopBack(l, -1) element_dtype=f64; y = Square(m:1)
+a[3,2] | l = TensorListFromTensor(a, -1); m = TensorListResize(l, 2); y = TensorListStack(m, [2]) element_dtype=f64
+a[3,2] b[2,2] | l = TensorListFromTensor(a, -1); m = TensorListScatterIntoExistingList(l, b, [3, 1]); y = TensorListStack(m, [2]) element_dtype=f64
+a[2,2] | m = TensorListScatter(a, [2, 0], -1); y = TensorListStack(m, [2]) element_dtype=f64
+a[2,2] | m = TensorListScatterV2(a, [2, 0], -1, 4); y = TensorListStack(m, [2]) element_dtype=f64
+a[3,2] | m = TensorListSplit(a, -1, i64[2]{1, 2}); c = TensorListConcat(m) element_dtype=f64; y = Square(c)
+a[3,2] | m = TensorListSplit(a, -1, i64[2]{1, 2}); c = TensorListConcatV2(m, -1, i64[0]{}) element_dtype=f64; y = Square(c)
 a[2,1] b[2,3] | y = ConcatV2(a, b, -1)
 a[2,1] b[2,3] | y = Concat(1, a, b)
 a[2,4] | y = Split(1, a) num_split=2

@@ -2,5 +2,6 @@
 
 mod builder;
 mod cleanup;
+mod control_flow;
 mod gradients;
 mod runtime;

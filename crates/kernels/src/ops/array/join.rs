@@ -3,6 +3,7 @@
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
+    kernels.add("ParallelConcat", |_| kernel(|context, inputs| concatenate(context, inputs, 0)));
     kernels.add("Concat", |_| kernel(|context, inputs| concatenate(context, &inputs[1..], inputs[0].to_i64()?)));
     kernels.add("ConcatV2", |_| {
         kernel(|context, inputs| {

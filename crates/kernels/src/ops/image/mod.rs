@@ -1,5 +1,6 @@
 //! Pictures: their files, sizes, colours and the boxes found in them.
 
+mod annotate;
 mod colour;
 mod crop;
 #[cfg(feature = "images")]
@@ -12,6 +13,7 @@ mod warp;
 use crate::registry::Registry;
 
 pub(super) fn register(kernels: &mut Registry) {
+    annotate::register(kernels);
     colour::register(kernels);
     crop::register(kernels);
     #[cfg(feature = "images")]

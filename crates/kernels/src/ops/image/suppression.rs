@@ -7,6 +7,7 @@ use crate::support::*;
 use crate::wide::convert;
 
 pub(super) fn register(kernels: &mut Registry) {
+    kernels.add("NonMaxSuppressionWithOverlaps", |_| kernel(suppress_by_overlaps));
     kernels.add(
         "NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5",
         suppress,
@@ -72,14 +73,17 @@ impl Rules {
     }
 
     fn choose(&self, scores: impl Iterator<Item = f32>, corners: impl Fn(usize) -> [f32; 4]) -> Vec<Candidate> {
+        self.choose_by(scores, |own, other| overlap(corners(own), corners(other)))
+    }
+
+    fn choose_by(&self, scores: impl Iterator<Item = f32>, overlap: impl Fn(usize, usize) -> f32) -> Vec<Candidate> {
         let candidates = scores.enumerate().map(|(index, score)| Candidate { score, index, compared: 0 });
         let mut queue: BinaryHeap<_> =
             candidates.filter(|candidate| candidate.score > self.least_score).collect_fallibly().into();
         let mut chosen: Vec<Candidate> = Vec::new();
         while let Some(candidate) = queue.pop().filter(|_| chosen.len() < self.limit) {
-            let own = corners(candidate.index);
             let mut overlaps =
-                chosen[candidate.compared..].iter().rev().map(|other| overlap(own, corners(other.index)));
+                chosen[candidate.compared..].iter().rev().map(|other| overlap(candidate.index, other.index));
             if self.sigma == 0.0 {
                 if !overlaps.any(|overlap| overlap > self.most_overlap) {
                     chosen.push_fallibly(candidate);
@@ -180,4 +184,18 @@ fn suppress_by_class(site: &Site<'_>) -> Made {
         outputs.extend([best_boxes, best_scores, best_classes, counts]);
         Ok(())
     })
+}
+
+fn suppress_by_overlaps(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
+    let [count] = sizes(&inputs[1], "scores")?;
+    require_shape(&inputs[0], &[count, count], "overlaps")?;
+    let rules = Rules {
+        limit: scalar_size(&inputs[2], "max_output_size")?,
+        most_overlap: scalar(&inputs[3], "overlap_threshold")?,
+        least_score: scalar(&inputs[4], "score_threshold")?,
+        sigma: 0.0,
+    };
+    let overlaps = inputs[0].as_slice::<f32>()?;
+    let chosen = rules.choose_by(inputs[1].as_slice()?.iter().copied(), |own, other| overlaps[own * count + other]);
+    Ok(Tensor::vector(chosen.iter().map(|candidate| candidate.index as i32).collect_fallibly()))
 }

@@ -1,5 +1,9 @@
 //! The layers of neural networks, and their gradients.
 
+mod ctc_loss;
+mod fractional;
+mod lstm_gradient;
+mod restated;
 mod activation;
 mod bands;
 mod batch_norm;
@@ -25,6 +29,10 @@ pub(super) use self::tuned::Convolution;
 use crate::registry::Registry;
 
 pub(super) fn register(kernels: &mut Registry) {
+    ctc_loss::register(kernels);
+    fractional::register(kernels);
+    lstm_gradient::register(kernels);
+    restated::register(kernels);
     activation::register(kernels);
     batch_norm::register(kernels);
     bias::register(kernels);

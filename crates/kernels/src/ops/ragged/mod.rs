@@ -8,6 +8,7 @@ use crate::ops::sparse::nested_indices;
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
+    kernels.add("RaggedFillEmptyRows", fill_empty_rows);
     kernels.add("RaggedTensorToSparse", |_| kernel_with_outputs(to_sparse));
     kernels.add("RaggedTensorToTensor", to_dense);
     kernels.add("RaggedGather", gather);
@@ -141,4 +142,19 @@ fn uniform_splits(context: &Context<'_>, dtype: DType, shape: &[usize], axis: us
     let mut splits = room_for(context, product(&shape[..axis]) + 1)?;
     splits.extend((0..=product(&shape[..axis])).map(|row| row * shape[axis]));
     index_vector(dtype, &splits)
+}
+
+/// Row ids are the indices of a sparse vector.
+fn fill_empty_rows(site: &Site<'_>) -> Made {
+    let sparse = Delegate::renamed(site, "SparseFillEmptyRows", |node| node)?;
+    kernel_with_outputs(move |context, inputs, outputs| {
+        let [count] = sizes(&inputs[0], "value_rowids")?;
+        require_rank(&inputs[2], 0, "nrows")?;
+        inputs[0] = take(&mut inputs[0]).reshaped(&[count, 1])?;
+        inputs[2] = take(&mut inputs[2]).reshaped(&[1])?;
+        outputs.extend(sparse.run(context, &*inputs)?);
+        let filled = outputs[1].len();
+        outputs[0] = take(&mut outputs[0]).reshaped(&[filled])?;
+        Ok(())
+    })
 }

@@ -8,6 +8,7 @@ use super::{nested_splits, uniform_splits};
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
+    kernels.add("RaggedTensorToVariantGradient", values_gradient);
     kernels.add("RaggedTensorToVariant", to_variant);
     kernels.add("RaggedTensorFromVariant", from_variant);
 }
@@ -107,5 +108,27 @@ fn from_variant(site: &Site<'_>) -> Made {
         }
         outputs.push(if values.is_empty() { context.zeros(dtype, &[0])? } else { concatenate(context, &values, 0)? });
         Ok(())
+    })
+}
+
+/// The values of all rows. A row that holds no ragged tensor has had no gradient, and gives zeros.
+fn values_gradient(site: &Site<'_>) -> Made {
+    let dtype = site.outputs[0].dtype;
+    kernel(move |context, inputs| {
+        let shape = shape_vector(&inputs[2], "dense_values_shape")?;
+        let rows = inputs[0].as_slice::<Object>()?;
+        let mut out = context.zeros(dtype, &shape)?;
+        let is_whole = inputs[0].rank() == 0;
+        let splits = if is_whole { vec![0] } else { row_splits(&inputs[1], shape.first().copied().unwrap_or(0), "row_splits")? };
+        require!(is_whole || splits.len() > rows.len(), "row_splits must have an end for each of {} rows", rows.len());
+
+        let row_bytes = product(shape.get(1..).unwrap_or_default()) * dtype.size();
+        for (row, &start) in rows.iter().zip(&splits) {
+            let Some(Ragged { values, .. }) = row.downcast_ref() else { continue };
+            let target = out.bytes_mut()?[start * row_bytes..].get_mut(..values.bytes().len()).filter(|_| values.dtype() == dtype);
+            let target = target.ok_or_else(|| invalid_argument!("{} does not fit in {dtype}{shape:?}", values.describe()))?;
+            target.copy_from_slice(values.bytes());
+        }
+        Ok(out)
     })
 }

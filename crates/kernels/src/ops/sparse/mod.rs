@@ -1,5 +1,8 @@
 //! Sparse tensors: a matrix of coordinates, a vector of values and a shape.
 
+mod pairs;
+mod counts;
+mod serialized;
 mod arrange;
 mod cross;
 mod math;
@@ -8,6 +11,9 @@ mod sets;
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
+    pairs::register(kernels);
+    counts::register(kernels);
+    serialized::register(kernels);
     arrange::register(kernels);
     cross::register(kernels);
     math::register(kernels);

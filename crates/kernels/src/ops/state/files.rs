@@ -25,7 +25,7 @@ fn text(bytes: &Bytes) -> Result<&str> {
     str::from_utf8(bytes).map_err(|_| invalid_argument!("{bytes:?} is not UTF-8"))
 }
 
-fn path(bytes: &Bytes) -> Result<PathBuf> {
+pub(super) fn path(bytes: &Bytes) -> Result<PathBuf> {
     #[cfg(unix)]
     let name = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes);
     #[cfg(not(unix))]
@@ -33,7 +33,7 @@ fn path(bytes: &Bytes) -> Result<PathBuf> {
     local_path(Path::new(name)).map(Path::to_owned)
 }
 
-fn writable(context: &Context<'_>, name: &Bytes) -> Result<PathBuf> {
+pub(super) fn writable(context: &Context<'_>, name: &Bytes) -> Result<PathBuf> {
     let path = path(name)?;
     context.environment.files().check_write(&path).map(|()| path)
 }
@@ -54,7 +54,7 @@ pub(crate) fn read_file(context: &Context<'_>, name: &Tensor) -> Result<Bytes> {
 }
 
 /// The name and slice of each of `count` tensors, from inputs 1 and 2.
-fn listed(inputs: &[Tensor], count: usize) -> Result<Vec<(&str, Option<Slice>)>> {
+pub(super) fn listed(inputs: &[Tensor], count: usize) -> Result<Vec<(&str, Option<Slice>)>> {
     require_shape(&inputs[1], &[count], "tensor_names")?;
     require_shape(&inputs[2], &[count], "shape_and_slices")?;
     let slice = |spec: &Bytes| if spec.is_empty() { Ok(None) } else { text(spec)?.parse().map(Some) };

@@ -57,7 +57,7 @@ pub(super) struct TensorList {
     pub(super) items: Items,
 }
 
-pub(super) struct Optional(pub(super) Option<Vec<Tensor>>);
+pub(crate) struct Optional(pub(crate) Option<Vec<Tensor>>);
 
 fn variant(value: impl std::any::Any + Send + Sync) -> Tensor {
     Tensor::handle(DType::Variant, Arc::new(value))

@@ -1,6 +1,11 @@
 //! State that outlives an op, and effects outside the graph.
 
+mod candidates;
+mod distributions;
+mod old_files;
+mod old_tensor_array;
 mod checks;
+pub(crate) mod draws;
 pub(crate) mod files;
 mod items;
 pub(crate) mod list;
@@ -19,6 +24,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::registry::Registry;
 
 pub(super) fn register(kernels: &mut Registry) {
+    candidates::register(kernels);
+    distributions::register(kernels);
+    old_files::register(kernels);
+    old_tensor_array::register(kernels);
     checks::register(kernels);
     files::register(kernels);
     list::register(kernels);

@@ -46,7 +46,7 @@ const AUTO_SELECT: i32 = 3;
 const BLOCKS_PER_RESULT: u128 = 256;
 
 /// Where an op gets its stream from.
-enum Source {
+pub(super) enum Source {
     /// It goes on from run to run, whichever plan the node is in.
     Stateful(Arc<Mutex<Philox>>),
     /// The input with this index holds two seeds.
@@ -61,7 +61,7 @@ fn from_seed(seed: &Tensor) -> Result<Philox> {
 }
 
 impl Source {
-    fn of(site: &Site<'_>) -> Result<Self> {
+    pub(super) fn of(site: &Site<'_>) -> Result<Self> {
         let (Ok(seed), Ok(seed2)) = (site.attr::<i64>("seed"), site.attr::<i64>("seed2")) else {
             let mut inputs = site.node.registered_op().into_iter().flat_map(|op| &op.signature().inputs);
             return Ok(inputs.position(|arg| &*arg.name == "seed").map_or(Self::Counter, Self::Seed));
@@ -76,7 +76,7 @@ impl Source {
     }
 
     /// A stream of which so many blocks are this run's own.
-    fn reserve(&self, inputs: &[Tensor], blocks: u128) -> Result<Philox> {
+    pub(super) fn reserve(&self, inputs: &[Tensor], blocks: u128) -> Result<Philox> {
         match self {
             Self::Stateful(stream) => {
                 let mut stream = locked(stream);

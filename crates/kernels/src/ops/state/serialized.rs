@@ -15,6 +15,7 @@ use crate::support::*;
 
 const LIST: &str = "tensorflow::TensorList";
 const OPTIONAL: &str = "tensorflow::data::Optional";
+const ITERATOR: &str = "tensorflow::Iterator";
 /// How deep lists and optionals may lie within each other.
 const MOST_LEVELS: usize = 32;
 
@@ -138,6 +139,8 @@ fn decode_variant(context: &Context<'_>, stored: &VariantTensorDataProto, level:
             Ok(Arc::new(list.ok_or_else(|| invalid_argument!("a stored tensor list is malformed"))??))
         }
         OPTIONAL => Ok(Arc::new(Optional((stored.metadata[..] == [1]).then_some(tensors)))),
+        // A checkpoint may hold an iterator's state beside the variables, and must restore although nothing reads it.
+        ITERATOR => Ok(Arc::new(stored.clone())),
         other => Err(error!(Unimplemented, "stored variants of type {other:?} are not supported")),
     }
 }

@@ -9,6 +9,8 @@ use tfgraph_proto::{HistogramProto, Message, Summary};
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
+    // Nothing opens or writes a log, but a model may pass its writer around.
+    kernels.add("SummaryWriter", |_| kernel(|_, _| Ok(Tensor::handle(DType::Resource, std::sync::Arc::new(())))));
     kernels.add("ScalarSummary", |_| kernel(scalars));
     kernels.add("HistogramSummary", |_| kernel(histogram));
     // Messages that follow each other read as one, whose list holds the values of all.

@@ -1,12 +1,16 @@
 //! Strings, and parsing them.
 
+#[cfg(feature = "encodings")]
+mod encodings;
+mod messages;
+mod old_example;
 pub(super) mod convert;
 mod csv;
 mod example;
 pub(super) mod hash;
 mod printf;
 #[cfg(feature = "regex")]
-mod regex;
+pub(crate) mod regex;
 mod split;
 mod strings;
 pub(crate) mod summary;
@@ -17,6 +21,10 @@ use tfgraph_graph_ir::Element;
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
+    #[cfg(feature = "encodings")]
+    encodings::register(kernels);
+    messages::register(kernels);
+    old_example::register(kernels);
     convert::register(kernels);
     csv::register(kernels);
     example::register(kernels);

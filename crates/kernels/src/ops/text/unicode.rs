@@ -16,6 +16,8 @@ pub(super) fn register(kernels: &mut Registry) {
 #[derive(Clone, Copy)]
 enum Encoding {
     Utf8,
+    #[cfg(feature = "encodings")]
+    Legacy(&'static encoding_rs::Encoding),
     /// One byte for each code point up to this.
     Bytes(u8),
     /// UTF-16 or UTF-32. Without a stated order, a byte order mark decides.
@@ -68,10 +70,9 @@ impl Encoding {
             "utf32" => units(4, None),
             "utf32be" => units(4, Some(true)),
             "utf32le" => units(4, Some(false)),
-            _ => Err(error!(
-                Unimplemented,
-                "the encoding {name:?} is not supported; UTF-8, UTF-16, UTF-32, Latin-1 and ASCII are"
-            )),
+            #[cfg(feature = "encodings")]
+            _ if let Some(legacy) = encoding_rs::Encoding::for_label_no_replacement(name.as_bytes()) => Ok(Self::Legacy(legacy)),
+            _ => Err(error!(Unimplemented, "the encoding {name:?} is not supported")),
         }
     }
 
@@ -91,6 +92,8 @@ impl Encoding {
                 chunk.valid().chars().try_for_each(|letter| found(Some(letter), letter.len_utf8()))?;
                 if chunk.invalid().is_empty() { Ok(()) } else { found(None, chunk.invalid().len()) }
             }),
+            #[cfg(feature = "encodings")]
+            Self::Legacy(encoding) => super::encodings::decode(encoding, text, &mut found),
             Self::Bytes(last) => text.iter().try_for_each(|&byte| found((byte <= last).then_some(byte.into()), 1)),
             Self::Units { size, big_endian } => {
                 let read = |unit: &[u8], big: bool| {

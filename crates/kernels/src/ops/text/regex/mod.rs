@@ -16,7 +16,7 @@ const MOST_COMPILED_BYTES: usize = 64 << 20;
 
 pub(super) fn register(kernels: &mut Registry) {
     kernels.add("RegexFullMatch StaticRegexFullMatch", |site| {
-        let pattern = Pattern::of(site, true)?;
+        let pattern = NodePattern::of(site, true)?;
         kernel(move |_, inputs| {
             let compiled = pattern.compiled(inputs)?;
             map_strings(&inputs[0], |text| Ok(compiled.regex.is_match(text)))
@@ -24,7 +24,7 @@ pub(super) fn register(kernels: &mut Registry) {
     });
     kernels.add("RegexReplace StaticRegexReplace", |site| {
         let (pattern, everywhere, fixed) =
-            (Pattern::of(site, false)?, site.attr("replace_global")?, site.attr::<Bytes>("rewrite").ok());
+            (NodePattern::of(site, false)?, site.attr("replace_global")?, site.attr::<Bytes>("rewrite").ok());
         kernel(move |context, inputs| {
             let (compiled, rewrite) =
                 (pattern.compiled(inputs)?, fixed.clone().map_or_else(|| scalar(&inputs[2], "rewrite"), Ok)?);
@@ -43,13 +43,34 @@ pub(super) fn register(kernels: &mut Registry) {
     });
 }
 
+/// A regular expression in RE2's syntax, as TensorFlow's ops take it.
+#[derive(Clone, Debug)]
+pub struct Pattern(Regex);
+
+impl Pattern {
+    /// A pattern that may match anywhere.
+    pub fn new(source: &[u8]) -> Result<Self> {
+        compile(source, false).map(|compiled| Self(compiled.regex.clone()))
+    }
+
+    /// A pattern that matches only a whole text.
+    pub fn whole(source: &[u8]) -> Result<Self> {
+        compile(source, true).map(|compiled| Self(compiled.regex.clone()))
+    }
+
+    /// The bytes of the first match.
+    pub fn find(&self, text: &[u8]) -> Option<std::ops::Range<usize>> {
+        self.0.find(text).map(|found| found.range())
+    }
+}
+
 /// A node's pattern, compiled again only when it changes.
-struct Pattern {
+struct NodePattern {
     anchored: bool,
     last: Mutex<(Bytes, Arc<Compiled>)>,
 }
 
-impl Pattern {
+impl NodePattern {
     fn of(site: &Site<'_>, anchored: bool) -> Result<Self> {
         let source: Bytes = site.attr("pattern").unwrap_or_default();
         Ok(Self { anchored, last: Mutex::new((source.clone(), compile(&source, anchored)?)) })

@@ -1,16 +1,21 @@
 //! Reverse-mode differentiation of graphs, function bodies and single ops.
 
+mod control_flow;
+mod replay;
+
 use std::cell::OnceCell;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use tfgraph_cc_ops::Scope;
 use tfgraph_graph_ir::{
-    Attrs, DType, FuncRef, Graph, Node, NodeId, Op, Output, Result, Shapes, error, invalid_argument, require,
+    Attrs, DType, FuncRef, Graph, Node, NodeId, Op, Output, Result, Role, Shapes, error, invalid_argument, require,
 };
 
+use self::control_flow::Request;
+use self::replay::variable_type;
 use crate::gradients::{Backward, Grads, Rule, rule_of};
 use crate::runtime::SYMBOLIC_GRADIENT;
-use crate::{Body, Inliner, callee};
+use crate::{Body, Inliner, Runtime, callee};
 
 /// Marks a `Sum` whose axes may count from the end. TensorFlow's gradient function refuses those, and ours has
 /// its form unless this asks for the extra arithmetic.
@@ -23,9 +28,17 @@ fn gradient_type(dtype: DType) -> DType {
 
 fn zeros_for(scope: &Scope, value: Output) -> Output {
     match scope.dtype(value) {
-        Some(DType::Resource) => scope.zeros_like(scope.read_variable_op(value, DType::F32)),
+        Some(DType::Resource) => {
+            let dtype = scope.with_graph(|graph| variable_type(graph, value)).unwrap_or(DType::F32);
+            scope.zeros_like(scope.read_variable_op(value, dtype))
+        }
         _ => scope.zeros_like(value),
     }
+}
+
+/// Whether a tensor can have a gradient.
+fn is_smooth(graph: &Graph, tensor: Output) -> bool {
+    graph.dtype(tensor).is_some_and(|dtype| dtype.is_float() || dtype.is_complex() || dtype.is_handle())
 }
 
 /// Whether each node becomes a `SymbolicGradient` to be expanded later, or its gradient's own nodes at once.
@@ -38,14 +51,42 @@ struct Backprop<'a> {
     scope: &'a Scope,
     style: Style,
     pending: HashMap<Output, Vec<Output>>,
+    /// The tensors that are differentiated by, and those that follow from them smoothly.
+    varying: HashSet<Output>,
+    /// How many functions lie around the graph.
+    depth: usize,
+    /// Whether a gradient reads the variables again.
+    replays: bool,
 }
 
-impl Backprop<'_> {
+impl<'a> Backprop<'a> {
+    fn new(scope: &'a Scope, style: Style, depth: usize) -> Self {
+        Self { scope, style, pending: HashMap::new(), varying: HashSet::new(), depth, replays: false }
+    }
+
+    fn note_varying(&mut self, graph: &Graph, xs: &[Output], between: &[NodeId]) {
+        self.varying.extend(xs.iter().copied().filter(|&x| is_smooth(graph, x)));
+        for &id in between {
+            if !graph[id].inputs().iter().any(|input| self.varying.contains(input)) {
+                continue;
+            }
+            for output in (0..graph.output_count(id).unwrap_or(0)).map(|port| id.output(port)) {
+                // Of resources, such as tables, only variables have gradients.
+                let is_other_resource = graph.dtype(output) == Some(DType::Resource)
+                    && variable_type(graph, output).is_none_or(|dtype| dtype.is_integer());
+                if is_smooth(graph, output) && !is_other_resource {
+                    self.varying.insert(output);
+                }
+            }
+        }
+    }
+
     /// The gradient of each of `xs`; none if nothing flows there.
     fn run(&mut self, seeds: impl IntoIterator<Item = (Output, Output)>, xs: &[Output]) -> Result<Vec<Option<Output>>> {
         seeds.into_iter().for_each(|(y, dy)| self.pending.entry(y).or_default().push(dy));
         let ys: Vec<_> = self.pending.keys().map(|y| y.node).collect();
         let between = self.scope.with_graph(|graph| nodes_between(graph, xs, &ys))?;
+        self.scope.with_graph(|graph| self.note_varying(graph, xs, &between));
         for id in between.into_iter().rev() {
             let node = self.scope.with_graph(|graph| graph[id].clone());
             let gradients = self.node(id, &node).map_err(|error| error.at(format_args!("at {node}")))?;
@@ -78,9 +119,7 @@ impl Backprop<'_> {
         let outputs = self.scope.outputs(id);
         let upstream: Vec<_> = outputs.iter().map(|&output| self.total(output)).collect();
         let function = self.scope.with_graph(|graph| callee(&graph.library, node));
-        let is_smooth = |&output: &Output| {
-            self.scope.dtype(output).is_some_and(|dtype| dtype.is_float() || dtype.is_complex() || dtype.is_handle())
-        };
+        let is_smooth = |&output: &Output| self.scope.with_graph(|graph| is_smooth(graph, output));
         let stops = matches!(rule_of(node.op()), Ok(Rule::Stops));
         if stops || !outputs.iter().any(is_smooth) || upstream.iter().all(Option::is_none) {
             if let (true, Style::Symbolic(_)) = (stops, &self.style) {
@@ -88,6 +127,13 @@ impl Backprop<'_> {
                 outputs.iter().for_each(|&output| _ = self.total_or_zeros(output));
             }
             return Ok(Vec::new());
+        }
+        if matches!(self.style, Style::Expanded) && self.runs_functions(node, function.as_ref())? {
+            self.scope.with_graph(|graph| graph.verify_node(id))?;
+            self.replays = true;
+            let scope = &self.scope.sub_scope(&format!("{}_grad", node.name()));
+            let wanted = (0..node.inputs().len()).filter(|&slot| self.varying.contains(&node.inputs()[slot])).collect();
+            return Request { scope, node, wanted, upstream: &upstream, depth: self.depth }.gradients();
         }
         match (function, &self.style) {
             (Some(function), _) => Ok(self.symbolic(function, node, &outputs)),
@@ -111,6 +157,18 @@ impl Backprop<'_> {
                 gradient(&Backward { scope, node, inputs, forward: OnceCell::from(id), upstream: &upstream })
             }
         }
+    }
+
+    /// Whether the node's gradient is made from the bodies of its functions, and not left to a `SymbolicGradient`.
+    fn runs_functions(&self, node: &Node, function: Option<&FuncRef>) -> Result<bool> {
+        let Some(function) = function else { return Ok(matches!(node.role(), Role::If | Role::Case | Role::While)) };
+        self.scope.with_graph(|graph| {
+            if node.op() != SYMBOLIC_GRADIENT && graph.library.gradient(&function.name).is_none() {
+                return Ok(true);
+            }
+            let gradient = FuncRef::new(SYMBOLIC_GRADIENT).with("f", function.clone());
+            Runtime::new(graph).instantiate(&gradient).map(|_| false)
+        })
     }
 
     fn symbolic(&mut self, function: FuncRef, node: &Node, outputs: &[Output]) -> Vec<Option<Output>> {
@@ -155,7 +213,9 @@ fn nodes_between(graph: &Graph, xs: &[Output], ys: &[NodeId]) -> Result<Vec<Node
 
 /// Adds the gradients of the sum of `ys` with respect to each of `xs`, under `scope`.
 ///
-/// It is an error if an op on the way has no gradient, or if no path leads from one of `xs` to `ys`.
+/// It is an error if an op on the way has no gradient, or if no path leads from one of `xs` to `ys`. The gradient of a
+/// call, `If`, `Case` or `While` computes its function's values again, so it is also an error if those are random or
+/// follow from a variable that the function writes.
 ///
 /// ```
 /// use tfgraph_cc_ops::Scope;
@@ -184,12 +244,21 @@ pub fn add_weighted_gradients(scope: &Scope, ys: &[(Output, Output)], xs: &[Outp
             ))
         })
     })?;
-    let gradients = Backprop { scope, style: Style::Expanded, pending: HashMap::new() }.run(ys.iter().copied(), xs)?;
+    let mut backprop = Backprop::new(scope, Style::Expanded, 0);
+    let gradients = backprop.run(ys.iter().copied(), xs)?;
     let zeros = |x: Output| {
         let held = scope.with_graph(|graph| Shapes::infer(graph, None).fact(x).held().first().map(|held| held.0));
         held.map_or_else(|| zeros_for(scope, x), |dtype| scope.zeros_like(scope.read_variable_op(x, dtype)))
     };
-    Ok(gradients.into_iter().zip(xs).map(|(gradient, &x)| gradient.unwrap_or_else(|| zeros(x))).collect())
+    let gradients: Vec<_> = gradients.into_iter().zip(xs).map(|(gradient, &x)| gradient.unwrap_or_else(|| zeros(x))).collect();
+    if !backprop.replays || gradients.len() == 1 {
+        return Ok(gradients);
+    }
+
+    // An update by one gradient must not change a variable that another has yet to read.
+    let all_done = scope.with_control_dependencies(gradients.clone()).add_node(Node::new(scope.name_for("NoOp"), "NoOp"), &[]);
+    let scope = scope.with_control_dependencies([all_done]);
+    Ok(gradients.into_iter().map(|gradient| scope.identity(gradient)).collect())
 }
 
 /// The gradient of a function: from its arguments and the gradients of its results to those of its arguments.
@@ -207,7 +276,7 @@ pub fn symbolic_gradient(function: &Body) -> Result<Body> {
     body.graph.remove(&std::mem::take(&mut body.results));
 
     let scope = Scope::over(std::mem::take(&mut body.graph));
-    let mut backprop = Backprop { scope: &scope, style: Style::Symbolic(names), pending: HashMap::new() };
+    let mut backprop = Backprop::new(&scope, Style::Symbolic(names), 0);
     backprop.run(seeds, &xs)?;
     let gradients: Vec<_> = xs.iter().map(|&x| backprop.total_or_zeros(x)).collect();
     let Style::Symbolic(mut names) = backprop.style else { unreachable!("the style never changes") };
