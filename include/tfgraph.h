@@ -133,11 +133,17 @@ typedef struct TFE_TensorHandle TFE_TensorHandle;
 
 typedef struct TF_ApiDefMap TF_ApiDefMap;
 
+// An open checkpoint.
+typedef struct TF_CheckpointReader TF_CheckpointReader;
+
 // Prefer `TF_Session`.
 typedef struct TF_DeprecatedSession TF_DeprecatedSession;
 
 // The devices of a session or context. Release it with `TF_DeleteDeviceList`.
 typedef struct TF_DeviceList TF_DeviceList;
+
+// A size, which may be unknown.
+typedef struct TF_DimensionHandle TF_DimensionHandle;
 
 // A function, independent of the graph that it was made from.
 typedef struct TF_Function TF_Function;
@@ -154,7 +160,20 @@ typedef struct TF_ImportGraphDefOptions TF_ImportGraphDefOptions;
 // What an import was asked to look up. It owns the arrays that it hands out.
 typedef struct TF_ImportGraphDefResults TF_ImportGraphDefResults;
 
+// A kernel's functions, and the nodes that it is for.
+typedef struct TF_KernelBuilder TF_KernelBuilder;
+
+// A library that has been loaded. It stays for good, as its ops do.
 typedef struct TF_Library TF_Library;
+
+// An op's declaration in the making.
+typedef struct TF_OpDefinitionBuilder TF_OpDefinitionBuilder;
+
+// The node that a kernel is being made for.
+typedef struct TF_OpKernelConstruction TF_OpKernelConstruction;
+
+// One run of a kernel.
+typedef struct TF_OpKernelContext TF_OpKernelContext;
 
 // A node of a graph. It lives as long as the graph, or a session over that.
 typedef struct TF_Operation TF_Operation;
@@ -169,6 +188,12 @@ typedef struct TF_Session TF_Session;
 
 // How a session runs.
 typedef struct TF_SessionOptions TF_SessionOptions;
+
+// A shape, of which the rank or some sizes may be unknown.
+typedef struct TF_ShapeHandle TF_ShapeHandle;
+
+// One node's shapes, while its shape function runs.
+typedef struct TF_ShapeInferenceContext TF_ShapeInferenceContext;
 
 // How a call ended: a code and, unless that is `TF_OK`, a message.
 typedef struct TF_Status TF_Status;
@@ -381,6 +406,37 @@ TF_CAPI_EXPORT struct TF_Buffer *TF_NewBufferFromString(const void *proto, size_
 TF_CAPI_EXPORT void TF_DeleteBuffer(struct TF_Buffer *buffer);
 
 TF_CAPI_EXPORT struct TF_Buffer TF_GetBuffer(struct TF_Buffer *buffer);
+
+// `filename` is a checkpoint's prefix, or the file of one in the first format.
+TF_CAPI_EXPORT struct TF_CheckpointReader *TF_NewCheckpointReader(const char *filename, struct TF_Status *status);
+
+TF_CAPI_EXPORT void TF_DeleteCheckpointReader(struct TF_CheckpointReader *reader);
+
+TF_CAPI_EXPORT int TF_CheckpointReaderSize(struct TF_CheckpointReader *reader);
+
+// A name that the reader owns; NULL for an index out of range.
+TF_CAPI_EXPORT const char *TF_CheckpointReaderGetVariable(struct TF_CheckpointReader *reader, int index);
+
+TF_CAPI_EXPORT int TF_CheckpointReaderHasTensor(struct TF_CheckpointReader *reader, const char *name);
+
+// 0 if there is no such tensor.
+TF_CAPI_EXPORT TF_DataType TF_CheckpointReaderGetVariableDataType(struct TF_CheckpointReader *reader, const char *name);
+
+// -1 if there is no such tensor.
+TF_CAPI_EXPORT int TF_CheckpointReaderGetVariableNumDims(struct TF_CheckpointReader *reader, const char *name);
+
+TF_CAPI_EXPORT
+void TF_CheckpointReaderGetVariableShape(struct TF_CheckpointReader *reader,
+                                         const char *name,
+                                         int64_t *dims,
+                                         int num_dims,
+                                         struct TF_Status *status);
+
+// The caller frees it with `TF_DeleteTensor`.
+TF_CAPI_EXPORT
+struct TF_Tensor *TF_CheckpointReaderGetTensor(struct TF_CheckpointReader *reader,
+                                               const char *name,
+                                               struct TF_Status *status);
 
 TF_CAPI_EXPORT
 struct TF_DeprecatedSession *TF_NewDeprecatedSession(const struct TF_SessionOptions *options,
@@ -876,6 +932,21 @@ void TF_AddWhileInputHack(struct TF_Graph *graph,
                           struct TF_Operation *dst,
                           struct TF_Status *status);
 
+// It has no effect: tfgraph always optimizes in its own way.
+TF_CAPI_EXPORT void TF_EnableXLACompilation(struct TF_SessionOptions *_options, unsigned char _enable);
+
+// An encoded `ConfigProto` with these settings, none of which changes what tfgraph does.
+TF_CAPI_EXPORT
+struct TF_Buffer *TF_CreateConfig(unsigned char enable_xla_compilation,
+                                  unsigned char gpu_memory_allow_growth,
+                                  unsigned int num_cpu_devices);
+
+// An encoded `RunOptions` whose `trace_level` is `FULL_TRACE` or `NO_TRACE`.
+TF_CAPI_EXPORT struct TF_Buffer *TF_CreateRunOptions(unsigned char enable_full_trace);
+
+// The graph in tfgraph's compact text, with large constants cut short. The caller frees it with `free`.
+TF_CAPI_EXPORT const char *TF_GraphDebugString(struct TF_Graph *graph, size_t *len);
+
 TF_CAPI_EXPORT
 void TF_GraphToGraphDef(struct TF_Graph *graph,
                         struct TF_Buffer *output_graph_def,
@@ -1258,6 +1329,351 @@ void TF_SessionPRun(struct TF_Session *session,
 
 TF_CAPI_EXPORT void TF_DeletePRunHandle(const char *handle);
 
+// Has the making of the kernel fail with this status once the create function returns.
+TF_CAPI_EXPORT void TF_OpKernelConstruction_Failure(struct TF_OpKernelConstruction *ctx, struct TF_Status *status);
+
+TF_CAPI_EXPORT TF_StringView TF_OpKernelConstruction_GetName(struct TF_OpKernelConstruction *ctx);
+
+TF_CAPI_EXPORT
+bool TF_OpKernelConstruction_HasAttr(struct TF_OpKernelConstruction *ctx,
+                                     const char *attr_name,
+                                     struct TF_Status *status);
+
+// The length of a list, and the bytes of strings or the axes of shapes in all; -1 where that does not apply.
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrSize(struct TF_OpKernelConstruction *ctx,
+                                         const char *attr_name,
+                                         int32_t *list_size,
+                                         int32_t *total_size,
+                                         struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrString(struct TF_OpKernelConstruction *ctx,
+                                           const char *attr_name,
+                                           char *val,
+                                           size_t max_length,
+                                           struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrStringList(struct TF_OpKernelConstruction *ctx,
+                                               const char *attr_name,
+                                               char **values,
+                                               size_t *lengths,
+                                               int max_values,
+                                               void *storage,
+                                               size_t storage_size,
+                                               struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrType(struct TF_OpKernelConstruction *ctx,
+                                         const char *attr_name,
+                                         TF_DataType *val,
+                                         struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrTypeList(struct TF_OpKernelConstruction *ctx,
+                                             const char *attr_name,
+                                             TF_DataType *vals,
+                                             int max_vals,
+                                             struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrInt32(struct TF_OpKernelConstruction *ctx,
+                                          const char *attr_name,
+                                          int32_t *val,
+                                          struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrInt32List(struct TF_OpKernelConstruction *ctx,
+                                              const char *attr_name,
+                                              int32_t *vals,
+                                              int max_vals,
+                                              struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrInt64(struct TF_OpKernelConstruction *ctx,
+                                          const char *attr_name,
+                                          int64_t *val,
+                                          struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrInt64List(struct TF_OpKernelConstruction *ctx,
+                                              const char *attr_name,
+                                              int64_t *vals,
+                                              int max_vals,
+                                              struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrFloat(struct TF_OpKernelConstruction *ctx,
+                                          const char *attr_name,
+                                          float *val,
+                                          struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrFloatList(struct TF_OpKernelConstruction *ctx,
+                                              const char *attr_name,
+                                              float *vals,
+                                              int max_vals,
+                                              struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrBool(struct TF_OpKernelConstruction *ctx,
+                                         const char *attr_name,
+                                         uint8_t *val,
+                                         struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrBoolList(struct TF_OpKernelConstruction *ctx,
+                                             const char *attr_name,
+                                             uint8_t *vals,
+                                             int max_vals,
+                                             struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrTensor(struct TF_OpKernelConstruction *ctx,
+                                           const char *attr_name,
+                                           struct TF_Tensor **val,
+                                           struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_OpKernelConstruction_GetAttrTensorList(struct TF_OpKernelConstruction *ctx,
+                                               const char *attr_name,
+                                               struct TF_Tensor **vals,
+                                               int max_vals,
+                                               struct TF_Status *status);
+
+TF_CAPI_EXPORT int TF_NumInputs(struct TF_OpKernelContext *ctx);
+
+TF_CAPI_EXPORT int TF_NumOutputs(struct TF_OpKernelContext *ctx);
+
+// The caller frees `*tensor` with `TF_DeleteTensor`.
+TF_CAPI_EXPORT
+void TF_GetInput(struct TF_OpKernelContext *ctx,
+                 int i,
+                 struct TF_Tensor **tensor,
+                 struct TF_Status *status);
+
+// 0 for an index out of range.
+TF_CAPI_EXPORT TF_DataType TF_InputDatatype(struct TF_OpKernelContext *ctx, int index);
+
+// 0 for an index out of range.
+TF_CAPI_EXPORT TF_DataType TF_ExpectedOutputDataType(struct TF_OpKernelContext *ctx, int i);
+
+// The output shares the tensor's memory. The caller still frees `tensor`.
+TF_CAPI_EXPORT
+void TF_SetOutput(struct TF_OpKernelContext *ctx,
+                  int i,
+                  const struct TF_Tensor *tensor,
+                  struct TF_Status *status);
+
+TF_CAPI_EXPORT struct TF_Tensor *TF_GetMutableOutput(struct TF_OpKernelContext *ctx, int i, struct TF_Status *status);
+
+// Sets an output to a new tensor of the node's dtype, for the kernel to fill and then to free with `TF_DeleteTensor`.
+TF_CAPI_EXPORT
+struct TF_Tensor *TF_AllocateOutput(struct TF_OpKernelContext *context,
+                                    int index,
+                                    TF_DataType _dtype,
+                                    const int64_t *dims,
+                                    int num_dims,
+                                    size_t _len,
+                                    struct TF_Status *status);
+
+// It always allocates, and sets `*forwarded_input` to -1.
+TF_CAPI_EXPORT
+struct TF_Tensor *TF_ForwardInputOrAllocateOutput(struct TF_OpKernelContext *context,
+                                                  const int *_candidate_input_indices,
+                                                  int _num_candidate_input_indices,
+                                                  int output_index,
+                                                  const int64_t *output_dims,
+                                                  int output_num_dims,
+                                                  int *forwarded_input,
+                                                  struct TF_Status *status);
+
+TF_CAPI_EXPORT
+struct TF_Tensor *TF_AllocateTemp(struct TF_OpKernelContext *context,
+                                  TF_DataType dtype,
+                                  const int64_t *dims,
+                                  int num_dims,
+                                  void *_alloc_attrs,
+                                  struct TF_Status *status);
+
+// Has the run fail with this status once the kernel returns.
+TF_CAPI_EXPORT void TF_OpKernelContext_Failure(struct TF_OpKernelContext *ctx, struct TF_Status *status);
+
+TF_CAPI_EXPORT TF_StringView TF_GetOpKernelName(struct TF_OpKernelContext *ctx);
+
+TF_CAPI_EXPORT struct TF_OpDefinitionBuilder *TF_NewOpDefinitionBuilder(const char *op_name);
+
+// Adds the op for the whole process, and frees the builder. It must come before the graphs that use it.
+TF_CAPI_EXPORT void TF_RegisterOpDefinition(struct TF_OpDefinitionBuilder *builder, struct TF_Status *status);
+
+TF_CAPI_EXPORT void TF_DeleteOpDefinitionBuilder(struct TF_OpDefinitionBuilder *builder);
+
+// A declaration such as `T: {float, int32} = DT_FLOAT` or `count: int >= 1`.
+TF_CAPI_EXPORT void TF_OpDefinitionBuilderAddAttr(struct TF_OpDefinitionBuilder *builder, const char *attr_spec);
+
+// A declaration such as `x: T` or `parts: count * float`.
+TF_CAPI_EXPORT void TF_OpDefinitionBuilderAddInput(struct TF_OpDefinitionBuilder *builder, const char *input_spec);
+
+TF_CAPI_EXPORT void TF_OpDefinitionBuilderAddOutput(struct TF_OpDefinitionBuilder *builder, const char *output_spec);
+
+TF_CAPI_EXPORT void TF_OpDefinitionBuilderSetIsCommutative(struct TF_OpDefinitionBuilder *builder, bool is_commutative);
+
+TF_CAPI_EXPORT void TF_OpDefinitionBuilderSetIsAggregate(struct TF_OpDefinitionBuilder *builder, bool is_aggregate);
+
+// Unless an op is stateful, its nodes may be folded, merged and dropped.
+TF_CAPI_EXPORT void TF_OpDefinitionBuilderSetIsStateful(struct TF_OpDefinitionBuilder *builder, bool is_stateful);
+
+TF_CAPI_EXPORT
+void TF_OpDefinitionBuilderSetAllowsUninitializedInput(struct TF_OpDefinitionBuilder *builder,
+                                                       bool allows_uninitialized_input);
+
+// It has no effect: an op runs in a graph of any version.
+TF_CAPI_EXPORT
+void TF_OpDefinitionBuilderDeprecated(struct TF_OpDefinitionBuilder *_builder,
+                                      int _version,
+                                      const char *_explanation);
+
+// The optimizers rely on the shapes that it sets.
+TF_CAPI_EXPORT
+void TF_OpDefinitionBuilderSetShapeInferenceFunction(struct TF_OpDefinitionBuilder *builder,
+                                                     void (*shape_inference_func)(struct TF_ShapeInferenceContext *ctx,
+                                                                                  struct TF_Status *status));
+
+// `create_func` makes a state for each node and plan, which `compute_func` is given, on any threads at once, and
+// `delete_func` frees. Only `compute_func` is needed.
+TF_CAPI_EXPORT
+struct TF_KernelBuilder *TF_NewKernelBuilder(const char *op_name,
+                                             const char *device_name,
+                                             void *(*create_func)(struct TF_OpKernelConstruction*),
+                                             void (*compute_func)(void*, struct TF_OpKernelContext*),
+                                             void (*delete_func)(void*));
+
+TF_CAPI_EXPORT
+void TF_KernelBuilder_TypeConstraint(struct TF_KernelBuilder *kernel_builder,
+                                     const char *attr_name,
+                                     TF_DataType type,
+                                     struct TF_Status *status);
+
+// It has no effect: all memory is the host's.
+TF_CAPI_EXPORT void TF_KernelBuilder_HostMemory(struct TF_KernelBuilder *_kernel_builder, const char *_arg_name);
+
+TF_CAPI_EXPORT void TF_KernelBuilder_Priority(struct TF_KernelBuilder *kernel_builder, int32_t priority_number);
+
+TF_CAPI_EXPORT void TF_KernelBuilder_Label(struct TF_KernelBuilder *kernel_builder, const char *label);
+
+// Adds the kernel for the whole process, and frees the builder. One for another device than `CPU` is never used.
+TF_CAPI_EXPORT
+void TF_RegisterKernelBuilder(const char *_kernel_name,
+                              struct TF_KernelBuilder *builder,
+                              struct TF_Status *status);
+
+TF_CAPI_EXPORT void TF_DeleteKernelBuilder(struct TF_KernelBuilder *builder);
+
+// Loads a library whose constructors register ops and kernels through this API. One in C++ is `TF_UNIMPLEMENTED`.
+TF_CAPI_EXPORT struct TF_Library *TF_LoadLibrary(const char *library_filename, struct TF_Status *status);
+
+// The encoded `OpList` of the library's ops, in memory that the handle owns.
+TF_CAPI_EXPORT struct TF_Buffer TF_GetOpList(struct TF_Library *lib_handle);
+
+TF_CAPI_EXPORT void TF_DeleteLibraryHandle(struct TF_Library *lib_handle);
+
+TF_CAPI_EXPORT struct TF_ShapeHandle *TF_NewShapeHandle(void);
+
+TF_CAPI_EXPORT void TF_DeleteShapeHandle(struct TF_ShapeHandle *handle);
+
+TF_CAPI_EXPORT struct TF_DimensionHandle *TF_NewDimensionHandle(void);
+
+TF_CAPI_EXPORT void TF_DeleteDimensionHandle(struct TF_DimensionHandle *handle);
+
+TF_CAPI_EXPORT int TF_DimensionHandleValueKnown(struct TF_DimensionHandle *dim_handle);
+
+// -1 if it is unknown.
+TF_CAPI_EXPORT int64_t TF_DimensionHandleValue(struct TF_DimensionHandle *dim_handle);
+
+TF_CAPI_EXPORT int64_t TF_ShapeInferenceContextNumInputs(struct TF_ShapeInferenceContext *ctx);
+
+TF_CAPI_EXPORT
+void TF_ShapeInferenceContextGetInput(struct TF_ShapeInferenceContext *ctx,
+                                      int i,
+                                      struct TF_ShapeHandle *handle,
+                                      struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_ShapeInferenceContextSetOutput(struct TF_ShapeInferenceContext *ctx,
+                                       int i,
+                                       struct TF_ShapeHandle *handle,
+                                       struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_ShapeInferenceContextSetUnknownShape(struct TF_ShapeInferenceContext *ctx,
+                                             struct TF_Status *status);
+
+TF_CAPI_EXPORT struct TF_ShapeHandle *TF_ShapeInferenceContextScalar(struct TF_ShapeInferenceContext *_ctx);
+
+TF_CAPI_EXPORT
+struct TF_ShapeHandle *TF_ShapeInferenceContextVectorFromSize(struct TF_ShapeInferenceContext *_ctx,
+                                                              size_t size);
+
+TF_CAPI_EXPORT
+void TF_ShapeInferenceContext_GetAttrType(struct TF_ShapeInferenceContext *ctx,
+                                          const char *attr_name,
+                                          TF_DataType *val,
+                                          struct TF_Status *status);
+
+// -1 if it is unknown.
+TF_CAPI_EXPORT
+int64_t TF_ShapeInferenceContextRank(struct TF_ShapeInferenceContext *_ctx,
+                                     struct TF_ShapeHandle *handle);
+
+TF_CAPI_EXPORT
+int TF_ShapeInferenceContextRankKnown(struct TF_ShapeInferenceContext *ctx,
+                                      struct TF_ShapeHandle *handle);
+
+TF_CAPI_EXPORT
+void TF_ShapeInferenceContextWithRank(struct TF_ShapeInferenceContext *_ctx,
+                                      struct TF_ShapeHandle *handle,
+                                      int64_t rank,
+                                      struct TF_ShapeHandle *result,
+                                      struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_ShapeInferenceContextWithRankAtLeast(struct TF_ShapeInferenceContext *_ctx,
+                                             struct TF_ShapeHandle *handle,
+                                             int64_t rank,
+                                             struct TF_ShapeHandle *result,
+                                             struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_ShapeInferenceContextWithRankAtMost(struct TF_ShapeInferenceContext *_ctx,
+                                            struct TF_ShapeHandle *handle,
+                                            int64_t rank,
+                                            struct TF_ShapeHandle *result,
+                                            struct TF_Status *status);
+
+// A negative `i` counts from the end. One out of range gives an unknown size.
+TF_CAPI_EXPORT
+void TF_ShapeInferenceContextDim(struct TF_ShapeInferenceContext *_ctx,
+                                 struct TF_ShapeHandle *shape_handle,
+                                 int64_t i,
+                                 struct TF_DimensionHandle *result);
+
+// The axes from `start` to before `end`. Negative ones count from the end.
+TF_CAPI_EXPORT
+void TF_ShapeInferenceContextSubshape(struct TF_ShapeInferenceContext *_ctx,
+                                      struct TF_ShapeHandle *shape_handle,
+                                      int64_t start,
+                                      int64_t end,
+                                      struct TF_ShapeHandle *result,
+                                      struct TF_Status *status);
+
+TF_CAPI_EXPORT
+void TF_ShapeInferenceContextConcatenateShapes(struct TF_ShapeInferenceContext *_ctx,
+                                               struct TF_ShapeHandle *first,
+                                               struct TF_ShapeHandle *second,
+                                               struct TF_ShapeHandle *result,
+                                               struct TF_Status *status);
+
 // Options under which, as in TensorFlow, a graph may touch any file and be fed any shape.
 TF_CAPI_EXPORT struct TF_SessionOptions *TF_NewSessionOptions(void);
 
@@ -1468,13 +1884,6 @@ void TFE_ContextSetServerDef(struct TFE_Context *_ctx,
                              const void *_proto,
                              size_t _proto_len,
                              struct TF_Status *status);
-
-// `TF_NOT_FOUND` for a path to no file, as in TensorFlow.
-TF_CAPI_EXPORT struct TF_Library *TF_LoadLibrary(const char *library_filename, struct TF_Status *status);
-
-TF_CAPI_EXPORT struct TF_Buffer TF_GetOpList(struct TF_Library *_lib_handle);
-
-TF_CAPI_EXPORT void TF_DeleteLibraryHandle(struct TF_Library *_lib_handle);
 
 TF_CAPI_EXPORT void TF_RegisterFilesystemPlugin(const char *_plugin_filename, struct TF_Status *status);
 

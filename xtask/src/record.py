@@ -37,5 +37,5 @@ for file in Path().glob("*.pb"):
     except (tf.errors.OpError, ValueError) as error:
         # Importing turns an invalid argument into a ValueError.
         code = getattr(error, "error_code", tf.errors.INVALID_ARGUMENT)
-        cause = getattr(error.__cause__ or error.__context__ or error, "message", error)
+        cause = " ".join(str(getattr(error.__context__, "message", error)).split())
         file.with_suffix(".code").write_text(f"{int(code)}\n{cause}")

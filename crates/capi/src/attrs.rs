@@ -162,7 +162,9 @@ pub unsafe extern "C" fn TF_OperationGetAttrStringList(
     storage_size: usize,
     status: *mut TF_Status,
 ) {
-    unsafe { read(oper, attr_name, status, |attr| string_list(attr, (values, lengths, max_values), storage, storage_size)) }
+    unsafe {
+        read(oper, attr_name, status, |attr| string_list(attr, (values, lengths, max_values), storage, storage_size))
+    }
 }
 
 /// Copies the first strings of a list into `storage`, and writes where each begins and how long it is.

@@ -25,7 +25,10 @@ unsafe fn header(reader: *mut TF_CheckpointReader, name: *const c_char) -> Resul
 
 /// `filename` is a checkpoint's prefix, or the file of one in the first format.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_NewCheckpointReader(filename: *const c_char, status: *mut TF_Status) -> *mut TF_CheckpointReader {
+pub unsafe extern "C" fn TF_NewCheckpointReader(
+    filename: *const c_char,
+    status: *mut TF_Status,
+) -> *mut TF_CheckpointReader {
     unsafe {
         guarded(status, null_mut(), || {
             let checkpoint = Checkpoint::open(local_path(Path::new(OsStr::from_bytes(c_bytes(filename)?)))?)?;
@@ -48,7 +51,10 @@ pub unsafe extern "C" fn TF_CheckpointReaderSize(reader: *mut TF_CheckpointReade
 
 /// A name that the reader owns; NULL for an index out of range.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_CheckpointReaderGetVariable(reader: *mut TF_CheckpointReader, index: c_int) -> *const c_char {
+pub unsafe extern "C" fn TF_CheckpointReaderGetVariable(
+    reader: *mut TF_CheckpointReader,
+    index: c_int,
+) -> *const c_char {
     unsafe { reader.as_ref() }.and_then(|reader| reader.names.get(index as usize)).map_or(null(), |name| name.as_ptr())
 }
 
@@ -59,13 +65,19 @@ pub unsafe extern "C" fn TF_CheckpointReaderHasTensor(reader: *mut TF_Checkpoint
 
 /// 0 if there is no such tensor.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_CheckpointReaderGetVariableDataType(reader: *mut TF_CheckpointReader, name: *const c_char) -> TF_DataType {
+pub unsafe extern "C" fn TF_CheckpointReaderGetVariableDataType(
+    reader: *mut TF_CheckpointReader,
+    name: *const c_char,
+) -> TF_DataType {
     quietly(0, || Ok(unsafe { header(reader, name) }?.0.number()))
 }
 
 /// -1 if there is no such tensor.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_CheckpointReaderGetVariableNumDims(reader: *mut TF_CheckpointReader, name: *const c_char) -> c_int {
+pub unsafe extern "C" fn TF_CheckpointReaderGetVariableNumDims(
+    reader: *mut TF_CheckpointReader,
+    name: *const c_char,
+) -> c_int {
     quietly(-1, || Ok(unsafe { header(reader, name) }?.1.len() as c_int))
 }
 
@@ -80,7 +92,11 @@ pub unsafe extern "C" fn TF_CheckpointReaderGetVariableShape(
     unsafe {
         guarded(status, (), || {
             let (_, shape) = header(reader, name)?;
-            require!(shape.len() as c_int == num_dims, "Expected rank is {num_dims} but actual rank is {}", shape.len());
+            require!(
+                shape.len() as c_int == num_dims,
+                "Expected rank is {num_dims} but actual rank is {}",
+                shape.len()
+            );
             fill(dims, num_dims, shape.iter().map(|&size| size as i64)).map(drop)
         })
     }
@@ -88,6 +104,12 @@ pub unsafe extern "C" fn TF_CheckpointReaderGetVariableShape(
 
 /// The caller frees it with `TF_DeleteTensor`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_CheckpointReaderGetTensor(reader: *mut TF_CheckpointReader, name: *const c_char, status: *mut TF_Status) -> *mut TF_Tensor {
-    unsafe { guarded(status, null_mut(), || TF_Tensor::new(borrow(reader)?.checkpoint.read(text(name)?)?).map(into_handle)) }
+pub unsafe extern "C" fn TF_CheckpointReaderGetTensor(
+    reader: *mut TF_CheckpointReader,
+    name: *const c_char,
+    status: *mut TF_Status,
+) -> *mut TF_Tensor {
+    unsafe {
+        guarded(status, null_mut(), || TF_Tensor::new(borrow(reader)?.checkpoint.read(text(name)?)?).map(into_handle))
+    }
 }

@@ -18,7 +18,11 @@ pub extern "C" fn TF_EnableXLACompilation(_options: *mut TF_SessionOptions, _ena
 
 /// An encoded `ConfigProto` with these settings, none of which changes what tfgraph does.
 #[unsafe(no_mangle)]
-pub extern "C" fn TF_CreateConfig(enable_xla_compilation: c_uchar, gpu_memory_allow_growth: c_uchar, num_cpu_devices: c_uint) -> *mut TF_Buffer {
+pub extern "C" fn TF_CreateConfig(
+    enable_xla_compilation: c_uchar,
+    gpu_memory_allow_growth: c_uchar,
+    num_cpu_devices: c_uint,
+) -> *mut TF_Buffer {
     let (mut device_count, mut gpu_options, mut optimizer_options) = (Vec::new(), Vec::new(), Vec::new());
     put_message(&mut device_count, 1, b"CPU");
     int32::encode(2, &(num_cpu_devices as i32), &mut device_count);

@@ -11,7 +11,23 @@ use crate::boundary::{c_bytes, c_string, from_handle, into_handle};
 pub type TF_Code = c_int;
 
 const OK: TF_Code = 0;
-const CODES: [Code; 15] = [Code::Cancelled, Code::Unknown, Code::InvalidArgument, Code::DeadlineExceeded, Code::NotFound, Code::AlreadyExists, Code::PermissionDenied, Code::ResourceExhausted, Code::FailedPrecondition, Code::Aborted, Code::OutOfRange, Code::Unimplemented, Code::Internal, Code::Unavailable, Code::DataLoss];
+const CODES: [Code; 15] = [
+    Code::Cancelled,
+    Code::Unknown,
+    Code::InvalidArgument,
+    Code::DeadlineExceeded,
+    Code::NotFound,
+    Code::AlreadyExists,
+    Code::PermissionDenied,
+    Code::ResourceExhausted,
+    Code::FailedPrecondition,
+    Code::Aborted,
+    Code::OutOfRange,
+    Code::Unimplemented,
+    Code::Internal,
+    Code::Unavailable,
+    Code::DataLoss,
+];
 
 /// How a call ended: a code and, unless that is `TF_OK`, a message.
 #[derive(Default)]

@@ -59,7 +59,12 @@ pub(crate) unsafe fn run(
     unsafe { TF_Buffer::fill(run_metadata, &metadata) }.map(|()| results)
 }
 
-fn traced(session: &Session, request: &Request, values: Vec<Tensor>, options: &RunOptions) -> Result<(Vec<Tensor>, Vec<u8>)> {
+fn traced(
+    session: &Session,
+    request: &Request,
+    values: Vec<Tensor>,
+    options: &RunOptions,
+) -> Result<(Vec<Tensor>, Vec<u8>)> {
     let (start, start_since_epoch) = (Instant::now(), UNIX_EPOCH.elapsed().unwrap_or_default());
     let entry = |timing: NodeTiming| {
         let (began, took) = (start_since_epoch + (timing.start - start), timing.duration);

@@ -17,6 +17,9 @@ op! { AdjustSaturation adjust_saturation "`AdjustSaturation`." (images: one, sca
 op! { All all "`All`." (input: one, reduction_indices: one) () (0 one) all_with (keep_dims "keep_dims": bool = "false") }
 op! { Angle angle "`Angle`." (input: one) () (0 one) angle_with (tout "Tout": DType = "f32") }
 op! { AnonymousHashTable anonymous_hash_table "`AnonymousHashTable`." () (key_dtype "key_dtype": DType, value_dtype "value_dtype": DType) (0 one) }
+op! { AnonymousIterator anonymous_iterator "`AnonymousIterator`." () (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) }
+op! { AnonymousIteratorV2 anonymous_iterator_v2 "`AnonymousIteratorV2`, which gives `handle`, `deleter`." () (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one, 1 one) }
+op! { AnonymousIteratorV3 anonymous_iterator_v3 "`AnonymousIteratorV3`." () (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) }
 op! { AnonymousMutableDenseHashTable anonymous_mutable_dense_hash_table "`AnonymousMutableDenseHashTable`." (empty_key: one, deleted_key: one) (value_dtype "value_dtype": DType) (0 one) anonymous_mutable_dense_hash_table_with (value_shape "value_shape": PartialShape = "shape[]", initial_num_buckets "initial_num_buckets": i64 = "131072", max_load_factor "max_load_factor": f32 = "0.8") }
 op! { AnonymousMutableHashTable anonymous_mutable_hash_table "`AnonymousMutableHashTable`." () (key_dtype "key_dtype": DType, value_dtype "value_dtype": DType) (0 one) }
 op! { AnonymousMutableHashTableOfTensors anonymous_mutable_hash_table_of_tensors "`AnonymousMutableHashTableOfTensors`." () (key_dtype "key_dtype": DType, value_dtype "value_dtype": DType) (0 one) anonymous_mutable_hash_table_of_tensors_with (value_shape "value_shape": PartialShape = "shape[]") }
@@ -37,6 +40,7 @@ op! { ApplyPowerSign apply_power_sign "`ApplyPowerSign`." (var: one, m: one, lr:
 op! { ApplyProximalAdagrad apply_proximal_adagrad "`ApplyProximalAdagrad`." (var: one, accum: one, lr: one, l1: one, l2: one, grad: one) () (0 one) apply_proximal_adagrad_with (use_locking "use_locking": bool = "false") }
 op! { ApplyProximalGradientDescent apply_proximal_gradient_descent "`ApplyProximalGradientDescent`." (var: one, alpha: one, l1: one, l2: one, delta: one) () (0 one) apply_proximal_gradient_descent_with (use_locking "use_locking": bool = "false") }
 op! { ApplyRMSProp apply_rms_prop "`ApplyRMSProp`." (var: one, ms: one, mom: one, lr: one, rho: one, momentum: one, epsilon: one, grad: one) () (0 one) apply_rms_prop_with (use_locking "use_locking": bool = "false") }
+op! { ApproxTopK approx_top_k "`ApproxTopK`, which gives `values`, `indices`." (input: one) (k "k": i64) (0 one, 1 one) approx_top_k_with (reduction_dimension "reduction_dimension": i64 = "-1", recall_target "recall_target": f32 = "0.95", is_max_k "is_max_k": bool = "true", reduction_input_size_override "reduction_input_size_override": i64 = "-1", aggregate_to_topk "aggregate_to_topk": bool = "true") }
 op! { ApproximateEqual approximate_equal "`ApproximateEqual`." (x: one, y: one) () (0 one) approximate_equal_with (tolerance "tolerance": f32 = "1e-5") }
 op! { ArgMax arg_max "`ArgMax`." (input: one, dimension: one) () (0 one) arg_max_with (output_type "output_type": DType = "i64") }
 op! { ArgMin arg_min "`ArgMin`." (input: one, dimension: one) () (0 one) arg_min_with (output_type "output_type": DType = "i64") }
@@ -58,6 +62,9 @@ op! { AvgPool avg_pool "`AvgPool`." (value: one) (ksize "ksize": &[i64], strides
 op! { AvgPool3D avg_pool3d "`AvgPool3D`." (input: one) (ksize "ksize": &[i64], strides "strides": &[i64], padding "padding": &str) (0 one) avg_pool3d_with (data_format "data_format": &str = "\"NDHWC\"") }
 op! { AvgPool3DGrad avg_pool3d_grad "`AvgPool3DGrad`." (orig_input_shape: one, grad: one) (ksize "ksize": &[i64], strides "strides": &[i64], padding "padding": &str) (0 one) avg_pool3d_grad_with (data_format "data_format": &str = "\"NDHWC\"") }
 op! { AvgPoolGrad avg_pool_grad "`AvgPoolGrad`." (orig_input_shape: one, grad: one) (ksize "ksize": &[i64], strides "strides": &[i64], padding "padding": &str) (0 one) avg_pool_grad_with (data_format "data_format": &str = "\"NHWC\"") }
+op! { BatchDataset batch_dataset "`BatchDataset`." (input_dataset: one, batch_size: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) batch_dataset_with (metadata "metadata": &str = "\"\"") }
+op! { BatchDatasetV2 batch_dataset_v2 "`BatchDatasetV2`." (input_dataset: one, batch_size: one, drop_remainder: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) batch_dataset_v2_with (parallel_copy "parallel_copy": bool = "false", metadata "metadata": &str = "\"\"") }
+op! { BatchFunction batch_function "`BatchFunction`." (in_tensors: many, captured_tensors: many) (f "f": FuncRef, num_batch_threads "num_batch_threads": i64, max_batch_size "max_batch_size": i64, batch_timeout_micros "batch_timeout_micros": i64, tout "Tout": &[DType]) (0 many) batch_function_with (max_enqueued_batches "max_enqueued_batches": i64 = "10", allowed_batch_sizes "allowed_batch_sizes": &[i64] = "[]", container "container": &str = "\"\"", shared_name "shared_name": &str = "\"\"", batching_queue "batching_queue": &str = "\"\"", low_priority_max_batch_size "low_priority_max_batch_size": i64 = "0", low_priority_batch_timeout_micros "low_priority_batch_timeout_micros": i64 = "0", low_priority_allowed_batch_sizes "low_priority_allowed_batch_sizes": &[i64] = "[]", low_priority_max_enqueued_batches "low_priority_max_enqueued_batches": i64 = "0", mixed_priority_policy "mixed_priority_policy": &str = "\"low_priority_padding_with_max_batch_size\"", batch_padding_policy "batch_padding_policy": &str = "\"PAD_UP\"", enable_large_batch_splitting "enable_large_batch_splitting": bool = "false", enable_priority_aware_batch_scheduler "enable_priority_aware_batch_scheduler": bool = "false", enable_priority_aware_batch_scheduler_resplit "enable_priority_aware_batch_scheduler_resplit": bool = "false", per_criticality_batch_timeout_micros "per_criticality_batch_timeout_micros": &[i64] = "[]", enable_batching_task_lazy_cancellation "enable_batching_task_lazy_cancellation": bool = "false", num_warmup_batch_threads "num_warmup_batch_threads": i64 = "0") }
 op! { BatchMatMul batch_mat_mul "`BatchMatMul`." (x: one, y: one) () (0 one) batch_mat_mul_with (adj_x "adj_x": bool = "false", adj_y "adj_y": bool = "false", grad_x "grad_x": bool = "false", grad_y "grad_y": bool = "false") }
 op! { BatchMatMulV2 batch_mat_mul_v2 "`BatchMatMulV2`." (x: one, y: one) () (0 one) batch_mat_mul_v2_with (adj_x "adj_x": bool = "false", adj_y "adj_y": bool = "false", grad_x "grad_x": bool = "false", grad_y "grad_y": bool = "false") }
 op! { BatchMatMulV3 batch_mat_mul_v3 "`BatchMatMulV3`." (x: one, y: one) (tout "Tout": DType) (0 one) batch_mat_mul_v3_with (adj_x "adj_x": bool = "false", adj_y "adj_y": bool = "false", grad_x "grad_x": bool = "false", grad_y "grad_y": bool = "false") }
@@ -86,6 +93,8 @@ op! { BitwiseAnd bitwise_and "`BitwiseAnd`." (x: one, y: one) () (0 one) }
 op! { BitwiseOr bitwise_or "`BitwiseOr`." (x: one, y: one) () (0 one) }
 op! { BitwiseXor bitwise_xor "`BitwiseXor`." (x: one, y: one) () (0 one) }
 op! { BlockLSTM block_lstm "`BlockLSTM`, which gives `i`, `cs`, `f`, `o`, `ci`, `co`, `h`." (seq_len_max: one, x: one, cs_prev: one, h_prev: one, w: one, wci: one, wcf: one, wco: one, b: one) () (0 one, 1 one, 2 one, 3 one, 4 one, 5 one, 6 one) block_lstm_with (forget_bias "forget_bias": f32 = "1.0", cell_clip "cell_clip": f32 = "3.0", use_peephole "use_peephole": bool = "false") }
+op! { BlockLSTMGrad block_lstm_grad "`BlockLSTMGrad`, which gives `x_grad`, `cs_prev_grad`, `h_prev_grad`, `w_grad`, `wci_grad`, `wcf_grad`, `wco_grad`, `b_grad`." (seq_len_max: one, x: one, cs_prev: one, h_prev: one, w: one, wci: one, wcf: one, wco: one, b: one, i: one, cs: one, f: one, o: one, ci: one, co: one, h: one, cs_grad: one, h_grad: one) (use_peephole "use_peephole": bool) (0 one, 1 one, 2 one, 3 one, 4 one, 5 one, 6 one, 7 one) }
+op! { BlockLSTMGradV2 block_lstm_grad_v2 "`BlockLSTMGradV2`, which gives `x_grad`, `cs_prev_grad`, `h_prev_grad`, `w_grad`, `wci_grad`, `wcf_grad`, `wco_grad`, `b_grad`." (seq_len_max: one, x: one, cs_prev: one, h_prev: one, w: one, wci: one, wcf: one, wco: one, b: one, i: one, cs: one, f: one, o: one, ci: one, co: one, h: one, cs_grad: one, h_grad: one) (use_peephole "use_peephole": bool) (0 one, 1 one, 2 one, 3 one, 4 one, 5 one, 6 one, 7 one) }
 op! { BlockLSTMV2 block_lstmv2 "`BlockLSTMV2`, which gives `i`, `cs`, `f`, `o`, `ci`, `co`, `h`." (seq_len_max: one, x: one, cs_prev: one, h_prev: one, w: one, wci: one, wcf: one, wco: one, b: one) () (0 one, 1 one, 2 one, 3 one, 4 one, 5 one, 6 one) block_lstmv2_with (cell_clip "cell_clip": f32 = "0.0", use_peephole "use_peephole": bool = "false") }
 op! { BroadcastArgs broadcast_args "`BroadcastArgs`." (s0: one, s1: one) () (0 one) }
 op! { BroadcastGradientArgs broadcast_gradient_args "`BroadcastGradientArgs`, which gives `r0`, `r1`." (s0: one, s1: one) () (0 one, 1 one) }
@@ -93,6 +102,9 @@ op! { BroadcastTo broadcast_to "`BroadcastTo`." (input: one, shape: one) () (0 o
 op! { Bucketize bucketize "`Bucketize`." (input: one) (boundaries "boundaries": &[f32]) (0 one) }
 op! { CTCBeamSearchDecoder ctc_beam_search_decoder "`CTCBeamSearchDecoder`, which gives `decoded_indices`, `decoded_values`, `decoded_shape`, `log_probability`." (inputs: one, sequence_length: one) (beam_width "beam_width": i64, top_paths "top_paths": i64) (0 many, 1 many, 2 many, 3 one) ctc_beam_search_decoder_with (merge_repeated "merge_repeated": bool = "true") }
 op! { CTCGreedyDecoder ctc_greedy_decoder "`CTCGreedyDecoder`, which gives `decoded_indices`, `decoded_values`, `decoded_shape`, `log_probability`." (inputs: one, sequence_length: one) () (0 one, 1 one, 2 one, 3 one) ctc_greedy_decoder_with (merge_repeated "merge_repeated": bool = "false", blank_index "blank_index": i64 = "-1") }
+op! { CTCLoss ctc_loss "`CTCLoss`, which gives `loss`, `gradient`." (inputs: one, labels_indices: one, labels_values: one, sequence_length: one) () (0 one, 1 one) ctc_loss_with (preprocess_collapse_repeated "preprocess_collapse_repeated": bool = "false", ctc_merge_repeated "ctc_merge_repeated": bool = "true", ignore_longer_outputs_than_inputs "ignore_longer_outputs_than_inputs": bool = "false") }
+op! { CacheDataset cache_dataset "`CacheDataset`." (input_dataset: one, filename: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) cache_dataset_with (metadata "metadata": &str = "\"\"") }
+op! { CacheDatasetV2 cache_dataset_v2 "`CacheDatasetV2`." (input_dataset: one, filename: one, cache: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) cache_dataset_v2_with (metadata "metadata": &str = "\"\"") }
 op! { Case case "`Case`." (branch_index: one, input: many) (tout "Tout": &[DType], branches "branches": &[FuncRef]) (0 many) case_with (output_shapes "output_shapes": &[PartialShape] = "[]") }
 op! { Cast cast "`Cast`." (x: one) (dst_t "DstT": DType) (0 one) cast_with (truncate "Truncate": bool = "false") }
 op! { Ceil ceil "`Ceil`." (x: one) () (0 one) }
@@ -103,12 +115,15 @@ op! { ClipByValue clip_by_value "`ClipByValue`." (t: one, clip_value_min: one, c
 op! { CombinedNonMaxSuppression combined_non_max_suppression "`CombinedNonMaxSuppression`, which gives `nmsed_boxes`, `nmsed_scores`, `nmsed_classes`, `valid_detections`." (boxes: one, scores: one, max_output_size_per_class: one, max_total_size: one, iou_threshold: one, score_threshold: one) () (0 one, 1 one, 2 one, 3 one) combined_non_max_suppression_with (pad_per_class "pad_per_class": bool = "false", clip_boxes "clip_boxes": bool = "true") }
 op! { Complex complex "`Complex`." (real: one, imag: one) () (0 one) complex_with (tout "Tout": DType = "c64") }
 op! { ComplexAbs complex_abs "`ComplexAbs`." (x: one) () (0 one) complex_abs_with (tout "Tout": DType = "f32") }
+op! { ComputeAccidentalHits compute_accidental_hits "`ComputeAccidentalHits`, which gives `indices`, `ids`, `weights`." (true_classes: one, sampled_candidates: one) (num_true "num_true": i64) (0 one, 1 one, 2 one) compute_accidental_hits_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
 op! { Concat concat "`Concat`." (concat_dim: one, values: many) () (0 one) }
 op! { ConcatOffset concat_offset "`ConcatOffset`." (concat_dim: one, shape: many) () (0 many) }
 op! { ConcatV2 concat_v2 "`ConcatV2`." (values: many, axis: one) () (0 one) }
+op! { ConcatenateDataset concatenate_dataset "`ConcatenateDataset`." (input_dataset: one, another_dataset: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) concatenate_dataset_with (metadata "metadata": &str = "\"\"") }
 op! { Conj conj "`Conj`." (input: one) () (0 one) }
 op! { ConjugateTranspose conjugate_transpose "`ConjugateTranspose`." (x: one, perm: one) () (0 one) }
 op! { ControlTrigger control_trigger "`ControlTrigger`." () () () }
+op! { Conv conv "`Conv`." (input: one, filter: one) (strides "strides": &[i64], padding "padding": &str) (0 one) conv_with (explicit_paddings "explicit_paddings": &[i64] = "[]", data_format "data_format": &str = "\"CHANNELS_LAST\"", dilations "dilations": &[i64] = "[]", batch_dims "batch_dims": i64 = "1", groups "groups": i64 = "1") }
 op! { Conv2D conv2d "`Conv2D`." (input: one, filter: one) (strides "strides": &[i64], padding "padding": &str) (0 one) conv2d_with (use_cudnn_on_gpu "use_cudnn_on_gpu": bool = "true", explicit_paddings "explicit_paddings": &[i64] = "[]", data_format "data_format": &str = "\"NHWC\"", dilations "dilations": &[i64] = "[1, 1, 1, 1]") }
 op! { Conv2DBackpropFilter conv2d_backprop_filter "`Conv2DBackpropFilter`." (input: one, filter_sizes: one, out_backprop: one) (strides "strides": &[i64], padding "padding": &str) (0 one) conv2d_backprop_filter_with (use_cudnn_on_gpu "use_cudnn_on_gpu": bool = "true", explicit_paddings "explicit_paddings": &[i64] = "[]", data_format "data_format": &str = "\"NHWC\"", dilations "dilations": &[i64] = "[1, 1, 1, 1]") }
 op! { Conv2DBackpropInput conv2d_backprop_input "`Conv2DBackpropInput`." (input_sizes: one, filter: one, out_backprop: one) (strides "strides": &[i64], padding "padding": &str) (0 one) conv2d_backprop_input_with (use_cudnn_on_gpu "use_cudnn_on_gpu": bool = "true", explicit_paddings "explicit_paddings": &[i64] = "[]", data_format "data_format": &str = "\"NHWC\"", dilations "dilations": &[i64] = "[1, 1, 1, 1]") }
@@ -126,22 +141,28 @@ op! { Cumsum cumsum "`Cumsum`." (x: one, axis: one) () (0 one) cumsum_with (excl
 op! { CumulativeLogsumexp cumulative_logsumexp "`CumulativeLogsumexp`." (x: one, axis: one) () (0 one) cumulative_logsumexp_with (exclusive "exclusive": bool = "false", reverse "reverse": bool = "false") }
 op! { DataFormatDimMap data_format_dim_map "`DataFormatDimMap`." (x: one) () (0 one) data_format_dim_map_with (src_format "src_format": &str = "\"NHWC\"", dst_format "dst_format": &str = "\"NCHW\"") }
 op! { DataFormatVecPermute data_format_vec_permute "`DataFormatVecPermute`." (x: one) () (0 one) data_format_vec_permute_with (src_format "src_format": &str = "\"NHWC\"", dst_format "dst_format": &str = "\"NCHW\"") }
+op! { DatasetCardinality dataset_cardinality "`DatasetCardinality`." (input_dataset: one) () (0 one) dataset_cardinality_with (cardinality_options "cardinality_options": &str = "\"\"") }
+op! { DatasetToSingleElement dataset_to_single_element "`DatasetToSingleElement`." (dataset: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 many) dataset_to_single_element_with (metadata "metadata": &str = "\"\"") }
 op! { Dawsn dawsn "`Dawsn`." (x: one) () (0 one) }
 op! { DebugGradientIdentity debug_gradient_identity "`DebugGradientIdentity`." (input: one) () (0 one) }
 op! { DecodeAndCropJpeg decode_and_crop_jpeg "`DecodeAndCropJpeg`." (contents: one, crop_window: one) () (0 one) decode_and_crop_jpeg_with (channels "channels": i64 = "0", ratio "ratio": i64 = "1", fancy_upscaling "fancy_upscaling": bool = "true", try_recover_truncated "try_recover_truncated": bool = "false", acceptable_fraction "acceptable_fraction": f32 = "1.0", dct_method "dct_method": &str = "\"\"") }
 op! { DecodeBase64 decode_base64 "`DecodeBase64`." (input: one) () (0 one) }
 op! { DecodeBmp decode_bmp "`DecodeBmp`." (contents: one) () (0 one) decode_bmp_with (channels "channels": i64 = "0") }
 op! { DecodeCSV decode_csv "`DecodeCSV`." (records: one, record_defaults: many) () (0 many) decode_csv_with (field_delim "field_delim": &str = "\",\"", use_quote_delim "use_quote_delim": bool = "true", na_value "na_value": &str = "\"\"", select_cols "select_cols": &[i64] = "[]") }
+op! { DecodeCompressed decode_compressed "`DecodeCompressed`." (bytes: one) () (0 one) decode_compressed_with (compression_type "compression_type": &str = "\"\"") }
 op! { DecodeGif decode_gif "`DecodeGif`." (contents: one) () (0 one) }
 op! { DecodeImage decode_image "`DecodeImage`." (contents: one) () (0 one) decode_image_with (channels "channels": i64 = "0", dtype "dtype": DType = "u8", expand_animations "expand_animations": bool = "true") }
 op! { DecodeJpeg decode_jpeg "`DecodeJpeg`." (contents: one) () (0 one) decode_jpeg_with (channels "channels": i64 = "0", ratio "ratio": i64 = "1", fancy_upscaling "fancy_upscaling": bool = "true", try_recover_truncated "try_recover_truncated": bool = "false", acceptable_fraction "acceptable_fraction": f32 = "1.0", dct_method "dct_method": &str = "\"\"") }
 op! { DecodePaddedRaw decode_padded_raw "`DecodePaddedRaw`." (input_bytes: one, fixed_length: one) (out_type "out_type": DType) (0 one) decode_padded_raw_with (little_endian "little_endian": bool = "true") }
 op! { DecodePng decode_png "`DecodePng`." (contents: one) () (0 one) decode_png_with (channels "channels": i64 = "0", dtype "dtype": DType = "u8") }
+op! { DecodeProtoV2 decode_proto_v2 "`DecodeProtoV2`, which gives `sizes`, `values`." (bytes: one) (message_type "message_type": &str, field_names "field_names": &[&str], output_types "output_types": &[DType]) (0 one, 1 many) decode_proto_v2_with (descriptor_source "descriptor_source": &str = "\"local://\"", message_format "message_format": &str = "\"binary\"", sanitize "sanitize": bool = "false") }
 op! { DecodeRaw decode_raw "`DecodeRaw`." (bytes: one) (out_type "out_type": DType) (0 one) decode_raw_with (little_endian "little_endian": bool = "true") }
 op! { DecodeWav decode_wav "`DecodeWav`, which gives `audio`, `sample_rate`." (contents: one) () (0 one, 1 one) decode_wav_with (desired_channels "desired_channels": i64 = "-1", desired_samples "desired_samples": i64 = "-1") }
 op! { DecodeWebP decode_web_p "`DecodeWebP`." (contents: one) () (0 one) decode_web_p_with (channels "channels": i64 = "0", dtype "dtype": DType = "u8") }
 op! { DeepCopy deep_copy "`DeepCopy`." (x: one) () (0 one) }
+op! { DeleteIterator delete_iterator "`DeleteIterator`." (handle: one, deleter: one) () () }
 op! { DenseBincount dense_bincount "`DenseBincount`." (input: one, size: one, weights: one) () (0 one) dense_bincount_with (binary_output "binary_output": bool = "false") }
+op! { DenseCountSparseOutput dense_count_sparse_output "`DenseCountSparseOutput`, which gives `output_indices`, `output_values`, `output_dense_shape`." (values: one, weights: one) (binary_output "binary_output": bool) (0 one, 1 one, 2 one) dense_count_sparse_output_with (minlength "minlength": i64 = "-1", maxlength "maxlength": i64 = "-1") }
 op! { DenseToDenseSetOperation dense_to_dense_set_operation "`DenseToDenseSetOperation`, which gives `result_indices`, `result_values`, `result_shape`." (set1: one, set2: one) (set_operation "set_operation": &str) (0 one, 1 one, 2 one) dense_to_dense_set_operation_with (validate_indices "validate_indices": bool = "true") }
 op! { DenseToSparseSetOperation dense_to_sparse_set_operation "`DenseToSparseSetOperation`, which gives `result_indices`, `result_values`, `result_shape`." (set1: one, set2_indices: one, set2_values: one, set2_shape: one) (set_operation "set_operation": &str) (0 one, 1 one, 2 one) dense_to_sparse_set_operation_with (validate_indices "validate_indices": bool = "true") }
 op! { DepthToSpace depth_to_space "`DepthToSpace`." (input: one) (block_size "block_size": i64) (0 one) depth_to_space_with (data_format "data_format": &str = "\"NHWC\"") }
@@ -149,6 +170,8 @@ op! { DepthwiseConv2dNative depthwise_conv2d_native "`DepthwiseConv2dNative`." (
 op! { DepthwiseConv2dNativeBackpropFilter depthwise_conv2d_native_backprop_filter "`DepthwiseConv2dNativeBackpropFilter`." (input: one, filter_sizes: one, out_backprop: one) (strides "strides": &[i64], padding "padding": &str) (0 one) depthwise_conv2d_native_backprop_filter_with (explicit_paddings "explicit_paddings": &[i64] = "[]", data_format "data_format": &str = "\"NHWC\"", dilations "dilations": &[i64] = "[1, 1, 1, 1]") }
 op! { DepthwiseConv2dNativeBackpropInput depthwise_conv2d_native_backprop_input "`DepthwiseConv2dNativeBackpropInput`." (input_sizes: one, filter: one, out_backprop: one) (strides "strides": &[i64], padding "padding": &str) (0 one) depthwise_conv2d_native_backprop_input_with (explicit_paddings "explicit_paddings": &[i64] = "[]", data_format "data_format": &str = "\"NHWC\"", dilations "dilations": &[i64] = "[1, 1, 1, 1]") }
 op! { Dequantize dequantize "`Dequantize`." (input: one, min_range: one, max_range: one) () (0 one) dequantize_with (mode "mode": &str = "\"MIN_COMBINED\"", narrow_range "narrow_range": bool = "false", axis "axis": i64 = "-1", dtype "dtype": DType = "f32") }
+op! { DeserializeManySparse deserialize_many_sparse "`DeserializeManySparse`, which gives `sparse_indices`, `sparse_values`, `sparse_shape`." (serialized_sparse: one) (dtype "dtype": DType) (0 one, 1 one, 2 one) }
+op! { DeserializeSparse deserialize_sparse "`DeserializeSparse`, which gives `sparse_indices`, `sparse_values`, `sparse_shape`." (serialized_sparse: one) (dtype "dtype": DType) (0 one, 1 one, 2 one) }
 op! { DestroyResourceOp destroy_resource_op "`DestroyResourceOp`." (resource: one) () () destroy_resource_op_with (ignore_lookup_error "ignore_lookup_error": bool = "true") }
 op! { DestroyTemporaryVariable destroy_temporary_variable "`DestroyTemporaryVariable`." (ref_: one) (var_name "var_name": &str) (0 one) }
 op! { DeviceIndex device_index "`DeviceIndex`." () (device_names "device_names": &[&str]) (0 one) }
@@ -161,9 +184,14 @@ op! { Dilation2DBackpropInput dilation2d_backprop_input "`Dilation2DBackpropInpu
 op! { DisableCopyOnRead disable_copy_on_read "`DisableCopyOnRead`." (resource: one) () () }
 op! { Div div "`Div`." (x: one, y: one) () (0 one) }
 op! { DivNoNan div_no_nan "`DivNoNan`." (x: one, y: one) () (0 one) }
+op! { DrawBoundingBoxes draw_bounding_boxes "`DrawBoundingBoxes`." (images: one, boxes: one) () (0 one) }
+op! { DrawBoundingBoxesV2 draw_bounding_boxes_v2 "`DrawBoundingBoxesV2`." (images: one, boxes: one, colors: one) () (0 one) }
+op! { DummyMemoryCache dummy_memory_cache "`DummyMemoryCache`." () () (0 one) }
+op! { DummySeedGenerator dummy_seed_generator "`DummySeedGenerator`." () () (0 one) }
 op! { DynamicPartition dynamic_partition "`DynamicPartition`." (data: one, partitions: one) (num_partitions "num_partitions": i64) (0 many) }
 op! { DynamicStitch dynamic_stitch "`DynamicStitch`." (indices: many, data: many) () (0 one) }
 op! { EditDistance edit_distance "`EditDistance`." (hypothesis_indices: one, hypothesis_values: one, hypothesis_shape: one, truth_indices: one, truth_values: one, truth_shape: one) () (0 one) edit_distance_with (normalize "normalize": bool = "true") }
+op! { Eig eig "`Eig`, which gives `e`, `v`." (input: one) (tout "Tout": DType) (0 one, 1 one) eig_with (compute_v "compute_v": bool = "true") }
 op! { Einsum einsum "`Einsum`." (inputs: many) (equation "equation": &str) (0 one) }
 op! { Elu elu "`Elu`." (features: one) () (0 one) }
 op! { EluGrad elu_grad "`EluGrad`." (gradients: one, outputs: one) () (0 one) }
@@ -186,6 +214,8 @@ op! { Exp exp "`Exp`." (x: one) () (0 one) }
 op! { ExpandDims expand_dims "`ExpandDims`." (input: one, dim: one) () (0 one) }
 op! { Expint expint "`Expint`." (x: one) () (0 one) }
 op! { Expm1 expm1 "`Expm1`." (x: one) () (0 one) }
+op! { ExtractGlimpse extract_glimpse "`ExtractGlimpse`." (input: one, size: one, offsets: one) () (0 one) extract_glimpse_with (centered "centered": bool = "true", normalized "normalized": bool = "true", uniform_noise "uniform_noise": bool = "true", noise "noise": &str = "\"uniform\"") }
+op! { ExtractGlimpseV2 extract_glimpse_v2 "`ExtractGlimpseV2`." (input: one, size: one, offsets: one) () (0 one) extract_glimpse_v2_with (centered "centered": bool = "true", normalized "normalized": bool = "true", uniform_noise "uniform_noise": bool = "true", noise "noise": &str = "\"uniform\"") }
 op! { ExtractImagePatches extract_image_patches "`ExtractImagePatches`." (images: one) (ksizes "ksizes": &[i64], strides "strides": &[i64], rates "rates": &[i64], padding "padding": &str) (0 one) }
 op! { ExtractJpegShape extract_jpeg_shape "`ExtractJpegShape`." (contents: one) () (0 one) extract_jpeg_shape_with (output_type "output_type": DType = "i32") }
 op! { ExtractVolumePatches extract_volume_patches "`ExtractVolumePatches`." (input: one) (ksizes "ksizes": &[i64], strides "strides": &[i64], padding "padding": &str) (0 one) }
@@ -200,10 +230,14 @@ op! { FakeQuantWithMinMaxVarsGradient fake_quant_with_min_max_vars_gradient "`Fa
 op! { FakeQuantWithMinMaxVarsPerChannel fake_quant_with_min_max_vars_per_channel "`FakeQuantWithMinMaxVarsPerChannel`." (inputs: one, min: one, max: one) () (0 one) fake_quant_with_min_max_vars_per_channel_with (num_bits "num_bits": i64 = "8", narrow_range "narrow_range": bool = "false") }
 op! { FakeQuantWithMinMaxVarsPerChannelGradient fake_quant_with_min_max_vars_per_channel_gradient "`FakeQuantWithMinMaxVarsPerChannelGradient`, which gives `backprops_wrt_input`, `backprop_wrt_min`, `backprop_wrt_max`." (gradients: one, inputs: one, min: one, max: one) () (0 one, 1 one, 2 one) fake_quant_with_min_max_vars_per_channel_gradient_with (num_bits "num_bits": i64 = "8", narrow_range "narrow_range": bool = "false") }
 op! { Fill fill "`Fill`." (dims: one, value: one) () (0 one) }
+op! { FilterDataset filter_dataset "`FilterDataset`." (input_dataset: one, other_arguments: many) (predicate "predicate": FuncRef, output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) filter_dataset_with (metadata "metadata": &str = "\"\"") }
 op! { Fingerprint fingerprint "`Fingerprint`." (data: one, method: one) () (0 one) }
+op! { FlatMapDataset flat_map_dataset "`FlatMapDataset`." (input_dataset: one, other_arguments: many) (f "f": FuncRef, output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) flat_map_dataset_with (metadata "metadata": &str = "\"\"") }
 op! { Floor floor "`Floor`." (x: one) () (0 one) }
 op! { FloorDiv floor_div "`FloorDiv`." (x: one, y: one) () (0 one) }
 op! { FloorMod floor_mod "`FloorMod`." (x: one, y: one) () (0 one) }
+op! { FractionalAvgPool fractional_avg_pool "`FractionalAvgPool`, which gives `output`, `row_pooling_sequence`, `col_pooling_sequence`." (value: one) (pooling_ratio "pooling_ratio": &[f32]) (0 one, 1 one, 2 one) fractional_avg_pool_with (pseudo_random "pseudo_random": bool = "false", overlapping "overlapping": bool = "false", deterministic "deterministic": bool = "false", seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
+op! { FractionalMaxPool fractional_max_pool "`FractionalMaxPool`, which gives `output`, `row_pooling_sequence`, `col_pooling_sequence`." (value: one) (pooling_ratio "pooling_ratio": &[f32]) (0 one, 1 one, 2 one) fractional_max_pool_with (pseudo_random "pseudo_random": bool = "false", overlapping "overlapping": bool = "false", deterministic "deterministic": bool = "false", seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
 op! { FresnelCos fresnel_cos "`FresnelCos`." (x: one) () (0 one) }
 op! { FresnelSin fresnel_sin "`FresnelSin`." (x: one) () (0 one) }
 op! { FusedBatchNorm fused_batch_norm "`FusedBatchNorm`, which gives `y`, `batch_mean`, `batch_variance`, `reserve_space_1`, `reserve_space_2`." (x: one, scale: one, offset: one, mean: one, variance: one) () (0 one, 1 one, 2 one, 3 one, 4 one) fused_batch_norm_with (epsilon "epsilon": f32 = "0.0001", exponential_avg_factor "exponential_avg_factor": f32 = "1.0", data_format "data_format": &str = "\"NHWC\"", is_training "is_training": bool = "true") }
@@ -250,6 +284,7 @@ op! { InitializeTableV2 initialize_table_v2 "`InitializeTableV2`." (table_handle
 op! { InplaceAdd inplace_add "`InplaceAdd`." (x: one, i: one, v: one) () (0 one) }
 op! { InplaceSub inplace_sub "`InplaceSub`." (x: one, i: one, v: one) () (0 one) }
 op! { InplaceUpdate inplace_update "`InplaceUpdate`." (x: one, i: one, v: one) () (0 one) }
+op! { InterleaveDataset interleave_dataset "`InterleaveDataset`." (input_dataset: one, other_arguments: many, cycle_length: one, block_length: one) (f "f": FuncRef, output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) interleave_dataset_with (metadata "metadata": &str = "\"\"") }
 op! { Inv inv "`Inv`." (x: one) () (0 one) }
 op! { InvGrad inv_grad "`InvGrad`." (y: one, dy: one) () (0 one) }
 op! { Invert invert "`Invert`." (x: one) () (0 one) }
@@ -258,6 +293,14 @@ op! { IsFinite is_finite "`IsFinite`." (x: one) () (0 one) }
 op! { IsInf is_inf "`IsInf`." (x: one) () (0 one) }
 op! { IsNan is_nan "`IsNan`." (x: one) () (0 one) }
 op! { IsVariableInitialized is_variable_initialized "`IsVariableInitialized`." (ref_: one) () (0 one) }
+op! { Iterator iterator "`Iterator`." () (shared_name "shared_name": &str, container "container": &str, output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) }
+op! { IteratorFromStringHandle iterator_from_string_handle "`IteratorFromStringHandle`." (string_handle: one) () (0 one) iterator_from_string_handle_with (output_types "output_types": &[DType] = "[]", output_shapes "output_shapes": &[PartialShape] = "[]") }
+op! { IteratorFromStringHandleV2 iterator_from_string_handle_v2 "`IteratorFromStringHandleV2`." (string_handle: one) () (0 one) iterator_from_string_handle_v2_with (output_types "output_types": &[DType] = "[]", output_shapes "output_shapes": &[PartialShape] = "[]") }
+op! { IteratorGetNext iterator_get_next "`IteratorGetNext`." (iterator: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 many) }
+op! { IteratorGetNextAsOptional iterator_get_next_as_optional "`IteratorGetNextAsOptional`." (iterator: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) }
+op! { IteratorGetNextSync iterator_get_next_sync "`IteratorGetNextSync`." (iterator: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 many) }
+op! { IteratorToStringHandle iterator_to_string_handle "`IteratorToStringHandle`." (resource_handle: one) () (0 one) }
+op! { IteratorV2 iterator_v2 "`IteratorV2`." () (shared_name "shared_name": &str, container "container": &str, output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) }
 op! { L2Loss l2_loss "`L2Loss`." (t: one) () (0 one) }
 op! { LRN lrn "`LRN`." (input: one) () (0 one) lrn_with (depth_radius "depth_radius": i64 = "5", bias "bias": f32 = "1.0", alpha "alpha": f32 = "1.0", beta "beta": f32 = "0.5") }
 op! { LRNGrad lrn_grad "`LRNGrad`." (input_grads: one, input_image: one, output_image: one) () (0 one) lrn_grad_with (depth_radius "depth_radius": i64 = "5", bias "bias": f32 = "1.0", alpha "alpha": f32 = "1.0", beta "beta": f32 = "0.5") }
@@ -274,6 +317,7 @@ op! { Log log "`Log`." (x: one) () (0 one) }
 op! { Log1p log1p "`Log1p`." (x: one) () (0 one) }
 op! { LogMatrixDeterminant log_matrix_determinant "`LogMatrixDeterminant`, which gives `sign`, `log_abs_determinant`." (input: one) () (0 one, 1 one) }
 op! { LogSoftmax log_softmax "`LogSoftmax`." (logits: one) () (0 one) }
+op! { LogUniformCandidateSampler log_uniform_candidate_sampler "`LogUniformCandidateSampler`, which gives `sampled_candidates`, `true_expected_count`, `sampled_expected_count`." (true_classes: one) (num_true "num_true": i64, num_sampled "num_sampled": i64, unique "unique": bool, range_max "range_max": i64) (0 one, 1 one, 2 one) log_uniform_candidate_sampler_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
 op! { LogicalAnd logical_and "`LogicalAnd`." (x: one, y: one) () (0 one) }
 op! { LogicalNot logical_not "`LogicalNot`." (x: one) () (0 one) }
 op! { LogicalOr logical_or "`LogicalOr`." (x: one, y: one) () (0 one) }
@@ -291,6 +335,8 @@ op! { LookupTableSizeV2 lookup_table_size_v2 "`LookupTableSizeV2`." (table_handl
 op! { LoopCond loop_cond "`LoopCond`." (input: one) () (0 one) }
 op! { LowerBound lower_bound "`LowerBound`." (sorted_inputs: one, values: one) () (0 one) lower_bound_with (out_type "out_type": DType = "i32") }
 op! { Lu lu "`Lu`, which gives `lu`, `p`." (input: one) () (0 one, 1 one) lu_with (output_idx_type "output_idx_type": DType = "i32") }
+op! { MakeIterator make_iterator "`MakeIterator`." (dataset: one, iterator: one) () () }
+op! { MapDataset map_dataset "`MapDataset`." (input_dataset: one, other_arguments: many) (f "f": FuncRef, output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) map_dataset_with (use_inter_op_parallelism "use_inter_op_parallelism": bool = "true", preserve_cardinality "preserve_cardinality": bool = "false", force_synchronous "force_synchronous": bool = "false", metadata "metadata": &str = "\"\"") }
 op! { MatMul mat_mul "`MatMul`." (a: one, b: one) () (0 one) mat_mul_with (transpose_a "transpose_a": bool = "false", transpose_b "transpose_b": bool = "false", grad_a "grad_a": bool = "false", grad_b "grad_b": bool = "false") }
 op! { MatrixBandPart matrix_band_part "`MatrixBandPart`." (input: one, num_lower: one, num_upper: one) () (0 one) }
 op! { MatrixDeterminant matrix_determinant "`MatrixDeterminant`." (input: one) () (0 one) }
@@ -309,10 +355,12 @@ op! { MatrixSolveLs matrix_solve_ls "`MatrixSolveLs`." (matrix: one, rhs: one, l
 op! { MatrixSquareRoot matrix_square_root "`MatrixSquareRoot`." (input: one) () (0 one) }
 op! { MatrixTriangularSolve matrix_triangular_solve "`MatrixTriangularSolve`." (matrix: one, rhs: one) () (0 one) matrix_triangular_solve_with (lower "lower": bool = "true", adjoint "adjoint": bool = "false") }
 op! { Max max "`Max`." (input: one, reduction_indices: one) () (0 one) max_with (keep_dims "keep_dims": bool = "false") }
+op! { MaxIntraOpParallelismDataset max_intra_op_parallelism_dataset "`MaxIntraOpParallelismDataset`." (input_dataset: one, max_intra_op_parallelism: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) }
 op! { MaxPool max_pool "`MaxPool`." (input: one) (ksize "ksize": &[i64], strides "strides": &[i64], padding "padding": &str) (0 one) max_pool_with (explicit_paddings "explicit_paddings": &[i64] = "[]", data_format "data_format": &str = "\"NHWC\"") }
 op! { MaxPool3D max_pool3d "`MaxPool3D`." (input: one) (ksize "ksize": &[i64], strides "strides": &[i64], padding "padding": &str) (0 one) max_pool3d_with (data_format "data_format": &str = "\"NDHWC\"") }
 op! { MaxPool3DGrad max_pool3d_grad "`MaxPool3DGrad`." (orig_input: one, orig_output: one, grad: one) (ksize "ksize": &[i64], strides "strides": &[i64], padding "padding": &str) (0 one) max_pool3d_grad_with (data_format "data_format": &str = "\"NDHWC\"") }
 op! { MaxPoolGrad max_pool_grad "`MaxPoolGrad`." (orig_input: one, orig_output: one, grad: one) (ksize "ksize": &[i64], strides "strides": &[i64], padding "padding": &str) (0 one) max_pool_grad_with (explicit_paddings "explicit_paddings": &[i64] = "[]", data_format "data_format": &str = "\"NHWC\"") }
+op! { MaxPoolGradGrad max_pool_grad_grad "`MaxPoolGradGrad`." (orig_input: one, orig_output: one, grad: one) (ksize "ksize": &[i64], strides "strides": &[i64], padding "padding": &str) (0 one) max_pool_grad_grad_with (data_format "data_format": &str = "\"NHWC\"") }
 op! { MaxPoolGradV2 max_pool_grad_v2 "`MaxPoolGradV2`." (orig_input: one, orig_output: one, grad: one, ksize: one, strides: one) (padding "padding": &str) (0 one) max_pool_grad_v2_with (data_format "data_format": &str = "\"NHWC\"") }
 op! { MaxPoolV2 max_pool_v2 "`MaxPoolV2`." (input: one, ksize: one, strides: one) (padding "padding": &str) (0 one) max_pool_v2_with (data_format "data_format": &str = "\"NHWC\"") }
 op! { MaxPoolWithArgmax max_pool_with_argmax "`MaxPoolWithArgmax`, which gives `output`, `argmax`." (input: one) (ksize "ksize": &[i64], strides "strides": &[i64], padding "padding": &str) (0 one, 1 one) max_pool_with_argmax_with (targmax "Targmax": DType = "i64", include_batch_in_index "include_batch_in_index": bool = "false") }
@@ -327,6 +375,7 @@ op! { Minimum minimum "`Minimum`." (x: one, y: one) () (0 one) }
 op! { MirrorPad mirror_pad "`MirrorPad`." (input: one, paddings: one) (mode "mode": &str) (0 one) }
 op! { MirrorPadGrad mirror_pad_grad "`MirrorPadGrad`." (input: one, paddings: one) (mode "mode": &str) (0 one) }
 op! { Mod mod_ "`Mod`." (x: one, y: one) () (0 one) }
+op! { ModelDataset model_dataset "`ModelDataset`." (input_dataset: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) model_dataset_with (algorithm "algorithm": i64 = "0", cpu_budget "cpu_budget": i64 = "0", ram_budget "ram_budget": i64 = "0") }
 op! { Mul mul "`Mul`." (x: one, y: one) () (0 one) }
 op! { MulNoNan mul_no_nan "`MulNoNan`." (x: one, y: one) () (0 one) }
 op! { Multinomial multinomial "`Multinomial`." (logits: one, num_samples: one) () (0 one) multinomial_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0", output_dtype "output_dtype": DType = "i64") }
@@ -345,22 +394,37 @@ op! { NonMaxSuppressionV2 non_max_suppression_v2 "`NonMaxSuppressionV2`." (boxes
 op! { NonMaxSuppressionV3 non_max_suppression_v3 "`NonMaxSuppressionV3`." (boxes: one, scores: one, max_output_size: one, iou_threshold: one, score_threshold: one) () (0 one) }
 op! { NonMaxSuppressionV4 non_max_suppression_v4 "`NonMaxSuppressionV4`, which gives `selected_indices`, `valid_outputs`." (boxes: one, scores: one, max_output_size: one, iou_threshold: one, score_threshold: one) () (0 one, 1 one) non_max_suppression_v4_with (pad_to_max_output_size "pad_to_max_output_size": bool = "false") }
 op! { NonMaxSuppressionV5 non_max_suppression_v5 "`NonMaxSuppressionV5`, which gives `selected_indices`, `selected_scores`, `valid_outputs`." (boxes: one, scores: one, max_output_size: one, iou_threshold: one, score_threshold: one, soft_nms_sigma: one) () (0 one, 1 one, 2 one) non_max_suppression_v5_with (pad_to_max_output_size "pad_to_max_output_size": bool = "false") }
+op! { NonMaxSuppressionWithOverlaps non_max_suppression_with_overlaps "`NonMaxSuppressionWithOverlaps`." (overlaps: one, scores: one, max_output_size: one, overlap_threshold: one, score_threshold: one) () (0 one) }
 op! { NotEqual not_equal "`NotEqual`." (x: one, y: one) () (0 one) not_equal_with (incompatible_shape_error "incompatible_shape_error": bool = "true") }
 op! { NthElement nth_element "`NthElement`." (input: one, n: one) () (0 one) nth_element_with (reverse "reverse": bool = "false") }
 op! { OneHot one_hot "`OneHot`." (indices: one, depth: one, on_value: one, off_value: one) () (0 one) one_hot_with (axis "axis": i64 = "-1") }
+op! { OneShotIterator one_shot_iterator "`OneShotIterator`." () (dataset_factory "dataset_factory": FuncRef, output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) one_shot_iterator_with (container "container": &str = "\"\"", shared_name "shared_name": &str = "\"\"") }
 op! { OnesLike ones_like "`OnesLike`." (x: one) () (0 one) }
+op! { OptimizeDataset optimize_dataset "`OptimizeDataset`." (input_dataset: one, optimizations: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) optimize_dataset_with (optimization_configs "optimization_configs": &[&str] = "[]") }
+op! { OptimizeDatasetV2 optimize_dataset_v2 "`OptimizeDatasetV2`." (input_dataset: one, optimizations_enabled: one, optimizations_disabled: one, optimizations_default: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) optimize_dataset_v2_with (optimization_configs "optimization_configs": &[&str] = "[]") }
 op! { OptionalFromValue optional_from_value "`OptionalFromValue`." (components: many) () (0 one) }
 op! { OptionalGetValue optional_get_value "`OptionalGetValue`." (optional: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 many) }
 op! { OptionalHasValue optional_has_value "`OptionalHasValue`." (optional: one) () (0 one) }
 op! { OptionalNone optional_none "`OptionalNone`." () () (0 one) }
+op! { OptionsDataset options_dataset "`OptionsDataset`." (input_dataset: one) (serialized_options "serialized_options": &str, output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) options_dataset_with (metadata "metadata": &str = "\"\"") }
 op! { Pack pack "`Pack`." (values: many) () (0 one) pack_with (axis "axis": i64 = "0") }
 op! { Pad pad "`Pad`." (input: one, paddings: one) () (0 one) }
 op! { PadV2 pad_v2 "`PadV2`." (input: one, paddings: one, constant_values: one) () (0 one) }
+op! { PaddedBatchDataset padded_batch_dataset "`PaddedBatchDataset`." (input_dataset: one, batch_size: one, padded_shapes: many, padding_values: many) (output_shapes "output_shapes": &[PartialShape]) (0 one) padded_batch_dataset_with (metadata "metadata": &str = "\"\"") }
+op! { PaddedBatchDatasetV2 padded_batch_dataset_v2 "`PaddedBatchDatasetV2`." (input_dataset: one, batch_size: one, padded_shapes: many, padding_values: many, drop_remainder: one) (output_shapes "output_shapes": &[PartialShape]) (0 one) padded_batch_dataset_v2_with (parallel_copy "parallel_copy": bool = "false", metadata "metadata": &str = "\"\"") }
+op! { ParallelBatchDataset parallel_batch_dataset "`ParallelBatchDataset`." (input_dataset: one, batch_size: one, num_parallel_calls: one, drop_remainder: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) parallel_batch_dataset_with (parallel_copy "parallel_copy": bool = "false", deterministic "deterministic": &str = "\"default\"", metadata "metadata": &str = "\"\"") }
+op! { ParallelConcat parallel_concat "`ParallelConcat`." (values: many) (shape "shape": PartialShape) (0 one) }
 op! { ParallelDynamicStitch parallel_dynamic_stitch "`ParallelDynamicStitch`." (indices: many, data: many) () (0 one) }
+op! { ParallelInterleaveDatasetV4 parallel_interleave_dataset_v4 "`ParallelInterleaveDatasetV4`." (input_dataset: one, other_arguments: many, cycle_length: one, block_length: one, buffer_output_elements: one, prefetch_input_elements: one, num_parallel_calls: one) (f "f": FuncRef, output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) parallel_interleave_dataset_v4_with (deterministic "deterministic": &str = "\"default\"", metadata "metadata": &str = "\"\"") }
+op! { ParallelMapDataset parallel_map_dataset "`ParallelMapDataset`." (input_dataset: one, other_arguments: many, num_parallel_calls: one) (f "f": FuncRef, output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) parallel_map_dataset_with (use_inter_op_parallelism "use_inter_op_parallelism": bool = "true", sloppy "sloppy": bool = "false", preserve_cardinality "preserve_cardinality": bool = "false", metadata "metadata": &str = "\"\"") }
+op! { ParallelMapDatasetV2 parallel_map_dataset_v2 "`ParallelMapDatasetV2`." (input_dataset: one, other_arguments: many, num_parallel_calls: one) (f "f": FuncRef, output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) parallel_map_dataset_v2_with (use_inter_op_parallelism "use_inter_op_parallelism": bool = "true", deterministic "deterministic": &str = "\"default\"", preserve_cardinality "preserve_cardinality": bool = "false", use_unbounded_threadpool "use_unbounded_threadpool": bool = "false", metadata "metadata": &str = "\"\"") }
+op! { ParameterizedTruncatedNormal parameterized_truncated_normal "`ParameterizedTruncatedNormal`." (shape: one, means: one, stdevs: one, minvals: one, maxvals: one) () (0 one) parameterized_truncated_normal_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
 op! { ParseExample parse_example "`ParseExample`, which gives `sparse_indices`, `sparse_values`, `sparse_shapes`, `dense_values`." (serialized: one, names: one, sparse_keys: many, dense_keys: many, dense_defaults: many) (sparse_types "sparse_types": &[DType], dense_shapes "dense_shapes": &[PartialShape]) (0 many, 1 many, 2 many, 3 many) }
 op! { ParseExampleV2 parse_example_v2 "`ParseExampleV2`, which gives `sparse_indices`, `sparse_values`, `sparse_shapes`, `dense_values`, `ragged_values`, `ragged_row_splits`." (serialized: one, names: one, sparse_keys: one, dense_keys: one, ragged_keys: one, dense_defaults: many) (num_sparse "num_sparse": i64, sparse_types "sparse_types": &[DType], ragged_value_types "ragged_value_types": &[DType], ragged_split_types "ragged_split_types": &[DType], dense_shapes "dense_shapes": &[PartialShape]) (0 many, 1 many, 2 many, 3 many, 4 many, 5 many) }
+op! { ParseSequenceExample parse_sequence_example "`ParseSequenceExample`, which gives `context_sparse_indices`, `context_sparse_values`, `context_sparse_shapes`, `context_dense_values`, `feature_list_sparse_indices`, `feature_list_sparse_values`, `feature_list_sparse_shapes`, `feature_list_dense_values`, `feature_list_dense_lengths`." (serialized: one, debug_name: one, context_dense_defaults: many) (feature_list_dense_missing_assumed_empty "feature_list_dense_missing_assumed_empty": &[&str], context_sparse_keys "context_sparse_keys": &[&str], context_dense_keys "context_dense_keys": &[&str], feature_list_sparse_keys "feature_list_sparse_keys": &[&str], feature_list_dense_keys "feature_list_dense_keys": &[&str]) (0 many, 1 many, 2 many, 3 many, 4 many, 5 many, 6 many, 7 many, 8 many) parse_sequence_example_with (ncontext_sparse "Ncontext_sparse": i64 = "0", ncontext_dense "Ncontext_dense": i64 = "0", nfeature_list_sparse "Nfeature_list_sparse": i64 = "0", nfeature_list_dense "Nfeature_list_dense": i64 = "0", context_sparse_types "context_sparse_types": &[DType] = "[]", feature_list_dense_types "feature_list_dense_types": &[DType] = "[]", context_dense_shapes "context_dense_shapes": &[PartialShape] = "[]", feature_list_sparse_types "feature_list_sparse_types": &[DType] = "[]", feature_list_dense_shapes "feature_list_dense_shapes": &[PartialShape] = "[]") }
 op! { ParseSequenceExampleV2 parse_sequence_example_v2 "`ParseSequenceExampleV2`, which gives `context_sparse_indices`, `context_sparse_values`, `context_sparse_shapes`, `context_dense_values`, `context_ragged_values`, `context_ragged_row_splits`, `feature_list_sparse_indices`, `feature_list_sparse_values`, `feature_list_sparse_shapes`, `feature_list_dense_values`, `feature_list_dense_lengths`, `feature_list_ragged_values`, `feature_list_ragged_outer_splits`, `feature_list_ragged_inner_splits`." (serialized: one, debug_name: one, context_sparse_keys: one, context_dense_keys: one, context_ragged_keys: one, feature_list_sparse_keys: one, feature_list_dense_keys: one, feature_list_ragged_keys: one, feature_list_dense_missing_assumed_empty: one, context_dense_defaults: many) () (0 many, 1 many, 2 many, 3 many, 4 many, 5 many, 6 many, 7 many, 8 many, 9 many, 10 many, 11 many, 12 many, 13 many) parse_sequence_example_v2_with (ncontext_sparse "Ncontext_sparse": i64 = "0", context_sparse_types "context_sparse_types": &[DType] = "[]", context_ragged_value_types "context_ragged_value_types": &[DType] = "[]", context_ragged_split_types "context_ragged_split_types": &[DType] = "[]", context_dense_shapes "context_dense_shapes": &[PartialShape] = "[]", nfeature_list_sparse "Nfeature_list_sparse": i64 = "0", nfeature_list_dense "Nfeature_list_dense": i64 = "0", feature_list_dense_types "feature_list_dense_types": &[DType] = "[]", feature_list_sparse_types "feature_list_sparse_types": &[DType] = "[]", feature_list_ragged_value_types "feature_list_ragged_value_types": &[DType] = "[]", feature_list_ragged_split_types "feature_list_ragged_split_types": &[DType] = "[]", feature_list_dense_shapes "feature_list_dense_shapes": &[PartialShape] = "[]") }
 op! { ParseSingleExample parse_single_example "`ParseSingleExample`, which gives `sparse_indices`, `sparse_values`, `sparse_shapes`, `dense_values`." (serialized: one, dense_defaults: many) (num_sparse "num_sparse": i64, sparse_keys "sparse_keys": &[&str], dense_keys "dense_keys": &[&str], sparse_types "sparse_types": &[DType], dense_shapes "dense_shapes": &[PartialShape]) (0 many, 1 many, 2 many, 3 many) }
+op! { ParseSingleSequenceExample parse_single_sequence_example "`ParseSingleSequenceExample`, which gives `context_sparse_indices`, `context_sparse_values`, `context_sparse_shapes`, `context_dense_values`, `feature_list_sparse_indices`, `feature_list_sparse_values`, `feature_list_sparse_shapes`, `feature_list_dense_values`." (serialized: one, feature_list_dense_missing_assumed_empty: one, context_sparse_keys: many, context_dense_keys: many, feature_list_sparse_keys: many, feature_list_dense_keys: many, context_dense_defaults: many, debug_name: one) () (0 many, 1 many, 2 many, 3 many, 4 many, 5 many, 6 many, 7 many) parse_single_sequence_example_with (context_sparse_types "context_sparse_types": &[DType] = "[]", feature_list_dense_types "feature_list_dense_types": &[DType] = "[]", context_dense_shapes "context_dense_shapes": &[PartialShape] = "[]", feature_list_sparse_types "feature_list_sparse_types": &[DType] = "[]", feature_list_dense_shapes "feature_list_dense_shapes": &[PartialShape] = "[]") }
 op! { ParseTensor parse_tensor "`ParseTensor`." (serialized: one) (out_type "out_type": DType) (0 one) }
 op! { PartitionedCall partitioned_call "`PartitionedCall`." (args: many) (tout "Tout": &[DType], f "f": FuncRef) (0 many) partitioned_call_with (config "config": &str = "\"\"", config_proto "config_proto": &str = "\"\"", executor_type "executor_type": &str = "\"\"") }
 op! { Placeholder placeholder "`Placeholder`." () (dtype "dtype": DType) (0 one) placeholder_with (shape "shape": PartialShape = "shape[*]") }
@@ -369,9 +433,11 @@ op! { PlaceholderWithDefault placeholder_with_default "`PlaceholderWithDefault`.
 op! { Polygamma polygamma "`Polygamma`." (a: one, x: one) () (0 one) }
 op! { PopulationCount population_count "`PopulationCount`." (x: one) () (0 one) }
 op! { Pow pow "`Pow`." (x: one, y: one) () (0 one) }
+op! { PrefetchDataset prefetch_dataset "`PrefetchDataset`." (input_dataset: one, buffer_size: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) prefetch_dataset_with (slack_period "slack_period": i64 = "0", legacy_autotune "legacy_autotune": bool = "true", buffer_size_min "buffer_size_min": i64 = "0", metadata "metadata": &str = "\"\"") }
 op! { PreventGradient prevent_gradient "`PreventGradient`." (input: one) () (0 one) prevent_gradient_with (message "message": &str = "\"\"") }
 op! { Print print "`Print`." (input: one, data: many) () (0 one) print_with (message "message": &str = "\"\"", first_n "first_n": i64 = "-1", summarize "summarize": i64 = "3") }
 op! { PrintV2 print_v2 "`PrintV2`." (input: one) () () print_v2_with (output_stream "output_stream": &str = "\"stderr\"", end "end": &str = "\"\\n\"") }
+op! { PrivateThreadPoolDataset private_thread_pool_dataset "`PrivateThreadPoolDataset`." (input_dataset: one, num_threads: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) }
 op! { Prod prod "`Prod`." (input: one, reduction_indices: one) () (0 one) prod_with (keep_dims "keep_dims": bool = "false") }
 op! { Qr qr "`Qr`, which gives `q`, `r`." (input: one) () (0 one, 1 one) qr_with (full_matrices "full_matrices": bool = "false") }
 op! { QuantizeAndDequantizeV2 quantize_and_dequantize_v2 "`QuantizeAndDequantizeV2`." (input: one, input_min: one, input_max: one) () (0 one) quantize_and_dequantize_v2_with (signed_input "signed_input": bool = "true", num_bits "num_bits": i64 = "8", range_given "range_given": bool = "false", round_mode "round_mode": &str = "\"HALF_TO_EVEN\"", narrow_range "narrow_range": bool = "false", axis "axis": i64 = "-1") }
@@ -396,7 +462,9 @@ op! { RFFT2D rfft2d "`RFFT2D`." (input: one, fft_length: one) () (0 one) rfft2d_
 op! { RFFT3D rfft3d "`RFFT3D`." (input: one, fft_length: one) () (0 one) rfft3d_with (tcomplex "Tcomplex": DType = "c64") }
 op! { RGBToHSV rgb_to_hsv "`RGBToHSV`." (images: one) () (0 one) }
 op! { RaggedBincount ragged_bincount "`RaggedBincount`." (splits: one, values: one, size: one, weights: one) () (0 one) ragged_bincount_with (binary_output "binary_output": bool = "false") }
+op! { RaggedCountSparseOutput ragged_count_sparse_output "`RaggedCountSparseOutput`, which gives `output_indices`, `output_values`, `output_dense_shape`." (splits: one, values: one, weights: one) (binary_output "binary_output": bool) (0 one, 1 one, 2 one) ragged_count_sparse_output_with (minlength "minlength": i64 = "-1", maxlength "maxlength": i64 = "-1") }
 op! { RaggedCross ragged_cross "`RaggedCross`, which gives `output_values`, `output_row_splits`." (ragged_values: many, ragged_row_splits: many, sparse_indices: many, sparse_values: many, sparse_shape: many, dense_inputs: many) (input_order "input_order": &str, hashed_output "hashed_output": bool, num_buckets "num_buckets": i64, hash_key "hash_key": i64, out_values_type "out_values_type": DType, out_row_splits_type "out_row_splits_type": DType) (0 one, 1 one) }
+op! { RaggedFillEmptyRows ragged_fill_empty_rows "`RaggedFillEmptyRows`, which gives `output_value_rowids`, `output_values`, `empty_row_indicator`, `reverse_index_map`." (value_rowids: one, values: one, nrows: one, default_value: one) () (0 one, 1 one, 2 one, 3 one) }
 op! { RaggedFillEmptyRowsGrad ragged_fill_empty_rows_grad "`RaggedFillEmptyRowsGrad`, which gives `d_values`, `d_default_value`." (reverse_index_map: one, grad_values: one) () (0 one, 1 one) }
 op! { RaggedGather ragged_gather "`RaggedGather`, which gives `output_nested_splits`, `output_dense_values`." (params_nested_splits: many, params_dense_values: one, indices: one) (output_ragged_rank "OUTPUT_RAGGED_RANK": i64) (0 many, 1 one) }
 op! { RaggedRange ragged_range "`RaggedRange`, which gives `rt_nested_splits`, `rt_dense_values`." (starts: one, limits: one, deltas: one) () (0 one, 1 one) ragged_range_with (tsplits "Tsplits": DType = "i64") }
@@ -404,11 +472,16 @@ op! { RaggedTensorFromVariant ragged_tensor_from_variant "`RaggedTensorFromVaria
 op! { RaggedTensorToSparse ragged_tensor_to_sparse "`RaggedTensorToSparse`, which gives `sparse_indices`, `sparse_values`, `sparse_dense_shape`." (rt_nested_splits: many, rt_dense_values: one) () (0 one, 1 one, 2 one) }
 op! { RaggedTensorToTensor ragged_tensor_to_tensor "`RaggedTensorToTensor`." (shape: one, values: one, default_value: one, row_partition_tensors: many) (row_partition_types "row_partition_types": &[&str]) (0 one) }
 op! { RaggedTensorToVariant ragged_tensor_to_variant "`RaggedTensorToVariant`." (rt_nested_splits: many, rt_dense_values: one) (batched_input "batched_input": bool) (0 one) }
+op! { RaggedTensorToVariantGradient ragged_tensor_to_variant_gradient "`RaggedTensorToVariantGradient`." (encoded_ragged_grad: one, row_splits: one, dense_values_shape: one) (tvalues "Tvalues": DType) (0 one) }
+op! { RandomGamma random_gamma "`RandomGamma`." (shape: one, alpha: one) () (0 one) random_gamma_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
+op! { RandomPoisson random_poisson "`RandomPoisson`." (shape: one, rate: one) () (0 one) random_poisson_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
+op! { RandomPoissonV2 random_poisson_v2 "`RandomPoissonV2`." (shape: one, rate: one) () (0 one) random_poisson_v2_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0", dtype "dtype": DType = "i64") }
 op! { RandomShuffle random_shuffle "`RandomShuffle`." (value: one) () (0 one) random_shuffle_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
 op! { RandomStandardNormal random_standard_normal "`RandomStandardNormal`." (shape: one) (dtype "dtype": DType) (0 one) random_standard_normal_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
 op! { RandomUniform random_uniform "`RandomUniform`." (shape: one) (dtype "dtype": DType) (0 one) random_uniform_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
 op! { RandomUniformInt random_uniform_int "`RandomUniformInt`." (shape: one, minval: one, maxval: one) () (0 one) random_uniform_int_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
 op! { Range range "`Range`." (start: one, limit: one, delta: one) () (0 one) }
+op! { RangeDataset range_dataset "`RangeDataset`." (start: one, stop: one, step: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) range_dataset_with (metadata "metadata": &str = "\"\"", replicate_on_split "replicate_on_split": bool = "false") }
 op! { Rank rank "`Rank`." (input: one) () (0 one) }
 op! { ReadFile read_file "`ReadFile`." (filename: one) () (0 one) }
 op! { ReadVariableOp read_variable_op "`ReadVariableOp`." (resource: one) (dtype "dtype": DType) (0 one) }
@@ -416,6 +489,7 @@ op! { Real real "`Real`." (input: one) () (0 one) real_with (tout "Tout": DType 
 op! { RealDiv real_div "`RealDiv`." (x: one, y: one) () (0 one) }
 op! { Reciprocal reciprocal "`Reciprocal`." (x: one) () (0 one) }
 op! { ReciprocalGrad reciprocal_grad "`ReciprocalGrad`." (y: one, dy: one) () (0 one) }
+op! { ReduceDataset reduce_dataset "`ReduceDataset`." (input_dataset: one, initial_state: many, other_arguments: many) (f "f": FuncRef, output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 many) reduce_dataset_with (use_inter_op_parallelism "use_inter_op_parallelism": bool = "true", metadata "metadata": &str = "\"\"") }
 op! { ReduceJoin reduce_join "`ReduceJoin`." (inputs: one, reduction_indices: one) () (0 one) reduce_join_with (keep_dims "keep_dims": bool = "false", separator "separator": &str = "\"\"") }
 op! { RefEnter ref_enter "`RefEnter`." (data: one) (frame_name "frame_name": &str) (0 one) ref_enter_with (is_constant "is_constant": bool = "false", parallel_iterations "parallel_iterations": i64 = "10") }
 op! { RefExit ref_exit "`RefExit`." (data: one) () (0 one) }
@@ -429,6 +503,7 @@ op! { Relu relu "`Relu`." (features: one) () (0 one) }
 op! { Relu6 relu6 "`Relu6`." (features: one) () (0 one) }
 op! { Relu6Grad relu6_grad "`Relu6Grad`." (gradients: one, features: one) () (0 one) }
 op! { ReluGrad relu_grad "`ReluGrad`." (gradients: one, features: one) () (0 one) }
+op! { RepeatDataset repeat_dataset "`RepeatDataset`." (input_dataset: one, count: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) repeat_dataset_with (metadata "metadata": &str = "\"\"") }
 op! { RequantizationRange requantization_range "`RequantizationRange`, which gives `output_min`, `output_max`." (input: one, input_min: one, input_max: one) () (0 one, 1 one) }
 op! { Requantize requantize "`Requantize`, which gives `output`, `output_min`, `output_max`." (input: one, input_min: one, input_max: one, requested_output_min: one, requested_output_max: one) (out_type "out_type": DType) (0 one, 1 one, 2 one) }
 op! { Reshape reshape "`Reshape`." (tensor: one, shape: one) () (0 one) }
@@ -485,10 +560,13 @@ op! { ResourceSparseApplyProximalAdagrad resource_sparse_apply_proximal_adagrad 
 op! { ResourceSparseApplyProximalGradientDescent resource_sparse_apply_proximal_gradient_descent "`ResourceSparseApplyProximalGradientDescent`." (var: one, alpha: one, l1: one, l2: one, grad: one, indices: one) () () resource_sparse_apply_proximal_gradient_descent_with (use_locking "use_locking": bool = "false") }
 op! { ResourceSparseApplyRMSProp resource_sparse_apply_rms_prop "`ResourceSparseApplyRMSProp`." (var: one, ms: one, mom: one, lr: one, rho: one, momentum: one, epsilon: one, grad: one, indices: one) () () resource_sparse_apply_rms_prop_with (use_locking "use_locking": bool = "false") }
 op! { ResourceStridedSliceAssign resource_strided_slice_assign "`ResourceStridedSliceAssign`." (ref_: one, begin: one, end: one, strides: one, value: one) () () resource_strided_slice_assign_with (begin_mask "begin_mask": i64 = "0", end_mask "end_mask": i64 = "0", ellipsis_mask "ellipsis_mask": i64 = "0", new_axis_mask "new_axis_mask": i64 = "0", shrink_axis_mask "shrink_axis_mask": i64 = "0") }
+op! { Restore restore "`Restore`." (file_pattern: one, tensor_name: one) (dt "dt": DType) (0 one) restore_with (preferred_shard "preferred_shard": i64 = "-1") }
+op! { RestoreSlice restore_slice "`RestoreSlice`." (file_pattern: one, tensor_name: one, shape_and_slice: one) (dt "dt": DType) (0 one) restore_slice_with (preferred_shard "preferred_shard": i64 = "-1") }
 op! { RestoreV2 restore_v2 "`RestoreV2`." (prefix: one, tensor_names: one, shape_and_slices: one) (dtypes "dtypes": &[DType]) (0 many) }
 op! { Reverse reverse "`Reverse`." (tensor: one, dims: one) () (0 one) }
 op! { ReverseSequence reverse_sequence "`ReverseSequence`." (input: one, seq_lengths: one) (seq_dim "seq_dim": i64) (0 one) reverse_sequence_with (batch_dim "batch_dim": i64 = "0") }
 op! { ReverseV2 reverse_v2 "`ReverseV2`." (tensor: one, axis: one) () (0 one) }
+op! { RewriteDataset rewrite_dataset "`RewriteDataset`." (input_dataset: one, rewrite_name: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) }
 op! { RightShift right_shift "`RightShift`." (x: one, y: one) () (0 one) }
 op! { Rint rint "`Rint`." (x: one) () (0 one) }
 op! { RngReadAndSkip rng_read_and_skip "`RngReadAndSkip`." (resource: one, alg: one, delta: one) () (0 one) }
@@ -497,9 +575,12 @@ op! { Roll roll "`Roll`." (input: one, shift: one, axis: one) () (0 one) }
 op! { Round round "`Round`." (x: one) () (0 one) }
 op! { Rsqrt rsqrt "`Rsqrt`." (x: one) () (0 one) }
 op! { RsqrtGrad rsqrt_grad "`RsqrtGrad`." (y: one, dy: one) () (0 one) }
+op! { Save save "`Save`." (filename: one, tensor_names: one, data: many) () () }
+op! { SaveSlices save_slices "`SaveSlices`." (filename: one, tensor_names: one, shapes_and_slices: one, data: many) () () }
 op! { SaveV2 save_v2 "`SaveV2`." (prefix: one, tensor_names: one, shape_and_slices: one, tensors: many) () () }
 op! { ScalarSummary scalar_summary "`ScalarSummary`." (tags: one, values: one) () (0 one) }
 op! { ScaleAndTranslate scale_and_translate "`ScaleAndTranslate`." (images: one, size: one, scale: one, translation: one) () (0 one) scale_and_translate_with (kernel_type "kernel_type": &str = "\"lanczos3\"", antialias "antialias": bool = "true") }
+op! { ScanDataset scan_dataset "`ScanDataset`." (input_dataset: one, initial_state: many, other_arguments: many) (f "f": FuncRef, output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) scan_dataset_with (preserve_cardinality "preserve_cardinality": bool = "false", use_default_device "use_default_device": bool = "true", metadata "metadata": &str = "\"\"") }
 op! { ScatterAdd scatter_add "`ScatterAdd`." (ref_: one, indices: one, updates: one) () (0 one) scatter_add_with (use_locking "use_locking": bool = "false") }
 op! { ScatterDiv scatter_div "`ScatterDiv`." (ref_: one, indices: one, updates: one) () (0 one) scatter_div_with (use_locking "use_locking": bool = "false") }
 op! { ScatterMax scatter_max "`ScatterMax`." (ref_: one, indices: one, updates: one) () (0 one) scatter_max_with (use_locking "use_locking": bool = "false") }
@@ -528,18 +609,24 @@ op! { SelectV2 select_v2 "`SelectV2`." (condition: one, t: one, e: one) () (0 on
 op! { SelfAdjointEigV2 self_adjoint_eig_v2 "`SelfAdjointEigV2`, which gives `e`, `v`." (input: one) () (0 one, 1 one) self_adjoint_eig_v2_with (compute_v "compute_v": bool = "true") }
 op! { Selu selu "`Selu`." (features: one) () (0 one) }
 op! { SeluGrad selu_grad "`SeluGrad`." (gradients: one, outputs: one) () (0 one) }
+op! { SerializeManySparse serialize_many_sparse "`SerializeManySparse`." (sparse_indices: one, sparse_values: one, sparse_shape: one) () (0 one) serialize_many_sparse_with (out_type "out_type": DType = "str") }
+op! { SerializeSparse serialize_sparse "`SerializeSparse`." (sparse_indices: one, sparse_values: one, sparse_shape: one) () (0 one) serialize_sparse_with (out_type "out_type": DType = "str") }
 op! { SerializeTensor serialize_tensor "`SerializeTensor`." (tensor: one) () (0 one) }
 op! { SetSize set_size "`SetSize`." (set_indices: one, set_values: one, set_shape: one) () (0 one) set_size_with (validate_indices "validate_indices": bool = "true") }
 op! { Shape shape "`Shape`." (input: one) () (0 one) shape_with (out_type "out_type": DType = "i32") }
 op! { ShapeN shape_n "`ShapeN`." (input: many) () (0 many) shape_n_with (out_type "out_type": DType = "i32") }
+op! { ShardDataset shard_dataset "`ShardDataset`." (input_dataset: one, num_shards: one, index: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) shard_dataset_with (require_non_empty "require_non_empty": bool = "false", metadata "metadata": &str = "\"\"") }
 op! { ShardedFilename sharded_filename "`ShardedFilename`." (basename: one, shard: one, num_shards: one) () (0 one) }
 op! { ShardedFilespec sharded_filespec "`ShardedFilespec`." (basename: one, num_shards: one) () (0 one) }
+op! { ShuffleDataset shuffle_dataset "`ShuffleDataset`." (input_dataset: one, buffer_size: one, seed: one, seed2: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) shuffle_dataset_with (reshuffle_each_iteration "reshuffle_each_iteration": bool = "true", metadata "metadata": &str = "\"\"") }
+op! { ShuffleDatasetV3 shuffle_dataset_v3 "`ShuffleDatasetV3`." (input_dataset: one, buffer_size: one, seed: one, seed2: one, seed_generator: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) shuffle_dataset_v3_with (reshuffle_each_iteration "reshuffle_each_iteration": bool = "true", metadata "metadata": &str = "\"\"") }
 op! { Sigmoid sigmoid "`Sigmoid`." (x: one) () (0 one) }
 op! { SigmoidGrad sigmoid_grad "`SigmoidGrad`." (y: one, dy: one) () (0 one) }
 op! { Sign sign "`Sign`." (x: one) () (0 one) }
 op! { Sin sin "`Sin`." (x: one) () (0 one) }
 op! { Sinh sinh "`Sinh`." (x: one) () (0 one) }
 op! { Size size "`Size`." (input: one) () (0 one) size_with (out_type "out_type": DType = "i32") }
+op! { SkipDataset skip_dataset "`SkipDataset`." (input_dataset: one, count: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) skip_dataset_with (metadata "metadata": &str = "\"\"") }
 op! { Slice slice "`Slice`." (input: one, begin: one, size: one) () (0 one) }
 op! { Snapshot snapshot "`Snapshot`." (input: one) () (0 one) }
 op! { Softmax softmax "`Softmax`." (logits: one) () (0 one) }
@@ -565,6 +652,7 @@ op! { SparseApplyProximalGradientDescent sparse_apply_proximal_gradient_descent 
 op! { SparseApplyRMSProp sparse_apply_rms_prop "`SparseApplyRMSProp`." (var: one, ms: one, mom: one, lr: one, rho: one, momentum: one, epsilon: one, grad: one, indices: one) () (0 one) sparse_apply_rms_prop_with (use_locking "use_locking": bool = "false") }
 op! { SparseBincount sparse_bincount "`SparseBincount`." (indices: one, values: one, dense_shape: one, size: one, weights: one) () (0 one) sparse_bincount_with (binary_output "binary_output": bool = "false") }
 op! { SparseConcat sparse_concat "`SparseConcat`, which gives `output_indices`, `output_values`, `output_shape`." (indices: many, values: many, shapes: many) (concat_dim "concat_dim": i64) (0 one, 1 one, 2 one) }
+op! { SparseCountSparseOutput sparse_count_sparse_output "`SparseCountSparseOutput`, which gives `output_indices`, `output_values`, `output_dense_shape`." (indices: one, values: one, dense_shape: one, weights: one) (binary_output "binary_output": bool) (0 one, 1 one, 2 one) sparse_count_sparse_output_with (minlength "minlength": i64 = "-1", maxlength "maxlength": i64 = "-1") }
 op! { SparseCross sparse_cross "`SparseCross`, which gives `output_indices`, `output_values`, `output_shape`." (indices: many, values: many, shapes: many, dense_inputs: many) (hashed_output "hashed_output": bool, num_buckets "num_buckets": i64, hash_key "hash_key": i64, out_type "out_type": DType, internal_type "internal_type": DType) (0 one, 1 one, 2 one) }
 op! { SparseCrossHashed sparse_cross_hashed "`SparseCrossHashed`, which gives `output_indices`, `output_values`, `output_shape`." (indices: many, values: many, shapes: many, dense_inputs: many, num_buckets: one, strong_hash: one, salt: one) () (0 one, 1 one, 2 one) }
 op! { SparseCrossV2 sparse_cross_v2 "`SparseCrossV2`, which gives `output_indices`, `output_values`, `output_shape`." (indices: many, values: many, shapes: many, dense_inputs: many, sep: one) () (0 one, 1 one, 2 one) }
@@ -593,6 +681,8 @@ op! { SparseSegmentSumWithNumSegments sparse_segment_sum_with_num_segments "`Spa
 op! { SparseSlice sparse_slice "`SparseSlice`, which gives `output_indices`, `output_values`, `output_shape`." (indices: one, values: one, shape: one, start: one, size: one) () (0 one, 1 one, 2 one) }
 op! { SparseSoftmax sparse_softmax "`SparseSoftmax`." (sp_indices: one, sp_values: one, sp_shape: one) () (0 one) }
 op! { SparseSoftmaxCrossEntropyWithLogits sparse_softmax_cross_entropy_with_logits "`SparseSoftmaxCrossEntropyWithLogits`, which gives `loss`, `backprop`." (features: one, labels: one) () (0 one, 1 one) }
+op! { SparseSparseMaximum sparse_sparse_maximum "`SparseSparseMaximum`, which gives `output_indices`, `output_values`." (a_indices: one, a_values: one, a_shape: one, b_indices: one, b_values: one, b_shape: one) () (0 one, 1 one) }
+op! { SparseSparseMinimum sparse_sparse_minimum "`SparseSparseMinimum`, which gives `output_indices`, `output_values`." (a_indices: one, a_values: one, a_shape: one, b_indices: one, b_values: one, b_shape: one) () (0 one, 1 one) }
 op! { SparseSplit sparse_split "`SparseSplit`, which gives `output_indices`, `output_values`, `output_shape`." (split_dim: one, indices: one, values: one, shape: one) (num_split "num_split": i64) (0 many, 1 many, 2 many) }
 op! { SparseTensorDenseAdd sparse_tensor_dense_add "`SparseTensorDenseAdd`." (a_indices: one, a_values: one, a_shape: one, b: one) () (0 one) }
 op! { SparseTensorDenseMatMul sparse_tensor_dense_mat_mul "`SparseTensorDenseMatMul`." (a_indices: one, a_values: one, a_shape: one, b: one) () (0 one) sparse_tensor_dense_mat_mul_with (adjoint_a "adjoint_a": bool = "false", adjoint_b "adjoint_b": bool = "false") }
@@ -618,11 +708,15 @@ op! { StatefulPartitionedCall stateful_partitioned_call "`StatefulPartitionedCal
 op! { StatelessCase stateless_case "`StatelessCase`." (branch_index: one, input: many) (tout "Tout": &[DType], branches "branches": &[FuncRef]) (0 many) stateless_case_with (output_shapes "output_shapes": &[PartialShape] = "[]") }
 op! { StatelessIf stateless_if "`StatelessIf`." (cond: one, input: many) (tout "Tout": &[DType], then_branch "then_branch": FuncRef, else_branch "else_branch": FuncRef) (0 many) stateless_if_with (output_shapes "output_shapes": &[PartialShape] = "[]") }
 op! { StatelessMultinomial stateless_multinomial "`StatelessMultinomial`." (logits: one, num_samples: one, seed: one) () (0 one) stateless_multinomial_with (output_dtype "output_dtype": DType = "i64") }
+op! { StatelessParameterizedTruncatedNormal stateless_parameterized_truncated_normal "`StatelessParameterizedTruncatedNormal`." (shape: one, seed: one, means: one, stddevs: one, minvals: one, maxvals: one) () (0 one) }
+op! { StatelessRandomGammaV2 stateless_random_gamma_v2 "`StatelessRandomGammaV2`." (shape: one, seed: one, alpha: one) () (0 one) }
+op! { StatelessRandomGammaV3 stateless_random_gamma_v3 "`StatelessRandomGammaV3`." (shape: one, key: one, counter: one, alg: one, alpha: one) () (0 one) }
 op! { StatelessRandomGetAlg stateless_random_get_alg "`StatelessRandomGetAlg`." () () (0 one) }
 op! { StatelessRandomGetKeyCounter stateless_random_get_key_counter "`StatelessRandomGetKeyCounter`, which gives `key`, `counter`." (seed: one) () (0 one, 1 one) }
 op! { StatelessRandomGetKeyCounterAlg stateless_random_get_key_counter_alg "`StatelessRandomGetKeyCounterAlg`, which gives `key`, `counter`, `alg`." (seed: one) () (0 one, 1 one, 2 one) }
 op! { StatelessRandomNormal stateless_random_normal "`StatelessRandomNormal`." (shape: one, seed: one) () (0 one) stateless_random_normal_with (dtype "dtype": DType = "f32") }
 op! { StatelessRandomNormalV2 stateless_random_normal_v2 "`StatelessRandomNormalV2`." (shape: one, key: one, counter: one, alg: one) () (0 one) stateless_random_normal_v2_with (dtype "dtype": DType = "f32") }
+op! { StatelessRandomPoisson stateless_random_poisson "`StatelessRandomPoisson`." (shape: one, seed: one, lam: one) (dtype "dtype": DType) (0 one) }
 op! { StatelessRandomUniform stateless_random_uniform "`StatelessRandomUniform`." (shape: one, seed: one) () (0 one) stateless_random_uniform_with (dtype "dtype": DType = "f32") }
 op! { StatelessRandomUniformFullInt stateless_random_uniform_full_int "`StatelessRandomUniformFullInt`." (shape: one, seed: one) () (0 one) stateless_random_uniform_full_int_with (dtype "dtype": DType = "u64") }
 op! { StatelessRandomUniformFullIntV2 stateless_random_uniform_full_int_v2 "`StatelessRandomUniformFullIntV2`." (shape: one, key: one, counter: one, alg: one) () (0 one) stateless_random_uniform_full_int_v2_with (dtype "dtype": DType = "u64") }
@@ -655,24 +749,50 @@ op! { StringUpper string_upper "`StringUpper`." (input: one) () (0 one) string_u
 op! { Sub sub "`Sub`." (x: one, y: one) () (0 one) }
 op! { Substr substr "`Substr`." (input: one, pos: one, len: one) () (0 one) substr_with (unit "unit": &str = "\"BYTE\"") }
 op! { Sum sum "`Sum`." (input: one, reduction_indices: one) () (0 one) sum_with (keep_dims "keep_dims": bool = "false") }
+op! { SummaryWriter summary_writer "`SummaryWriter`." () () (0 one) summary_writer_with (shared_name "shared_name": &str = "\"\"", container "container": &str = "\"\"") }
 op! { Svd svd "`Svd`, which gives `s`, `u`, `v`." (input: one) () (0 one, 1 one, 2 one) svd_with (compute_uv "compute_uv": bool = "true", full_matrices "full_matrices": bool = "false") }
 op! { Switch switch "`Switch`, which gives `output_false`, `output_true`." (data: one, pred: one) () (0 one, 1 one) }
 op! { SymbolicGradient symbolic_gradient "`SymbolicGradient`." (input: many) (tout "Tout": &[DType], f "f": FuncRef) (0 many) }
+op! { TakeDataset take_dataset "`TakeDataset`." (input_dataset: one, count: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) take_dataset_with (metadata "metadata": &str = "\"\"") }
+op! { TakeWhileDataset take_while_dataset "`TakeWhileDataset`." (input_dataset: one, other_arguments: many) (predicate "predicate": FuncRef, output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) take_while_dataset_with (metadata "metadata": &str = "\"\"") }
 op! { Tan tan "`Tan`." (x: one) () (0 one) }
 op! { Tanh tanh "`Tanh`." (x: one) () (0 one) }
 op! { TanhGrad tanh_grad "`TanhGrad`." (y: one, dy: one) () (0 one) }
 op! { TemporaryVariable temporary_variable "`TemporaryVariable`." () (shape "shape": PartialShape, dtype "dtype": DType) (0 one) temporary_variable_with (var_name "var_name": &str = "\"\"") }
+op! { TensorArray tensor_array "`TensorArray`." (size: one) (dtype "dtype": DType) (0 one) tensor_array_with (dynamic_size "dynamic_size": bool = "false", clear_after_read "clear_after_read": bool = "true", tensor_array_name "tensor_array_name": &str = "\"\"", element_shape "element_shape": PartialShape = "shape[*]") }
+op! { TensorArrayClose tensor_array_close "`TensorArrayClose`." (handle: one) () () }
+op! { TensorArrayCloseV2 tensor_array_close_v2 "`TensorArrayCloseV2`." (handle: one) () () }
 op! { TensorArrayCloseV3 tensor_array_close_v3 "`TensorArrayCloseV3`." (handle: one) () () }
+op! { TensorArrayConcat tensor_array_concat "`TensorArrayConcat`, which gives `value`, `lengths`." (handle: one, flow_in: one) (dtype "dtype": DType) (0 one, 1 one) tensor_array_concat_with (element_shape_except0 "element_shape_except0": PartialShape = "shape[*]") }
+op! { TensorArrayConcatV2 tensor_array_concat_v2 "`TensorArrayConcatV2`, which gives `value`, `lengths`." (handle: one, flow_in: one) (dtype "dtype": DType) (0 one, 1 one) tensor_array_concat_v2_with (element_shape_except0 "element_shape_except0": PartialShape = "shape[*]") }
 op! { TensorArrayConcatV3 tensor_array_concat_v3 "`TensorArrayConcatV3`, which gives `value`, `lengths`." (handle: one, flow_in: one) (dtype "dtype": DType) (0 one, 1 one) tensor_array_concat_v3_with (element_shape_except0 "element_shape_except0": PartialShape = "shape[*]") }
+op! { TensorArrayGather tensor_array_gather "`TensorArrayGather`." (handle: one, indices: one, flow_in: one) (dtype "dtype": DType) (0 one) tensor_array_gather_with (element_shape "element_shape": PartialShape = "shape[*]") }
+op! { TensorArrayGatherV2 tensor_array_gather_v2 "`TensorArrayGatherV2`." (handle: one, indices: one, flow_in: one) (dtype "dtype": DType) (0 one) tensor_array_gather_v2_with (element_shape "element_shape": PartialShape = "shape[*]") }
 op! { TensorArrayGatherV3 tensor_array_gather_v3 "`TensorArrayGatherV3`." (handle: one, indices: one, flow_in: one) (dtype "dtype": DType) (0 one) tensor_array_gather_v3_with (element_shape "element_shape": PartialShape = "shape[*]") }
+op! { TensorArrayGrad tensor_array_grad "`TensorArrayGrad`." (handle: one, flow_in: one) (source "source": &str) (0 one) }
+op! { TensorArrayGradV2 tensor_array_grad_v2 "`TensorArrayGradV2`." (handle: one, flow_in: one) (source "source": &str) (0 one) }
 op! { TensorArrayGradV3 tensor_array_grad_v3 "`TensorArrayGradV3`, which gives `grad_handle`, `flow_out`." (handle: one, flow_in: one) (source "source": &str) (0 one, 1 one) }
 op! { TensorArrayGradWithShape tensor_array_grad_with_shape "`TensorArrayGradWithShape`, which gives `grad_handle`, `flow_out`." (handle: one, flow_in: one, shape_to_prepend: one) (source "source": &str) (0 one, 1 one) }
+op! { TensorArrayPack tensor_array_pack "`TensorArrayPack`." (handle: one, flow_in: one) (dtype "dtype": DType) (0 one) tensor_array_pack_with (element_shape "element_shape": PartialShape = "shape[*]") }
+op! { TensorArrayRead tensor_array_read "`TensorArrayRead`." (handle: one, index: one, flow_in: one) (dtype "dtype": DType) (0 one) }
+op! { TensorArrayReadV2 tensor_array_read_v2 "`TensorArrayReadV2`." (handle: one, index: one, flow_in: one) (dtype "dtype": DType) (0 one) }
 op! { TensorArrayReadV3 tensor_array_read_v3 "`TensorArrayReadV3`." (handle: one, index: one, flow_in: one) (dtype "dtype": DType) (0 one) }
+op! { TensorArrayScatter tensor_array_scatter "`TensorArrayScatter`." (handle: one, indices: one, value: one, flow_in: one) () (0 one) }
+op! { TensorArrayScatterV2 tensor_array_scatter_v2 "`TensorArrayScatterV2`." (handle: one, indices: one, value: one, flow_in: one) () (0 one) }
 op! { TensorArrayScatterV3 tensor_array_scatter_v3 "`TensorArrayScatterV3`." (handle: one, indices: one, value: one, flow_in: one) () (0 one) }
+op! { TensorArraySize tensor_array_size "`TensorArraySize`." (handle: one, flow_in: one) () (0 one) }
+op! { TensorArraySizeV2 tensor_array_size_v2 "`TensorArraySizeV2`." (handle: one, flow_in: one) () (0 one) }
 op! { TensorArraySizeV3 tensor_array_size_v3 "`TensorArraySizeV3`." (handle: one, flow_in: one) () (0 one) }
+op! { TensorArraySplit tensor_array_split "`TensorArraySplit`." (handle: one, value: one, lengths: one, flow_in: one) () (0 one) }
+op! { TensorArraySplitV2 tensor_array_split_v2 "`TensorArraySplitV2`." (handle: one, value: one, lengths: one, flow_in: one) () (0 one) }
 op! { TensorArraySplitV3 tensor_array_split_v3 "`TensorArraySplitV3`." (handle: one, value: one, lengths: one, flow_in: one) () (0 one) }
+op! { TensorArrayUnpack tensor_array_unpack "`TensorArrayUnpack`." (handle: one, value: one, flow_in: one) () (0 one) }
+op! { TensorArrayV2 tensor_array_v2 "`TensorArrayV2`." (size: one) (dtype "dtype": DType) (0 one) tensor_array_v2_with (element_shape "element_shape": PartialShape = "shape[*]", dynamic_size "dynamic_size": bool = "false", clear_after_read "clear_after_read": bool = "true", tensor_array_name "tensor_array_name": &str = "\"\"") }
 op! { TensorArrayV3 tensor_array_v3 "`TensorArrayV3`, which gives `handle`, `flow`." (size: one) (dtype "dtype": DType) (0 one, 1 one) tensor_array_v3_with (element_shape "element_shape": PartialShape = "shape[*]", dynamic_size "dynamic_size": bool = "false", clear_after_read "clear_after_read": bool = "true", identical_element_shapes "identical_element_shapes": bool = "false", tensor_array_name "tensor_array_name": &str = "\"\"") }
+op! { TensorArrayWrite tensor_array_write "`TensorArrayWrite`." (handle: one, index: one, value: one, flow_in: one) () (0 one) }
+op! { TensorArrayWriteV2 tensor_array_write_v2 "`TensorArrayWriteV2`." (handle: one, index: one, value: one, flow_in: one) () (0 one) }
 op! { TensorArrayWriteV3 tensor_array_write_v3 "`TensorArrayWriteV3`." (handle: one, index: one, value: one, flow_in: one) () (0 one) }
+op! { TensorDataset tensor_dataset "`TensorDataset`." (components: many) (output_shapes "output_shapes": &[PartialShape]) (0 one) tensor_dataset_with (metadata "metadata": &str = "\"\"") }
 op! { TensorListConcat tensor_list_concat "`TensorListConcat`, which gives `tensor`, `lengths`." (input_handle: one) (element_dtype "element_dtype": DType) (0 one, 1 one) tensor_list_concat_with (element_shape "element_shape": PartialShape = "shape[*]") }
 op! { TensorListConcatLists tensor_list_concat_lists "`TensorListConcatLists`." (input_a: one, input_b: one) (element_dtype "element_dtype": DType) (0 one) }
 op! { TensorListConcatV2 tensor_list_concat_v2 "`TensorListConcatV2`, which gives `tensor`, `lengths`." (input_handle: one, element_shape: one, leading_dims: one) (element_dtype "element_dtype": DType) (0 one, 1 one) }
@@ -697,6 +817,7 @@ op! { TensorScatterMax tensor_scatter_max "`TensorScatterMax`." (tensor: one, in
 op! { TensorScatterMin tensor_scatter_min "`TensorScatterMin`." (tensor: one, indices: one, updates: one) () (0 one) tensor_scatter_min_with (bad_indices_policy "bad_indices_policy": &str = "\"\"") }
 op! { TensorScatterSub tensor_scatter_sub "`TensorScatterSub`." (tensor: one, indices: one, updates: one) () (0 one) tensor_scatter_sub_with (bad_indices_policy "bad_indices_policy": &str = "\"\"") }
 op! { TensorScatterUpdate tensor_scatter_update "`TensorScatterUpdate`." (tensor: one, indices: one, updates: one) () (0 one) tensor_scatter_update_with (bad_indices_policy "bad_indices_policy": &str = "\"\"") }
+op! { TensorSliceDataset tensor_slice_dataset "`TensorSliceDataset`." (components: many) (output_shapes "output_shapes": &[PartialShape]) (0 one) tensor_slice_dataset_with (is_files "is_files": bool = "false", metadata "metadata": &str = "\"\"", replicate_on_split "replicate_on_split": bool = "false") }
 op! { TensorStridedSliceUpdate tensor_strided_slice_update "`TensorStridedSliceUpdate`." (input: one, begin: one, end: one, strides: one, value: one) () (0 one) tensor_strided_slice_update_with (begin_mask "begin_mask": i64 = "0", end_mask "end_mask": i64 = "0", ellipsis_mask "ellipsis_mask": i64 = "0", new_axis_mask "new_axis_mask": i64 = "0", shrink_axis_mask "shrink_axis_mask": i64 = "0") }
 op! { Tile tile "`Tile`." (input: one, multiples: one) () (0 one) }
 op! { Timestamp timestamp "`Timestamp`." () () (0 one) }
@@ -708,10 +829,12 @@ op! { TridiagonalSolve tridiagonal_solve "`TridiagonalSolve`." (diagonals: one, 
 op! { TruncateDiv truncate_div "`TruncateDiv`." (x: one, y: one) () (0 one) }
 op! { TruncateMod truncate_mod "`TruncateMod`." (x: one, y: one) () (0 one) }
 op! { TruncatedNormal truncated_normal "`TruncatedNormal`." (shape: one) (dtype "dtype": DType) (0 one) truncated_normal_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
+op! { UnbatchDataset unbatch_dataset "`UnbatchDataset`." (input_dataset: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) unbatch_dataset_with (metadata "metadata": &str = "\"\"") }
 op! { UnicodeDecode unicode_decode "`UnicodeDecode`, which gives `row_splits`, `char_values`." (input: one) (input_encoding "input_encoding": &str) (0 one, 1 one) unicode_decode_with (errors "errors": &str = "\"replace\"", replacement_char "replacement_char": i64 = "65533", replace_control_characters "replace_control_characters": bool = "false", tsplits "Tsplits": DType = "i64") }
 op! { UnicodeDecodeWithOffsets unicode_decode_with_offsets "`UnicodeDecodeWithOffsets`, which gives `row_splits`, `char_values`, `char_to_byte_starts`." (input: one) (input_encoding "input_encoding": &str) (0 one, 1 one, 2 one) unicode_decode_with_offsets_with (errors "errors": &str = "\"replace\"", replacement_char "replacement_char": i64 = "65533", replace_control_characters "replace_control_characters": bool = "false", tsplits "Tsplits": DType = "i64") }
 op! { UnicodeEncode unicode_encode "`UnicodeEncode`." (input_values: one, input_splits: one) (output_encoding "output_encoding": &str) (0 one) unicode_encode_with (errors "errors": &str = "\"replace\"", replacement_char "replacement_char": i64 = "65533") }
 op! { UnicodeTranscode unicode_transcode "`UnicodeTranscode`." (input: one) (input_encoding "input_encoding": &str, output_encoding "output_encoding": &str) (0 one) unicode_transcode_with (errors "errors": &str = "\"replace\"", replacement_char "replacement_char": i64 = "65533", replace_control_characters "replace_control_characters": bool = "false") }
+op! { UniformCandidateSampler uniform_candidate_sampler "`UniformCandidateSampler`, which gives `sampled_candidates`, `true_expected_count`, `sampled_expected_count`." (true_classes: one) (num_true "num_true": i64, num_sampled "num_sampled": i64, unique "unique": bool, range_max "range_max": i64) (0 one, 1 one, 2 one) uniform_candidate_sampler_with (seed "seed": i64 = "0", seed2 "seed2": i64 = "0") }
 op! { Unique unique "`Unique`, which gives `y`, `idx`." (x: one) () (0 one, 1 one) unique_with (out_idx "out_idx": DType = "i32") }
 op! { UniqueV2 unique_v2 "`UniqueV2`, which gives `y`, `idx`." (x: one, axis: one) () (0 one, 1 one) unique_v2_with (out_idx "out_idx": DType = "i32") }
 op! { UniqueWithCounts unique_with_counts "`UniqueWithCounts`, which gives `y`, `idx`, `count`." (x: one) () (0 one, 1 one, 2 one) unique_with_counts_with (out_idx "out_idx": DType = "i32") }
@@ -731,16 +854,29 @@ op! { VariableShape variable_shape "`VariableShape`." (input: one) () (0 one) va
 op! { VariableV2 variable_v2 "`VariableV2`." () (shape "shape": PartialShape, dtype "dtype": DType) (0 one) variable_v2_with (container "container": &str = "\"\"", shared_name "shared_name": &str = "\"\"") }
 op! { Where where_ "`Where`." (input: one) () (0 one) }
 op! { While while_ "`While`." (input: many) (cond "cond": FuncRef, body "body": FuncRef) (0 many) while_with (output_shapes "output_shapes": &[PartialShape] = "[]", parallel_iterations "parallel_iterations": i64 = "10") }
+op! { WindowDataset window_dataset "`WindowDataset`." (input_dataset: one, size: one, shift: one, stride: one, drop_remainder: one) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) window_dataset_with (metadata "metadata": &str = "\"\"") }
 op! { WriteFile write_file "`WriteFile`." (filename: one, contents: one) () () }
 op! { Xdivy xdivy "`Xdivy`." (x: one, y: one) () (0 one) }
+op! { XlaCallModule xla_call_module "`XlaCallModule`." (args: many) (version "version": i64, module "module": &str, sout "Sout": &[PartialShape], tout "Tout": &[DType]) (0 many) xla_call_module_with (dim_args_spec "dim_args_spec": &[&str] = "[]", platforms "platforms": &[&str] = "[]", function_list "function_list": &[FuncRef] = "[]", has_token_input_output "has_token_input_output": bool = "false", disabled_checks "disabled_checks": &[&str] = "[]", use_shardy_partitioner "use_shardy_partitioner": bool = "false") }
+op! { XlaConv xla_conv "`XlaConv`." (lhs: one, rhs: one, window_strides: one, padding: one, lhs_dilation: one, rhs_dilation: one, feature_group_count: one) (dimension_numbers "dimension_numbers": &str, precision_config "precision_config": &str) (0 one) }
+op! { XlaConvV2 xla_conv_v2 "`XlaConvV2`." (lhs: one, rhs: one, window_strides: one, padding: one, lhs_dilation: one, rhs_dilation: one, feature_group_count: one) (dimension_numbers "dimension_numbers": &str, precision_config "precision_config": &str, preferred_element_type "preferred_element_type": DType) (0 one) xla_conv_v2_with (batch_group_count "batch_group_count": i64 = "1") }
+op! { XlaDot xla_dot "`XlaDot`." (lhs: one, rhs: one) (dimension_numbers "dimension_numbers": &str, precision_config "precision_config": &str) (0 one) }
+op! { XlaDotV2 xla_dot_v2 "`XlaDotV2`." (lhs: one, rhs: one) (dimension_numbers "dimension_numbers": &str, precision_config "precision_config": &str, preferred_element_type "preferred_element_type": DType) (0 one) }
 op! { XlaDynamicSlice xla_dynamic_slice "`XlaDynamicSlice`." (input: one, start_indices: one, size_indices: one) () (0 one) }
 op! { XlaDynamicUpdateSlice xla_dynamic_update_slice "`XlaDynamicUpdateSlice`." (input: one, update: one, indices: one) () (0 one) }
+op! { XlaGather xla_gather "`XlaGather`." (operand: one, start_indices: one, slice_sizes: one) (dimension_numbers "dimension_numbers": &str, indices_are_sorted "indices_are_sorted": bool) (0 one) }
 op! { XlaOptimizationBarrier xla_optimization_barrier "`XlaOptimizationBarrier`." (input: many) () (0 many) }
+op! { XlaPad xla_pad "`XlaPad`." (input: one, padding_value: one, padding_low: one, padding_high: one, padding_interior: one) () (0 one) }
+op! { XlaReduce xla_reduce "`XlaReduce`." (input: one, init_value: one) (dimensions_to_reduce "dimensions_to_reduce": &[i64], reducer "reducer": FuncRef) (0 one) }
+op! { XlaReducePrecision xla_reduce_precision "`XlaReducePrecision`." (operand: one) (exponent_bits "exponent_bits": i64, mantissa_bits "mantissa_bits": i64) (0 one) }
+op! { XlaReduceWindow xla_reduce_window "`XlaReduceWindow`." (input: one, init_value: one, window_dimensions: one, window_strides: one, base_dilations: one, window_dilations: one, padding: one) (computation "computation": FuncRef) (0 one) }
+op! { XlaScatter xla_scatter "`XlaScatter`." (operand: one, scatter_indices: one, updates: one) (update_computation "update_computation": FuncRef, dimension_numbers "dimension_numbers": &str, indices_are_sorted "indices_are_sorted": bool) (0 one) }
 op! { XlaSharding xla_sharding "`XlaSharding`." (input: one) () (0 one) xla_sharding_with (sharding "sharding": &str = "\"\"", unspecified_dims "unspecified_dims": &[i64] = "[]") }
 op! { Xlog1py xlog1py "`Xlog1py`." (x: one, y: one) () (0 one) }
 op! { Xlogy xlogy "`Xlogy`." (x: one, y: one) () (0 one) }
 op! { ZerosLike zeros_like "`ZerosLike`." (x: one) () (0 one) }
 op! { Zeta zeta "`Zeta`." (x: one, q: one) () (0 one) }
+op! { ZipDataset zip_dataset "`ZipDataset`." (input_datasets: many) (output_types "output_types": &[DType], output_shapes "output_shapes": &[PartialShape]) (0 one) zip_dataset_with (metadata "metadata": &str = "\"\"") }
 op! { _Arg arg "`_Arg`." () (t "T": DType, index "index": i64) (0 one) }
 op! { _ArrayToList array_to_list "`_ArrayToList`." (input: many) (out_types "out_types": &[DType]) (0 many) }
 op! { _ListToArray list_to_array "`_ListToArray`." (input: many) (t "T": DType, n "N": i64) (0 many) }

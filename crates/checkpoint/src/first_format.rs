@@ -94,11 +94,24 @@ pub fn write_first_format(path: &Path, parts: &[(&str, Option<Slice>, &Tensor)])
     let mut rows = BTreeMap::new();
     for &(name, ref slice, tensor) in parts {
         let slice = slice.clone().unwrap_or_else(|| Slice::all_of(tensor.shape()));
-        require!(*slice.shape() == *tensor.shape(), "{name:?} is {}, but its slice is {:?}", tensor.describe(), slice.shape());
+        require!(
+            *slice.shape() == *tensor.shape(),
+            "{name:?} is {}, but its slice is {:?}",
+            tensor.describe(),
+            slice.shape()
+        );
         require!(!tensor.dtype().is_handle(), "{name:?} is {}, which this format cannot hold", tensor.dtype());
         let BundleEntryProto { dtype, shape, .. } = entry_for(tensor.dtype(), &slice.whole);
-        let entry = listed.entry(name).or_insert_with(|| Listed { name: name.into(), shape: shape.clone(), dtype, slices: Vec::new() });
-        require!((entry.dtype, &entry.shape) == (dtype, &shape), "the slices of {name:?} differ in dtype or whole shape");
+        let entry = listed.entry(name).or_insert_with(|| Listed {
+            name: name.into(),
+            shape: shape.clone(),
+            dtype,
+            slices: Vec::new(),
+        });
+        require!(
+            (entry.dtype, &entry.shape) == (dtype, &shape),
+            "the slices of {name:?} differ in dtype or whole shape"
+        );
         entry.slices.push(slice.to_proto());
 
         let values = TensorProto { dtype: 0, tensor_shape: None, ..listed_to_proto(tensor)? };

@@ -35,9 +35,9 @@ mod writer;
 
 #[doc(hidden)]
 pub use self::files::{local_path, write_whole};
+#[doc(hidden)]
+pub use self::first_format::write_first_format;
 pub use self::mapping::Mapping;
 pub use self::reader::Checkpoint;
 pub use self::slice::Slice;
 pub use self::writer::{Writer, merge};
-#[doc(hidden)]
-pub use self::first_format::write_first_format;

@@ -115,7 +115,8 @@ fn main() -> ExitCode {
         #[cfg(feature = "text")]
         tfgraph_text::register()?;
         Ok(cli.command.execute())
-    }).unwrap_or_else(|error| Err(error.into()));
+    })
+    .unwrap_or_else(|error| Err(error.into()));
     progress::stop();
     match result {
         Ok(status) => status,

@@ -67,7 +67,11 @@ impl Callback for Compiled {
     fn call(&self, context: &Context<'_>, args: Vec<Tensor>) -> Result<Vec<Tensor>> {
         let given = || args.iter().map(Tensor::dtype);
         let (name, takes) = (&self.name, &self.arg_types);
-        require!(given().eq(takes.iter().copied()), "function {name:?} takes {takes:?}, but is given {:?}", Vec::from_iter(given()));
+        require!(
+            given().eq(takes.iter().copied()),
+            "function {name:?} takes {takes:?}, but is given {:?}",
+            Vec::from_iter(given())
+        );
 
         let endless = RunControl::default();
         let control = context.interrupts().and_then(|control| (control as &dyn Any).downcast_ref()).unwrap_or(&endless);

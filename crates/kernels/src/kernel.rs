@@ -164,7 +164,16 @@ impl<'a> Site<'a> {
         let signature = node.registered_op().ok_or_else(|| crate::registry::no_kernel(node))?.signature();
         let inputs = signature.port_types(&signature.inputs, &node.attrs)?;
         let outputs = signature.port_types(&signature.outputs, &node.attrs)?;
-        Ok(Self { node, context, inputs, outputs, constants, released: Cell::new(0), callbacks: None, kept: RefCell::default() })
+        Ok(Self {
+            node,
+            context,
+            inputs,
+            outputs,
+            constants,
+            released: Cell::new(0),
+            callbacks: None,
+            kept: RefCell::default(),
+        })
     }
 
     /// A site whose kernel may call functions.

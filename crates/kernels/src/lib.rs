@@ -36,10 +36,10 @@ pub use tfgraph_compute::{FlushDenormals, Parallel, Serial};
 #[doc(hidden)]
 pub use tfgraph_graph_ir::catching_panics;
 
-pub use self::environment::{Environment, FileAccess, Precision};
 pub use self::callback::Callback;
 #[doc(hidden)]
 pub use self::callback::{Callbacks, Interrupts};
+pub use self::environment::{Environment, FileAccess, Precision};
 pub use self::evaluator::KernelEvaluator;
 pub use self::kernel::{Context, Kernel, Site, kernel, kernel_with_outputs};
 #[cfg(feature = "regex")]

@@ -6,16 +6,16 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+#[cfg(feature = "linalg")]
+mod eigen;
 #[cfg(feature = "fft")]
 mod fourier;
 #[cfg(feature = "linalg")]
-mod eigen;
-#[cfg(feature = "linalg")]
 mod linalg;
 
+#[cfg(feature = "linalg")]
+pub use eigen::eigen;
 #[cfg(feature = "fft")]
 pub use fourier::Fourier;
 #[cfg(feature = "linalg")]
 pub use linalg::{Failure, Field, Operand, Problem};
-#[cfg(feature = "linalg")]
-pub use eigen::eigen;

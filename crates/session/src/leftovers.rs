@@ -21,8 +21,10 @@ fn is_related(node: &Node) -> bool {
 pub(crate) fn without_setup(model: &Model) -> Option<Graph> {
     let mut graph = Graph::clone(&model.graph);
     let tensors = |wants_inputs: bool| {
-        let signatures = model.signatures().iter().filter(|(key, _)| !key.starts_with("__")).map(|(_, signature)| signature);
-        let infos = signatures.flat_map(move |signature| if wants_inputs { &signature.inputs } else { &signature.outputs }.values());
+        let signatures =
+            model.signatures().iter().filter(|(key, _)| !key.starts_with("__")).map(|(_, signature)| signature);
+        let infos = signatures
+            .flat_map(move |signature| if wants_inputs { &signature.inputs } else { &signature.outputs }.values());
         infos.filter_map(|info| model.graph.output_named(&info.name).ok())
     };
     let feeds: Vec<_> = tensors(true).collect();
@@ -34,7 +36,9 @@ pub(crate) fn without_setup(model: &Model) -> Option<Graph> {
 
     let mut has_changed = silence(&mut graph);
     let runtime = Runtime::new(&model.graph);
-    for function in model.graph.library.functions().filter(|function| function.body.iter().any(|item| is_setup(&item.node))) {
+    for function in
+        model.graph.library.functions().filter(|function| function.body.iter().any(|item| is_setup(&item.node)))
+    {
         let mut body = Arc::unwrap_or_clone(runtime.instantiate(&FuncRef::new(function.name().clone())).ok()?);
         has_changed |= silence(&mut body.graph);
         Arc::make_mut(&mut graph.library).replace(body.to_function(function.name().clone()).ok()?);

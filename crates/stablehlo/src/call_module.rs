@@ -1,6 +1,8 @@
 //! `XlaCallModule`: its attributes, and how its inputs reach the module's `main`.
 
-use tfgraph_graph_ir::{Attrs, Bytes, DType, Evaluator, FuncRef, Function, Node, Output, PartialShape, Result, error, require};
+use tfgraph_graph_ir::{
+    Attrs, Bytes, DType, Evaluator, FuncRef, Function, Node, Output, PartialShape, Result, error, require,
+};
 
 use crate::build::{Builder, Value};
 use crate::bytecode::parse;

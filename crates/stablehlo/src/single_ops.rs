@@ -28,12 +28,12 @@ pub(crate) const OPS: [&str; 10] = [
 ];
 
 // The fields of each message of dimension numbers, by number from 1. Those that end in "s" or "map" repeat.
-const DOT: &str = "lhs_contracting_dimensions rhs_contracting_dimensions lhs_batching_dimensions rhs_batching_dimensions";
+const DOT: &str =
+    "lhs_contracting_dimensions rhs_contracting_dimensions lhs_batching_dimensions rhs_batching_dimensions";
 const CONVOLUTION: &str = "- - kernel_input_feature_dimension kernel_output_feature_dimension - kernel_spatial_dimensions \
     input_batch_dimension input_feature_dimension output_batch_dimension output_feature_dimension \
     input_spatial_dimensions output_spatial_dimensions";
-const GATHER: &str =
-    "offset_dims collapsed_slice_dims start_index_map index_vector_dim operand_batching_dims start_indices_batching_dims";
+const GATHER: &str = "offset_dims collapsed_slice_dims start_index_map index_vector_dim operand_batching_dims start_indices_batching_dims";
 const SCATTER: &str = "update_window_dims inserted_window_dims scatter_dims_to_operand_dims index_vector_dim \
     input_batching_dims scatter_indices_batching_dims";
 
@@ -66,7 +66,8 @@ impl SingleOp<'_> {
         for (&input, &name) in self.node().inputs()[first..].iter().zip(names) {
             let value = self.shapes.fact(input).value();
             let value = value.ok_or_else(|| error!(Unimplemented, "its input {name} must be a constant"))?;
-            let attribute = if value.rank() == 0 { Attribute::Int(value.to_i64()?) } else { list(value.to_i64s()?.to_vec()) };
+            let attribute =
+                if value.rank() == 0 { Attribute::Int(value.to_i64()?) } else { list(value.to_i64s()?.to_vec()) };
             operation.attributes.push((name.into(), attribute));
         }
         Ok(())
@@ -94,7 +95,8 @@ impl SingleOp<'_> {
     /// The region for a function that applies one op to its two arguments, or returns the second.
     fn region(&self, attr: &str, dtype: DType) -> Result<Region> {
         let name = &self.node().attr::<&FuncRef>(attr)?.name;
-        let function = self.graph.library.get(name).ok_or_else(|| error!(NotFound, "function {name:?} is not defined"))?;
+        let function =
+            self.graph.library.get(name).ok_or_else(|| error!(NotFound, "function {name:?} is not defined"))?;
         let body = function.instantiate(&function.bind(&Default::default())?, &self.graph.without_nodes())?;
         let source = |mut id: NodeId| {
             for _ in 0..body.graph.len() {
@@ -124,7 +126,12 @@ impl SingleOp<'_> {
                 return Err(unknown());
             }
             let results = vec![(2, scalar)];
-            region.operations.push(Operation { name: name.into(), operands: vec![0, 1], results, ..Operation::default() });
+            region.operations.push(Operation {
+                name: name.into(),
+                operands: vec![0, 1],
+                results,
+                ..Operation::default()
+            });
         }
         let operands = vec![1 + region.operations.len()];
         region.operations.push(Operation { name: "return".into(), operands, ..Operation::default() });
@@ -134,7 +141,8 @@ impl SingleOp<'_> {
     /// The operation, and how many of the node's inputs are its operands.
     fn operation(&self, dtype: DType) -> Result<(Operation, usize)> {
         let node = self.node();
-        let mut operation = Operation { results: vec![(0, Type::Tensor(dtype, Rc::default()))], ..Operation::default() };
+        let mut operation =
+            Operation { results: vec![(0, Type::Tensor(dtype, Rc::default()))], ..Operation::default() };
         let mut copy_number = |name: &str| -> Result<()> {
             operation.attributes.push((name.into(), Attribute::Int(node.attr(name)?)));
             Ok(())

@@ -38,7 +38,9 @@ pub fn agree(actual: &Tensor, expected: &Tensor, tolerance: f64) -> bool {
     if actual.describe() != expected.describe() || !(actual.dtype().is_float() || actual.dtype().is_complex()) {
         return actual == expected;
     }
-    let is_near = |(a, b): (f64, f64)| a == b || a.is_nan() && b.is_nan() || b.is_finite() && (a - b).abs() <= tolerance * (1.0 + b.abs());
+    let is_near = |(a, b): (f64, f64)| {
+        a == b || a.is_nan() && b.is_nan() || b.is_finite() && (a - b).abs() <= tolerance * (1.0 + b.abs())
+    };
     numbers(actual).into_iter().zip(numbers(expected)).all(is_near)
 }
 

@@ -27,7 +27,11 @@ fn difference(result: &Tensor, wanted: &Tensor) -> String {
     let common = result.len().min(wanted.len());
     let start = (0..common).find(|&at| !agree(&part(result, at, 1), &part(wanted, at, 1), TOLERANCE)).unwrap_or(common);
     let [rest, wanted_rest] = [result, wanted].map(|tensor| part(tensor, start, tensor.len() - start));
-    format!("{} from element {start} on is {rest:.6}, and not {wanted_rest:.6} of {}", result.describe(), wanted.describe())
+    format!(
+        "{} from element {start} on is {rest:.6}, and not {wanted_rest:.6} of {}",
+        result.describe(),
+        wanted.describe()
+    )
 }
 
 fn check(graph: &Arc<Graph>) {
@@ -53,8 +57,11 @@ fn check(graph: &Arc<Graph>) {
             }
             match session.run(&feeds, &Vec::from_iter(fetches.iter().map(String::as_str))) {
                 Ok(results) => {
-                    let wrong = results.iter().zip(&expected).filter(|(result, (_, wanted))| !agree(result, wanted, TOLERANCE));
-                    faults.extend(wrong.map(|(result, (name, wanted))| format!("{name}: {}", difference(result, wanted))));
+                    let wrong =
+                        results.iter().zip(&expected).filter(|(result, (_, wanted))| !agree(result, wanted, TOLERANCE));
+                    faults.extend(
+                        wrong.map(|(result, (name, wanted))| format!("{name}: {}", difference(result, wanted))),
+                    );
                 }
                 Err(error) => faults.push(format!("{case}: {error}")),
             }
@@ -113,7 +120,8 @@ fn an_input_of_another_shape_is_refused() {
     let session = session(recorded("jax"), true);
     let zeros = |shape: &[usize]| Tensor::zeros(tfgraph_graph_ir::DType::F32, shape).unwrap();
     assert_eq!(session.run(&[("softmax.x0", zeros(&[3, 5]))], &["softmax"]).unwrap_err().code(), Code::InvalidArgument);
-    let unequal = session.run(&[("solve.x0", zeros(&[2, 4, 4])), ("solve.x1", zeros(&[1, 4, 2]))], &["solve"]).unwrap_err();
+    let unequal =
+        session.run(&[("solve.x0", zeros(&[2, 4, 4])), ("solve.x1", zeros(&[1, 4, 2]))], &["solve"]).unwrap_err();
     assert!(unequal.message().contains("polymorphic shapes"), "{unequal}");
 }
 
@@ -127,7 +135,11 @@ fn a_damaged_module_is_refused_or_translated_without_a_panic() {
         for turn in 0..12 {
             let mut damaged = module.to_vec();
             let at = (index * 7919 + turn * 104_729) % damaged.len();
-            if turn == 0 { damaged.truncate(at) } else { damaged[at] ^= 1 << (turn % 4) }
+            if turn == 0 {
+                damaged.truncate(at)
+            } else {
+                damaged[at] ^= 1 << (turn % 4)
+            }
             let mut graph = Graph::new();
             graph.add_unique(Node::copy_as(node, "call").with("module", Bytes::from(damaged)), &[]);
             refused += tfgraph_stablehlo::lower(&mut graph, &KernelEvaluator).len();

@@ -105,7 +105,8 @@ impl<'a> Wordpiece<'a> {
         let (first, mut start) = (tokens.len(), word.start);
         while start < word.end {
             let is_suffix = start > word.start;
-            let found = self.trie.longest(if is_suffix { self.suffix_root } else { Trie::ROOT }, &text[start..word.end]);
+            let found =
+                self.trie.longest(if is_suffix { self.suffix_root } else { Trie::ROOT }, &text[start..word.end]);
             let Some((len, value)) = found.filter(|_| word.len() <= self.max_word_bytes) else {
                 tokens.truncate(first);
                 return tokens.push(self.unknown.clone(), self.unknown_id, word);
@@ -125,7 +126,9 @@ impl<'a> Wordpiece<'a> {
     fn split_text(&self, text: &Bytes, tokens: &mut Tokens) {
         let mut start = 0;
         for (place, letter) in letters(text) {
-            let Some(letter) = letter.filter(|&letter| letter.is_whitespace() || stands_alone(letter)) else { continue };
+            let Some(letter) = letter.filter(|&letter| letter.is_whitespace() || stands_alone(letter)) else {
+                continue;
+            };
             self.split_word(text, start..place.start, tokens);
             start = place.end;
             if !letter.is_whitespace() {
@@ -142,7 +145,11 @@ pub(crate) fn tokenize(_: &Site<'_>) -> Made {
         let wordpiece = Wordpiece::read(model).ok_or_else(broken)?;
         let splits_words = model.flag(wordpiece::SPLITS_WORDS);
         let tokens = Tokens::of(context, &inputs[0], |text, tokens| {
-            if splits_words { wordpiece.split_text(text, tokens) } else { wordpiece.split_word(text, 0..text.len(), tokens) }
+            if splits_words {
+                wordpiece.split_text(text, tokens)
+            } else {
+                wordpiece.split_word(text, 0..text.len(), tokens)
+            }
             Ok(())
         })?;
         outputs.push(Tensor::vector(tokens.texts));
@@ -164,7 +171,8 @@ pub(crate) fn detokenize(_: &Site<'_>) -> Made {
             let mut text = Vec::new();
             for (index, &id) in ids[row].iter().enumerate() {
                 let entry = model.string_at(wordpiece::VOCABULARY, id as usize).zip(are_suffixes.get(id as usize));
-                let (piece, &is_suffix) = entry.ok_or_else(|| invalid_argument!("the id {id} is not in the vocabulary"))?;
+                let (piece, &is_suffix) =
+                    entry.ok_or_else(|| invalid_argument!("the id {id} is not in the vocabulary"))?;
                 match (index, is_suffix) {
                     (0, 1..) => text.extend_from_slice(suffix_mark),
                     (1.., 0) => text.push(b' '),

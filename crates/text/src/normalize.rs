@@ -12,7 +12,12 @@ use crate::unicode::is_ignorable;
 const MAX_GROWTH: usize = 11;
 
 /// Rewrites the valid parts of each string, and keeps the bytes between them.
-fn rewritten(context: &Context<'_>, input: &Tensor, ascii: fn(&Bytes) -> Bytes, rewrite: fn(&str) -> String) -> Result<Tensor> {
+fn rewritten(
+    context: &Context<'_>,
+    input: &Tensor,
+    ascii: fn(&Bytes) -> Bytes,
+    rewrite: fn(&str) -> String,
+) -> Result<Tensor> {
     let mut results = Vec::new();
     for text in input.as_slice::<Bytes>()? {
         if text.is_ascii() {
@@ -54,7 +59,8 @@ pub(crate) fn case_fold(_: &Site<'_>) -> Made {
 fn folded(letter: char) -> Vec<char> {
     let mut letters = vec![letter.to_ascii_lowercase()];
     while !letter.is_ascii() {
-        let next: Vec<char> = letters.iter().copied().nfkc().default_case_fold().filter(|&c| !is_ignorable(c)).nfkc().collect();
+        let next: Vec<char> =
+            letters.iter().copied().nfkc().default_case_fold().filter(|&c| !is_ignorable(c)).nfkc().collect();
         if next == letters {
             break;
         }

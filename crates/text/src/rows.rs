@@ -46,7 +46,8 @@ impl Tokens {
     ) -> Result<Self> {
         let texts: &[Bytes] = input.as_slice()?;
         admit_tokens(context, texts)?;
-        let mut tokens = Self { texts: Vec::new(), ids: Vec::new(), starts: Vec::new(), ends: Vec::new(), splits: vec![0] };
+        let mut tokens =
+            Self { texts: Vec::new(), ids: Vec::new(), starts: Vec::new(), ends: Vec::new(), splits: vec![0] };
         for text in texts {
             split(text, &mut tokens)?;
             tokens.splits.push(tokens.len() as i64);

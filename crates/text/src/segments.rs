@@ -31,7 +31,8 @@ fn kept_parts(inputs: &[Tensor]) -> Result<Vec<Vec<Range<usize>>>> {
     let budget = only::<i32>(&inputs[0], "max_sequence_length")?.max(0) as usize;
     let (values, splits) = inputs[1..].split_at(inputs.len() / 2);
     require!(values.iter().all(|values| values.rank() == 1), "each segment's values must be a vector");
-    let mut segments: Vec<_> = splits.iter().zip(values).map(|(splits, values)| rows(splits, values.len())).collect::<Result<_>>()?;
+    let mut segments: Vec<_> =
+        splits.iter().zip(values).map(|(splits, values)| rows(splits, values.len())).collect::<Result<_>>()?;
     let batch = segments[0].len();
     require!(segments.iter().all(|rows| rows.len() == batch), "all segments must have {batch} rows, as the first has");
 
@@ -102,7 +103,8 @@ pub(crate) fn join_ngrams(site: &Site<'_>) -> Made {
         let words: &[Bytes] = inputs[0].as_slice()?;
         let bytes: usize = words.iter().map(|word| word.len() + separator.len()).sum();
         context.environment.buffers().admit(bytes.saturating_mul(width.min(words.len())))?;
-        let grams = |row: &[Bytes]| -> Vec<Bytes> { row.windows(width).map(|gram| gram.join(&separator[..]).into()).collect() };
+        let grams =
+            |row: &[Bytes]| -> Vec<Bytes> { row.windows(width).map(|gram| gram.join(&separator[..]).into()).collect() };
 
         let Some((innermost, outer)) = inputs[1..].split_last() else {
             let mut shape = inputs[0].shape().to_vec();

@@ -56,7 +56,8 @@ pub(crate) fn at_pattern(_: &Site<'_>) -> Made {
 pub(crate) fn at_listed_spaces(_: &Site<'_>) -> Made {
     kernel_with_outputs(|context, inputs, outputs| {
         let bits: Bytes = only(&inputs[1], "the config")?;
-        let is_space = |letter: char| bits.get(letter as usize / 8).is_some_and(|byte| byte >> (letter as usize % 8) & 1 == 1);
+        let is_space =
+            |letter: char| bits.get(letter as usize / 8).is_some_and(|byte| byte >> (letter as usize % 8) & 1 == 1);
         let tokens = Tokens::of(context, &inputs[0], |text, tokens| {
             let mut start = 0;
             for (space, _) in letters(text).filter(|(_, letter)| letter.is_some_and(is_space)) {

@@ -23,15 +23,27 @@ struct Wordpiece {
 impl Wordpiece {
     fn contains(&self, context: &Context<'_>, table: &Tensor, piece: &Bytes) -> Result<bool> {
         let mut found = Vec::with_capacity(1);
-        self.find.compute(context, &mut [table.clone(), Tensor::scalar(piece.clone()), Tensor::scalar(ABSENT)], &mut found)?;
+        self.find.compute(
+            context,
+            &mut [table.clone(), Tensor::scalar(piece.clone()), Tensor::scalar(ABSENT)],
+            &mut found,
+        )?;
         Ok(found[0].item::<i64>()? != ABSENT)
     }
 
     /// The piece that begins at `start`, and where it ends.
-    fn longest(&self, context: &Context<'_>, table: &Tensor, word: &Bytes, start: usize) -> Result<Option<(Bytes, usize)>> {
+    fn longest(
+        &self,
+        context: &Context<'_>,
+        table: &Tensor,
+        word: &Bytes,
+        start: usize,
+    ) -> Result<Option<(Bytes, usize)>> {
         let mark = if start == 0 { 0 } else { self.suffix_mark.len() };
-        let marked: Bytes = if start == 0 { word.clone() } else { [&self.suffix_mark[..], &word[start..]].concat().into() };
-        let lens: Vec<usize> = letters(&word[start..]).take(self.max_piece_letters).map(|(bytes, _)| bytes.end).collect();
+        let marked: Bytes =
+            if start == 0 { word.clone() } else { [&self.suffix_mark[..], &word[start..]].concat().into() };
+        let lens: Vec<usize> =
+            letters(&word[start..]).take(self.max_piece_letters).map(|(bytes, _)| bytes.end).collect();
         for &len in lens.iter().rev() {
             let piece = marked.slice(..mark + len);
             if self.contains(context, table, &piece)? {
@@ -39,7 +51,8 @@ impl Wordpiece {
             }
         }
         let stand_in = |unknown: &Bytes| Bytes::from([&marked[..mark], unknown].concat());
-        let letter = || (self.unknown.as_ref().map_or_else(|| marked.slice(..mark + lens[0]), stand_in), start + lens[0]);
+        let letter =
+            || (self.unknown.as_ref().map_or_else(|| marked.slice(..mark + lens[0]), stand_in), start + lens[0]);
         Ok(self.splits_unknown_letters.then(letter))
     }
 
@@ -79,8 +92,13 @@ pub(crate) fn tokenize(site: &Site<'_>) -> Made {
     };
 
     kernel_with_outputs(move |context, inputs, outputs| {
-        let tokens = Tokens::of(context, &inputs[0], |word, tokens| wordpiece.split(context, &inputs[1], word, tokens))?;
-        let rows = if gives_lengths { tokens.splits.windows(2).map(|pair| pair[1] - pair[0]).collect() } else { tokens.splits };
+        let tokens =
+            Tokens::of(context, &inputs[0], |word, tokens| wordpiece.split(context, &inputs[1], word, tokens))?;
+        let rows = if gives_lengths {
+            tokens.splits.windows(2).map(|pair| pair[1] - pair[0]).collect()
+        } else {
+            tokens.splits
+        };
         outputs.push(Tensor::vector(tokens.texts));
         outputs.extend([rows, tokens.starts, tokens.ends].map(Tensor::vector));
         Ok(())

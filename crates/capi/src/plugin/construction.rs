@@ -31,7 +31,12 @@ unsafe fn read<T>(
 }
 
 /// Writes the first `capacity` items of a list, each as `convert` gives it.
-unsafe fn fill_from<T>(list: &AttrValue, values: *mut T, capacity: c_int, convert: fn(&AttrValue) -> Result<T>) -> Result<c_int> {
+unsafe fn fill_from<T>(
+    list: &AttrValue,
+    values: *mut T,
+    capacity: c_int,
+    convert: fn(&AttrValue) -> Result<T>,
+) -> Result<c_int> {
     let items = list.get::<&[AttrValue]>()?.iter().take(capacity.max(0) as usize);
     unsafe { fill(values, capacity, items.map(convert).collect::<Result<Vec<T>>>()?) }
 }
@@ -75,88 +80,184 @@ pub unsafe extern "C" fn TF_OpKernelConstruction_GetName(ctx: *mut TF_OpKernelCo
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_HasAttr(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, status: *mut TF_Status) -> bool {
+pub unsafe extern "C" fn TF_OpKernelConstruction_HasAttr(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    status: *mut TF_Status,
+) -> bool {
     unsafe { guarded(status, false, || Ok(borrow(ctx)?.node.attr_value(text(attr_name)?).is_some())) }
 }
 
 /// The length of a list, and the bytes of strings or the axes of shapes in all; -1 where that does not apply.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrSize(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, list_size: *mut i32, total_size: *mut i32, status: *mut TF_Status) {
-    unsafe { read(ctx, attr_name, status, |attr| {
-    let items = attr.get::<&[AttrValue]>().ok();
-    let sizes = items.unwrap_or(std::slice::from_ref(attr)).iter().map(size_of_value);
-    put(list_size, items.map_or(-1, |items| items.len() as i32))?;
-    put(total_size, sizes.filter(|&size| size >= 0).reduce(|sum, size| sum + size).unwrap_or(-1) as i32)
-}) }
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrSize(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    list_size: *mut i32,
+    total_size: *mut i32,
+    status: *mut TF_Status,
+) {
+    unsafe {
+        read(ctx, attr_name, status, |attr| {
+            let items = attr.get::<&[AttrValue]>().ok();
+            let sizes = items.unwrap_or(std::slice::from_ref(attr)).iter().map(size_of_value);
+            put(list_size, items.map_or(-1, |items| items.len() as i32))?;
+            put(total_size, sizes.filter(|&size| size >= 0).reduce(|sum, size| sum + size).unwrap_or(-1) as i32)
+        })
+    }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrString(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, val: *mut c_char, max_length: usize, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrString(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    val: *mut c_char,
+    max_length: usize,
+    status: *mut TF_Status,
+) {
     unsafe { read(ctx, attr_name, status, |attr| fill(val.cast::<u8>(), max_length, attr.get::<Bytes>()?)) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrStringList(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, values: *mut *mut c_char, lengths: *mut usize, max_values: c_int, storage: *mut c_void, storage_size: usize, status: *mut TF_Status) {
-    unsafe { read(ctx, attr_name, status, |attr| string_list(attr, (values.cast(), lengths, max_values), storage, storage_size)) }
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrStringList(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    values: *mut *mut c_char,
+    lengths: *mut usize,
+    max_values: c_int,
+    storage: *mut c_void,
+    storage_size: usize,
+    status: *mut TF_Status,
+) {
+    unsafe {
+        read(ctx, attr_name, status, |attr| {
+            string_list(attr, (values.cast(), lengths, max_values), storage, storage_size)
+        })
+    }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrType(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, val: *mut TF_DataType, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrType(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    val: *mut TF_DataType,
+    status: *mut TF_Status,
+) {
     unsafe { read(ctx, attr_name, status, |attr| put(val, dtype(attr)?)) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrTypeList(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, vals: *mut TF_DataType, max_vals: c_int, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrTypeList(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    vals: *mut TF_DataType,
+    max_vals: c_int,
+    status: *mut TF_Status,
+) {
     unsafe { read(ctx, attr_name, status, |attr| fill_from(attr, vals, max_vals, dtype)) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrInt32(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, val: *mut i32, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrInt32(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    val: *mut i32,
+    status: *mut TF_Status,
+) {
     unsafe { read(ctx, attr_name, status, |attr| put(val, narrow(attr)?)) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrInt32List(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, vals: *mut i32, max_vals: c_int, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrInt32List(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    vals: *mut i32,
+    max_vals: c_int,
+    status: *mut TF_Status,
+) {
     unsafe { read(ctx, attr_name, status, |attr| fill_from(attr, vals, max_vals, narrow)) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrInt64(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, val: *mut i64, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrInt64(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    val: *mut i64,
+    status: *mut TF_Status,
+) {
     unsafe { read(ctx, attr_name, status, |attr| put(val, wide(attr)?)) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrInt64List(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, vals: *mut i64, max_vals: c_int, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrInt64List(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    vals: *mut i64,
+    max_vals: c_int,
+    status: *mut TF_Status,
+) {
     unsafe { read(ctx, attr_name, status, |attr| fill_from(attr, vals, max_vals, wide)) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrFloat(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, val: *mut f32, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrFloat(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    val: *mut f32,
+    status: *mut TF_Status,
+) {
     unsafe { read(ctx, attr_name, status, |attr| put(val, float(attr)?)) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrFloatList(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, vals: *mut f32, max_vals: c_int, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrFloatList(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    vals: *mut f32,
+    max_vals: c_int,
+    status: *mut TF_Status,
+) {
     unsafe { read(ctx, attr_name, status, |attr| fill_from(attr, vals, max_vals, float)) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrBool(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, val: *mut u8, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrBool(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    val: *mut u8,
+    status: *mut TF_Status,
+) {
     unsafe { read(ctx, attr_name, status, |attr| put(val, flag(attr)?)) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrBoolList(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, vals: *mut u8, max_vals: c_int, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrBoolList(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    vals: *mut u8,
+    max_vals: c_int,
+    status: *mut TF_Status,
+) {
     unsafe { read(ctx, attr_name, status, |attr| fill_from(attr, vals, max_vals, flag)) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrTensor(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, val: *mut *mut TF_Tensor, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrTensor(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    val: *mut *mut TF_Tensor,
+    status: *mut TF_Status,
+) {
     unsafe { read(ctx, attr_name, status, |attr| put(val, tensor(attr)?)) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrTensorList(ctx: *mut TF_OpKernelConstruction, attr_name: *const c_char, vals: *mut *mut TF_Tensor, max_vals: c_int, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_OpKernelConstruction_GetAttrTensorList(
+    ctx: *mut TF_OpKernelConstruction,
+    attr_name: *const c_char,
+    vals: *mut *mut TF_Tensor,
+    max_vals: c_int,
+    status: *mut TF_Status,
+) {
     unsafe { read(ctx, attr_name, status, |attr| fill_from(attr, vals, max_vals, tensor)) }
 }
-

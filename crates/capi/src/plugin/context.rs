@@ -22,7 +22,12 @@ pub struct TF_OpKernelContext {
 }
 
 impl TF_OpKernelContext {
-    pub(super) fn new(context: &Context<'_>, name: Name, inputs: &mut [Tensor], output_types: &[DType]) -> Result<Self> {
+    pub(super) fn new(
+        context: &Context<'_>,
+        name: Name,
+        inputs: &mut [Tensor],
+        output_types: &[DType],
+    ) -> Result<Self> {
         let inputs = inputs.iter_mut().map(|input| Ok((input.dtype(), TF_Tensor::new(std::mem::take(input))?)));
         Ok(Self {
             name,
@@ -37,7 +42,11 @@ impl TF_OpKernelContext {
         self.failure.map_or(Ok(()), Err)?;
         for (port, (dtype, output)) in self.outputs.into_iter().enumerate() {
             let output = output.ok_or_else(|| error!(Internal, "the kernel did not set its output {port}"))?.lend()?;
-            require!(output.dtype() == dtype, "the kernel set its output {port} to {}, and not to {dtype}", output.dtype());
+            require!(
+                output.dtype() == dtype,
+                "the kernel set its output {port} to {}, and not to {dtype}",
+                output.dtype()
+            );
             outputs.push(output);
         }
         Ok(())
@@ -72,10 +81,16 @@ pub unsafe extern "C" fn TF_NumOutputs(ctx: *mut TF_OpKernelContext) -> c_int {
 
 /// The caller frees `*tensor` with `TF_DeleteTensor`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_GetInput(ctx: *mut TF_OpKernelContext, i: c_int, tensor: *mut *mut TF_Tensor, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_GetInput(
+    ctx: *mut TF_OpKernelContext,
+    i: c_int,
+    tensor: *mut *mut TF_Tensor,
+    status: *mut TF_Status,
+) {
     unsafe {
         guarded(status, (), || {
-            let (_, input) = borrow(ctx)?.inputs.get(i as usize).ok_or_else(|| error!(OutOfRange, "there is no input {i}"))?;
+            let (_, input) =
+                borrow(ctx)?.inputs.get(i as usize).ok_or_else(|| error!(OutOfRange, "there is no input {i}"))?;
             put(tensor, null_mut()).map(|()| *tensor = into_handle(input.clone()))
         })
     }
@@ -84,7 +99,9 @@ pub unsafe extern "C" fn TF_GetInput(ctx: *mut TF_OpKernelContext, i: c_int, ten
 /// 0 for an index out of range.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn TF_InputDatatype(ctx: *mut TF_OpKernelContext, index: c_int) -> TF_DataType {
-    unsafe { ctx.as_ref() }.and_then(|context| context.inputs.get(index as usize)).map_or(0, |(dtype, _)| dtype.number())
+    unsafe { ctx.as_ref() }
+        .and_then(|context| context.inputs.get(index as usize))
+        .map_or(0, |(dtype, _)| dtype.number())
 }
 
 /// 0 for an index out of range.
@@ -95,7 +112,12 @@ pub unsafe extern "C" fn TF_ExpectedOutputDataType(ctx: *mut TF_OpKernelContext,
 
 /// The output shares the tensor's memory. The caller still frees `tensor`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_SetOutput(ctx: *mut TF_OpKernelContext, i: c_int, tensor: *const TF_Tensor, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_SetOutput(
+    ctx: *mut TF_OpKernelContext,
+    i: c_int,
+    tensor: *const TF_Tensor,
+    status: *mut TF_Status,
+) {
     unsafe {
         guarded(status, (), || {
             let tensor = borrow(tensor)?.clone();
@@ -105,7 +127,11 @@ pub unsafe extern "C" fn TF_SetOutput(ctx: *mut TF_OpKernelContext, i: c_int, te
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_GetMutableOutput(ctx: *mut TF_OpKernelContext, i: c_int, status: *mut TF_Status) -> *mut TF_Tensor {
+pub unsafe extern "C" fn TF_GetMutableOutput(
+    ctx: *mut TF_OpKernelContext,
+    i: c_int,
+    status: *mut TF_Status,
+) -> *mut TF_Tensor {
     unsafe {
         guarded(status, null_mut(), || {
             let output = borrow_mut(ctx)?.output(i)?.1.clone();
@@ -157,7 +183,9 @@ pub unsafe extern "C" fn TF_AllocateTemp(
     _alloc_attrs: *mut c_void,
     status: *mut TF_Status,
 ) -> *mut TF_Tensor {
-    unsafe { guarded(status, null_mut(), || borrow(context)?.allocate(dtype_of(dtype)?, dims, num_dims).map(into_handle)) }
+    unsafe {
+        guarded(status, null_mut(), || borrow(context)?.allocate(dtype_of(dtype)?, dims, num_dims).map(into_handle))
+    }
 }
 
 /// Has the run fail with this status once the kernel returns.

@@ -39,13 +39,15 @@ impl TF_OpDefinitionBuilder {
         let mut source = String::new();
         for (field, specs) in [("input_arg", &self.inputs), ("output_arg", &self.outputs)] {
             for spec in specs {
-                source += &format!("{field} {{ {} }}\n", arg_text(spec, &mut attrs).map_err(|error| about(spec, error))?);
+                source +=
+                    &format!("{field} {{ {} }}\n", arg_text(spec, &mut attrs).map_err(|error| about(spec, error))?);
             }
         }
         source.extend(attrs.iter().map(Attr::to_text));
         source.extend(self.flags.iter().map(|(flag, value)| format!("{flag}: {value}\n")));
 
-        let encoded = text_proto::parse("OpDef", &source).map_err(|error| invalid_argument!("a value is malformed: {error}"))?;
+        let encoded =
+            text_proto::parse("OpDef", &source).map_err(|error| invalid_argument!("a value is malformed: {error}"))?;
         let mut signature = Signature::decode(&encoded)?;
         signature.name = self.name.as_str().into();
         Ok(signature)
@@ -64,11 +66,11 @@ impl TF_OpDefinitionBuilder {
 
     unsafe fn set_flag(this: *mut Self, flag: &'static str, value: bool) {
         unsafe {
- Self::change(this, |builder| {
- builder.flags.insert(flag, value);
- Ok(())
- })
- }
+            Self::change(this, |builder| {
+                builder.flags.insert(flag, value);
+                Ok(())
+            })
+        }
     }
 }
 
@@ -82,7 +84,9 @@ pub unsafe extern "C" fn TF_NewOpDefinitionBuilder(op_name: *const c_char) -> *m
 /// Adds the op for the whole process, and frees the builder. It must come before the graphs that use it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn TF_RegisterOpDefinition(builder: *mut TF_OpDefinitionBuilder, status: *mut TF_Status) {
-    unsafe { guarded(status, (), || from_handle(builder).ok_or_else(|| invalid_argument!("the builder is NULL"))?.register()) }
+    unsafe {
+        guarded(status, (), || from_handle(builder).ok_or_else(|| invalid_argument!("the builder is NULL"))?.register())
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -98,22 +102,34 @@ pub unsafe extern "C" fn TF_OpDefinitionBuilderAddAttr(builder: *mut TF_OpDefini
 
 /// A declaration such as `x: T` or `parts: count * float`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpDefinitionBuilderAddInput(builder: *mut TF_OpDefinitionBuilder, input_spec: *const c_char) {
+pub unsafe extern "C" fn TF_OpDefinitionBuilderAddInput(
+    builder: *mut TF_OpDefinitionBuilder,
+    input_spec: *const c_char,
+) {
     unsafe { Builder::change(builder, |builder| text(input_spec).map(|spec| builder.inputs.push(spec.into()))) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpDefinitionBuilderAddOutput(builder: *mut TF_OpDefinitionBuilder, output_spec: *const c_char) {
+pub unsafe extern "C" fn TF_OpDefinitionBuilderAddOutput(
+    builder: *mut TF_OpDefinitionBuilder,
+    output_spec: *const c_char,
+) {
     unsafe { Builder::change(builder, |builder| text(output_spec).map(|spec| builder.outputs.push(spec.into()))) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpDefinitionBuilderSetIsCommutative(builder: *mut TF_OpDefinitionBuilder, is_commutative: bool) {
+pub unsafe extern "C" fn TF_OpDefinitionBuilderSetIsCommutative(
+    builder: *mut TF_OpDefinitionBuilder,
+    is_commutative: bool,
+) {
     unsafe { TF_OpDefinitionBuilder::set_flag(builder, "is_commutative", is_commutative) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_OpDefinitionBuilderSetIsAggregate(builder: *mut TF_OpDefinitionBuilder, is_aggregate: bool) {
+pub unsafe extern "C" fn TF_OpDefinitionBuilderSetIsAggregate(
+    builder: *mut TF_OpDefinitionBuilder,
+    is_aggregate: bool,
+) {
     unsafe { TF_OpDefinitionBuilder::set_flag(builder, "is_aggregate", is_aggregate) }
 }
 
@@ -133,7 +149,12 @@ pub unsafe extern "C" fn TF_OpDefinitionBuilderSetAllowsUninitializedInput(
 
 /// It has no effect: an op runs in a graph of any version.
 #[unsafe(no_mangle)]
-pub extern "C" fn TF_OpDefinitionBuilderDeprecated(_builder: *mut TF_OpDefinitionBuilder, _version: c_int, _explanation: *const c_char) {}
+pub extern "C" fn TF_OpDefinitionBuilderDeprecated(
+    _builder: *mut TF_OpDefinitionBuilder,
+    _version: c_int,
+    _explanation: *const c_char,
+) {
+}
 
 /// The optimizers rely on the shapes that it sets.
 #[unsafe(no_mangle)]

@@ -40,7 +40,8 @@ static KERNELS: Mutex<BTreeMap<String, Vec<TF_KernelBuilder>>> = Mutex::new(BTre
 impl TF_KernelBuilder {
     fn is_for(&self, node: &Node) -> bool {
         let has = |(attr, dtype): &(String, DType)| {
-            node.attr(attr) == Ok(*dtype) || node.attr::<Vec<DType>>(attr).is_ok_and(|all| all.iter().all(|one| one == dtype))
+            node.attr(attr) == Ok(*dtype)
+                || node.attr::<Vec<DType>>(attr).is_ok_and(|all| all.iter().all(|one| one == dtype))
         };
         node.attr("_kernel").unwrap_or("") == self.label && self.constraints.iter().all(has)
     }
@@ -120,7 +121,12 @@ pub unsafe extern "C" fn TF_NewKernelBuilder(
     compute_func: Option<unsafe extern "C" fn(*mut c_void, *mut TF_OpKernelContext)>,
     delete_func: Option<unsafe extern "C" fn(*mut c_void)>,
 ) -> *mut TF_KernelBuilder {
-    let builder = into_handle(TF_KernelBuilder { create: create_func, compute: compute_func, delete: delete_func, ..Default::default() });
+    let builder = into_handle(TF_KernelBuilder {
+        create: create_func,
+        compute: compute_func,
+        delete: delete_func,
+        ..Default::default()
+    });
     unsafe {
         Builder::change(builder, |builder| {
             builder.op = text(op_name)?.into();
@@ -164,8 +170,14 @@ pub unsafe extern "C" fn TF_KernelBuilder_Label(kernel_builder: *mut TF_KernelBu
 
 /// Adds the kernel for the whole process, and frees the builder. One for another device than `CPU` is never used.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_RegisterKernelBuilder(_kernel_name: *const c_char, builder: *mut TF_KernelBuilder, status: *mut TF_Status) {
-    unsafe { guarded(status, (), || from_handle(builder).ok_or_else(|| invalid_argument!("the builder is NULL"))?.register()) }
+pub unsafe extern "C" fn TF_RegisterKernelBuilder(
+    _kernel_name: *const c_char,
+    builder: *mut TF_KernelBuilder,
+    status: *mut TF_Status,
+) {
+    unsafe {
+        guarded(status, (), || from_handle(builder).ok_or_else(|| invalid_argument!("the builder is NULL"))?.register())
+    }
 }
 
 #[unsafe(no_mangle)]

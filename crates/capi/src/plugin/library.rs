@@ -43,7 +43,8 @@ fn refuse_cpp(path: &Path) -> Result<()> {
     if !content.windows(CPP_SYMBOL.len()).any(|bytes| bytes == CPP_SYMBOL) {
         return Ok(());
     }
-    let built_in = if cfg!(feature = "text") { " TensorFlow Text's tokenizers are built in, and need no library." } else { "" };
+    let built_in =
+        if cfg!(feature = "text") { " TensorFlow Text's tokenizers are built in, and need no library." } else { "" };
     Err(error!(
         Unimplemented,
         "{} is written against TensorFlow's C++ classes, which tfgraph does not have; only ops that use ops.h and \
@@ -81,7 +82,11 @@ pub unsafe extern "C" fn TF_LoadLibrary(library_filename: *const c_char, status:
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn TF_GetOpList(lib_handle: *mut TF_Library) -> TF_Buffer {
     let library = unsafe { lib_handle.as_ref() };
-    library.map_or(TF_Buffer::EMPTY, |library| TF_Buffer { data: library.ops.as_ptr().cast(), length: library.ops.len(), ..TF_Buffer::EMPTY })
+    library.map_or(TF_Buffer::EMPTY, |library| TF_Buffer {
+        data: library.ops.as_ptr().cast(),
+        length: library.ops.len(),
+        ..TF_Buffer::EMPTY
+    })
 }
 
 #[unsafe(no_mangle)]

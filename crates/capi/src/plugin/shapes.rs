@@ -123,14 +123,20 @@ pub unsafe extern "C" fn TF_ShapeInferenceContextSetOutput(
 ) {
     unsafe {
         guarded(status, (), || {
-            let output = borrow_mut(ctx)?.outputs.get_mut(i as usize).ok_or_else(|| invalid_argument!("there is no output {i}"))?;
+            let output = borrow_mut(ctx)?
+                .outputs
+                .get_mut(i as usize)
+                .ok_or_else(|| invalid_argument!("there is no output {i}"))?;
             borrow(handle).map(|shape| *output = shape.0.clone())
         })
     }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_ShapeInferenceContextSetUnknownShape(ctx: *mut TF_ShapeInferenceContext, status: *mut TF_Status) {
+pub unsafe extern "C" fn TF_ShapeInferenceContextSetUnknownShape(
+    ctx: *mut TF_ShapeInferenceContext,
+    status: *mut TF_Status,
+) {
     unsafe { guarded(status, (), || borrow_mut(ctx).map(|context| context.outputs.fill(PartialShape::unknown()))) }
 }
 
@@ -140,7 +146,10 @@ pub extern "C" fn TF_ShapeInferenceContextScalar(_ctx: *mut TF_ShapeInferenceCon
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn TF_ShapeInferenceContextVectorFromSize(_ctx: *mut TF_ShapeInferenceContext, size: usize) -> *mut TF_ShapeHandle {
+pub extern "C" fn TF_ShapeInferenceContextVectorFromSize(
+    _ctx: *mut TF_ShapeInferenceContext,
+    size: usize,
+) -> *mut TF_ShapeHandle {
     quietly(null_mut(), || Ok(into_handle(TF_ShapeHandle(PartialShape::from_sizes(&[size as i64])))))
 }
 
@@ -156,12 +165,18 @@ pub unsafe extern "C" fn TF_ShapeInferenceContext_GetAttrType(
 
 /// -1 if it is unknown.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_ShapeInferenceContextRank(_ctx: *mut TF_ShapeInferenceContext, handle: *mut TF_ShapeHandle) -> i64 {
+pub unsafe extern "C" fn TF_ShapeInferenceContextRank(
+    _ctx: *mut TF_ShapeInferenceContext,
+    handle: *mut TF_ShapeHandle,
+) -> i64 {
     unsafe { handle.as_ref() }.and_then(|shape| shape.0.rank()).map_or(-1, |rank| rank as i64)
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn TF_ShapeInferenceContextRankKnown(ctx: *mut TF_ShapeInferenceContext, handle: *mut TF_ShapeHandle) -> c_int {
+pub unsafe extern "C" fn TF_ShapeInferenceContextRankKnown(
+    ctx: *mut TF_ShapeInferenceContext,
+    handle: *mut TF_ShapeHandle,
+) -> c_int {
     unsafe { TF_ShapeInferenceContextRank(ctx, handle) >= 0 }.into()
 }
 
@@ -191,7 +206,10 @@ pub unsafe extern "C" fn TF_ShapeInferenceContextWithRankAtLeast(
 ) {
     unsafe {
         derive(handle, result, status, |shape| {
-            require!(shape.rank().is_none_or(|own| own as i64 >= rank), "Shape must be at least rank {rank} but is {shape}");
+            require!(
+                shape.rank().is_none_or(|own| own as i64 >= rank),
+                "Shape must be at least rank {rank} but is {shape}"
+            );
             Ok(shape)
         })
     }
@@ -207,7 +225,10 @@ pub unsafe extern "C" fn TF_ShapeInferenceContextWithRankAtMost(
 ) {
     unsafe {
         derive(handle, result, status, |shape| {
-            require!(shape.rank().is_none_or(|own| own as i64 <= rank), "Shape must be at most rank {rank} but is {shape}");
+            require!(
+                shape.rank().is_none_or(|own| own as i64 <= rank),
+                "Shape must be at most rank {rank} but is {shape}"
+            );
             Ok(shape)
         })
     }

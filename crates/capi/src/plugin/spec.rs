@@ -26,18 +26,23 @@ fn dtypes_named(name: &str) -> Option<Vec<DType>> {
     Some(match name {
         "realnumbertype" | "realnumberictype" => dtypes().filter(is_real).collect(),
         "quantizedtype" => dtypes().filter(is_quantized).collect(),
-        "numbertype" | "numerictype" => dtypes().filter(|dtype| is_real(dtype) || dtype.is_complex() || is_quantized(dtype)).collect(),
+        "numbertype" | "numerictype" => {
+            dtypes().filter(|dtype| is_real(dtype) || dtype.is_complex() || is_quantized(dtype)).collect()
+        }
         _ => vec![dtype_named(name)?],
     })
 }
 
 fn is_identifier(text: &str) -> bool {
-    text.starts_with(|first: char| first.is_ascii_alphabetic()) && text.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+    text.starts_with(|first: char| first.is_ascii_alphabetic())
+        && text.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
 }
 
 fn named(spec: &str) -> Result<(&str, &str)> {
     let parts = spec.split_once(':').map(|(name, rest)| (name.trim(), rest.trim()));
-    parts.filter(|(name, _)| is_identifier(name)).ok_or_else(|| invalid_argument!("it must begin with a name and a colon"))
+    parts
+        .filter(|(name, _)| is_identifier(name))
+        .ok_or_else(|| invalid_argument!("it must begin with a name and a colon"))
 }
 
 fn within<'a>(text: &'a str, opening: &str, closing: char) -> Option<&'a str> {
@@ -61,12 +66,21 @@ impl<'a> Attr<'a> {
         let equals = rest.match_indices('=').map(|(at, _)| at).find(|&at| !rest[..at].ends_with('>'));
         let (rest, default) = equals.map_or((rest, None), |at| (rest[..at].trim(), Some(rest[at + 1..].trim())));
         let (rest, minimum) = match rest.split_once(">=") {
-            Some((rest, number)) => (rest.trim(), Some(number.trim().parse().map_err(|_| invalid_argument!("{number:?} is no minimum"))?)),
+            Some((rest, number)) => {
+                (rest.trim(), Some(number.trim().parse().map_err(|_| invalid_argument!("{number:?} is no minimum"))?))
+            }
             None => (rest, None),
         };
 
         let item = within(rest, "list(", ')');
-        let mut attr = Self { name, kind: item.unwrap_or(rest), is_list: item.is_some(), allowed: String::new(), minimum, default };
+        let mut attr = Self {
+            name,
+            kind: item.unwrap_or(rest),
+            is_list: item.is_some(),
+            allowed: String::new(),
+            minimum,
+            default,
+        };
         if !KINDS.contains(&attr.kind) {
             attr.restrict(within(attr.kind, "{", '}').unwrap_or(attr.kind))?;
         }
@@ -97,9 +111,11 @@ impl<'a> Attr<'a> {
             text += &format!(" has_minimum: true minimum: {minimum}");
         }
         if let Some(default) = self.default {
-            let field = if matches!(self.kind, "string" | "int" | "float" | "bool") { &self.kind[..1] } else { self.kind };
+            let field =
+                if matches!(self.kind, "string" | "int" | "float" | "bool") { &self.kind[..1] } else { self.kind };
             let value = format!("{field}: {default}");
-            text += &format!(" default_value {{ {} }}", if self.is_list { format!("list {{ {value} }}") } else { value });
+            text +=
+                &format!(" default_value {{ {} }}", if self.is_list { format!("list {{ {value} }}") } else { value });
         }
         text + " }\n"
     }
@@ -114,7 +130,10 @@ pub(super) fn arg_text(spec: &str, attrs: &mut [Attr<'_>]) -> Result<String> {
     let rest = referred.unwrap_or(rest);
     let mut text = format!("name: '{name}' is_ref: {}", referred.is_some());
     let mut find = |name: &str, is_count: bool| {
-        let attr = attrs.iter_mut().find(|attr| attr.name == name).ok_or_else(|| invalid_argument!("{name:?} is no type or attribute"))?;
+        let attr = attrs
+            .iter_mut()
+            .find(|attr| attr.name == name)
+            .ok_or_else(|| invalid_argument!("{name:?} is no type or attribute"))?;
         let kind = if is_count { "int" } else { "type" };
         require!(attr.kind == kind && !(is_count && attr.is_list), "the attribute {name} must be of kind {kind}");
         if is_count || attr.is_list {
@@ -123,7 +142,8 @@ pub(super) fn arg_text(spec: &str, attrs: &mut [Attr<'_>]) -> Result<String> {
         Ok(attr.is_list)
     };
 
-    let (count, element) = rest.split_once('*').map_or((None, rest), |(count, element)| (Some(count.trim()), element.trim()));
+    let (count, element) =
+        rest.split_once('*').map_or((None, rest), |(count, element)| (Some(count.trim()), element.trim()));
     if let Some(count) = count {
         find(count, true)?;
         text += &format!(" number_attr: '{count}'");

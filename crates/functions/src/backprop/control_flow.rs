@@ -55,22 +55,31 @@ impl Request<'_> {
         require!(ports.iter().all(|&port| port < body.results.len()), "a function has too few results");
         let xs: Vec<Output> = places.iter().map(|&place| body.args[place].into()).collect();
         let ys: Vec<Output> = ports.iter().map(|&port| body.result(port)).collect();
-        let dys: Vec<Output> = dtypes(self.scope, like).into_iter().map(|dtype| body.add_arg("gradient", dtype)).collect();
+        let dys: Vec<Output> =
+            dtypes(self.scope, like).into_iter().map(|dtype| body.add_arg("gradient", dtype)).collect();
         with_results(body, |scope| {
             let gradients = Backprop::new(scope, Style::Expanded, self.depth + 1).run(ys.into_iter().zip(dys), &xs)?;
-            Ok(gradients.into_iter().zip(xs).map(|(gradient, x)| gradient.unwrap_or_else(|| zeros_for(scope, x))).collect())
+            Ok(gradients
+                .into_iter()
+                .zip(xs)
+                .map(|(gradient, x)| gradient.unwrap_or_else(|| zeros_for(scope, x)))
+                .collect())
         })
     }
 
     fn gradient_function(&self, func: &FuncRef, args: &[Output], places: &[usize]) -> Result<FuncRef> {
         let (ports, seeds) = self.seeds();
         let mut replay = Replay::new(self.scope, func, args)?;
-        let defined = self.differentiate(&mut replay.body, (&ports, &seeds), places).and_then(|()| replay.define(self.scope, "gradient"));
+        let defined = self
+            .differentiate(&mut replay.body, (&ports, &seeds), places)
+            .and_then(|()| replay.define(self.scope, "gradient"));
         defined.map_err(|error| error.at(format_args!("in function {:?}", func.name)))
     }
 
     fn of_call(&self) -> Result<(Vec<usize>, Vec<Output>)> {
-        let Some(func) = self.scope.with_graph(|graph| callee(&graph.library, self.node)) else { return Ok(Default::default()) };
+        let Some(func) = self.scope.with_graph(|graph| callee(&graph.library, self.node)) else {
+            return Ok(Default::default());
+        };
         let gradient = self.gradient_function(&func, self.node.inputs(), &self.wanted)?;
         Ok((self.wanted.clone(), call(self.scope, &gradient, &[self.node.inputs(), &self.seeds().1].concat())?))
     }
@@ -108,16 +117,19 @@ impl Request<'_> {
         self.differentiate(&mut step.body, (&active, &like), &active)?;
         step.prune();
         let is_read = |place: usize| !step.body.graph[step.body.args[place]].uses().is_empty();
-        let noted: Vec<usize> = (0..inputs.len()).filter(|&place| is_read(place) && !is_invariant(&forward.body, place)).collect();
+        let noted: Vec<usize> =
+            (0..inputs.len()).filter(|&place| is_read(place) && !is_invariant(&forward.body, place)).collect();
         let step = step.define(scope, "gradient")?;
 
         let Tape { last, count, lists } = self.record(forward, &noted)?;
-        let gradients = active.iter().map(|&place| self.upstream[place].unwrap_or_else(|| zeros_for(scope, last[place])));
+        let gradients =
+            active.iter().map(|&place| self.upstream[place].unwrap_or_else(|| zeros_for(scope, last[place])));
         let state: Vec<Output> = gradients.chain([count]).chain(lists).chain(inputs.iter().copied()).collect();
         let noted_types = dtypes(scope, &picked(inputs, &noted));
 
         let count_at = active.len();
-        let condition = function_of(scope, "has_steps", &state, |scope, state| Ok(vec![scope.greater(state[count_at], 0)]))?;
+        let condition =
+            function_of(scope, "has_steps", &state, |scope, state| Ok(vec![scope.greater(state[count_at], 0)]))?;
         let body = function_of(scope, "step_back", &state, |scope, state| {
             let (lists, inputs) = state[count_at + 1..].split_at(noted.len());
             let (mut args, mut rest) = (inputs.to_vec(), Vec::new());
@@ -182,7 +194,8 @@ fn is_invariant(body: &Body, place: usize) -> bool {
     let mut value = body.result(place);
     loop {
         let node = &body.graph[value.node];
-        let passes_on = node.op() == "Identity" || node.role() == Role::While && body.graph.dtype(value) == Some(DType::Resource);
+        let passes_on =
+            node.op() == "Identity" || node.role() == Role::While && body.graph.dtype(value) == Some(DType::Resource);
         if !passes_on {
             return value.node == body.args[place];
         }

@@ -250,13 +250,15 @@ pub fn add_weighted_gradients(scope: &Scope, ys: &[(Output, Output)], xs: &[Outp
         let held = scope.with_graph(|graph| Shapes::infer(graph, None).fact(x).held().first().map(|held| held.0));
         held.map_or_else(|| zeros_for(scope, x), |dtype| scope.zeros_like(scope.read_variable_op(x, dtype)))
     };
-    let gradients: Vec<_> = gradients.into_iter().zip(xs).map(|(gradient, &x)| gradient.unwrap_or_else(|| zeros(x))).collect();
+    let gradients: Vec<_> =
+        gradients.into_iter().zip(xs).map(|(gradient, &x)| gradient.unwrap_or_else(|| zeros(x))).collect();
     if !backprop.replays || gradients.len() == 1 {
         return Ok(gradients);
     }
 
     // An update by one gradient must not change a variable that another has yet to read.
-    let all_done = scope.with_control_dependencies(gradients.clone()).add_node(Node::new(scope.name_for("NoOp"), "NoOp"), &[]);
+    let all_done =
+        scope.with_control_dependencies(gradients.clone()).add_node(Node::new(scope.name_for("NoOp"), "NoOp"), &[]);
     let scope = scope.with_control_dependencies([all_done]);
     Ok(gradients.into_iter().map(|gradient| scope.identity(gradient)).collect())
 }

@@ -6,7 +6,9 @@
 use std::sync::Arc;
 
 use tfgraph_cc_ops::Scope;
-use tfgraph_graph_ir::{DType, FuncRef, Function, Graph, Node, NodeId, Output, Properties, Result, Role, error, require};
+use tfgraph_graph_ir::{
+    DType, FuncRef, Function, Graph, Node, NodeId, Output, Properties, Result, Role, error, require,
+};
 
 use crate::{Body, HandleFlows, Inliner, Runtime, allow_inlining, callee};
 
@@ -71,12 +73,16 @@ impl Replay {
         let graph = &self.body.graph;
         let called = graph.library.reachable_from(graph.nodes().map(|(_, node)| node));
         let nested = called.iter().flat_map(|function| &function.body).map(|item| &item.node);
-        let refuse = |reason: String| error!(Unimplemented, "its gradient needs the function's values again, but {reason}");
+        let refuse =
+            |reason: String| error!(Unimplemented, "its gradient needs the function's values again, but {reason}");
         if let Some(node) = graph.nodes().map(|(_, node)| node).chain(nested).find(|node| !is_repeatable(node)) {
             return Err(refuse(format!("{node} would give others, or would have its effect twice")));
         }
         if let Some(&arg) = self.written.iter().find(|&&arg| !graph[arg].uses().is_empty()) {
-            return Err(refuse(format!("the function changes the variable {:?} that they follow from", graph[arg].name())));
+            return Err(refuse(format!(
+                "the function changes the variable {:?} that they follow from",
+                graph[arg].name()
+            )));
         }
         add_function(scope, &self.body, purpose)
     }
@@ -89,9 +95,17 @@ impl Replay {
 fn is_repeatable(node: &Node) -> bool {
     let is_harmless = matches!(
         node.op(),
-        "_Arg" | "_Retval" | "Assert" | "CheckNumerics" | "CheckNumericsV2" | "LookupTableFindV2" | "LookupTableSizeV2" | "SymbolicGradient"
+        "_Arg"
+            | "_Retval"
+            | "Assert"
+            | "CheckNumerics"
+            | "CheckNumericsV2"
+            | "LookupTableFindV2"
+            | "LookupTableSizeV2"
+            | "SymbolicGradient"
     );
-    let calls = node.registered_op().is_none() || matches!(node.role(), Role::Call | Role::If | Role::Case | Role::While);
+    let calls =
+        node.registered_op().is_none() || matches!(node.role(), Role::Call | Role::If | Role::Case | Role::While);
     // A random stream counts as only read, since it may go if nothing uses it.
     let only_reads = node.has(Properties::ONLY_READS) && node.attr_value("seed").is_none();
     node.is_pure() || only_reads || is_harmless || calls
@@ -103,7 +117,8 @@ fn inline_calls(graph: &mut Graph) -> Result<()> {
     allow_inlining(graph);
     let (runtime, mut inliner) = (Runtime::new(graph), Inliner::default());
     let is_plain_call = |node: &Node| {
-        node.op() != "SymbolicGradient" && callee(&library, node).is_some_and(|func| library.gradient(&func.name).is_none())
+        node.op() != "SymbolicGradient"
+            && callee(&library, node).is_some_and(|func| library.gradient(&func.name).is_none())
     };
     let mut pending: Vec<NodeId> = graph.nodes().filter(|(_, node)| is_plain_call(node)).map(|(id, _)| id).collect();
     while let Some(id) = pending.pop().filter(|_| graph.id_bound() < MAX_INLINED_NODES) {

@@ -175,7 +175,8 @@ fn eigen(site: &Site<'_>) -> Made {
     kernel_with_outputs(move |context, inputs, outputs| {
         let shape = inputs[0].shape();
         let size = shape.last().copied().filter(|&size| shape.ends_with(&[size, size]));
-        let size = size.ok_or_else(|| invalid_argument!("the input must hold square matrices, but is {}", inputs[0].describe()))?;
+        let size = size
+            .ok_or_else(|| invalid_argument!("the input must hold square matrices, but is {}", inputs[0].describe()))?;
         let matrices = cast(context, &inputs[0], DType::C128)?;
         let mut values = context.allocate(DType::C128, &shape[..shape.len() - 1])?;
         let mut vectors = context.allocate(DType::C128, shape)?;
@@ -184,7 +185,8 @@ fn eigen(site: &Site<'_>) -> Made {
         make_sure_of(8 * area * size_of::<Complex64>())?;
         let results = values.as_mut_slice()?.chunks_mut(size.max(1)).zip(vectors.as_mut_slice()?.chunks_mut(area));
         for (matrix, (values, vectors)) in matrices.as_slice()?.chunks(area).zip(results) {
-            tfgraph_numerics::eigen(matrix, values, vectors).ok_or_else(|| invalid_argument!("the eigenvalues do not converge"))?;
+            tfgraph_numerics::eigen(matrix, values, vectors)
+                .ok_or_else(|| invalid_argument!("the eigenvalues do not converge"))?;
         }
         outputs.push(cast(context, &values, dtype)?);
         outputs.push(if gives_vectors { cast(context, &vectors, dtype)? } else { Tensor::zeros(dtype, &[0])? });

@@ -105,11 +105,7 @@ fn extract(graph: &Graph, request: &Request, feeds: &[(DType, PartialShape)]) ->
     Ok(body)
 }
 
-fn optimize_for(
-    body: &mut Body,
-    options: &Options,
-    control: &RunControl,
-) -> Result<()> {
+fn optimize_for(body: &mut Body, options: &Options, control: &RunControl) -> Result<()> {
     let mut item = Item::new(std::mem::take(&mut body.graph));
     for &id in body.args.iter().chain(&body.results).chain(&body.control_results) {
         item.keep(id);

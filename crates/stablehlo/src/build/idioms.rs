@@ -53,7 +53,8 @@ impl Builder<'_> {
         let [shifted] = self.inputs_of(powers, "Exp")?;
         let [x, largest] = self.inputs_of(shifted, "Sub")?;
         let last = self.axes(&[quotient.stored.len().checked_sub(1)?]);
-        let is_softmax = self.inputs_of(total, "Sum")? == [powers, last] && self.inputs_of(largest, "Max")? == [x, last];
+        let is_softmax =
+            self.inputs_of(total, "Sum")? == [powers, last] && self.inputs_of(largest, "Max")? == [x, last];
         is_softmax.then(|| quotient.over(self.op("Softmax", &[x]), quotient.dtype))
     }
 

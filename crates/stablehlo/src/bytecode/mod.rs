@@ -56,7 +56,11 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Module> {
 fn read(mut file: Reader<'_>) -> Result<Module> {
     let version = file.unsigned()?;
     if version > since::NEWEST {
-        return Err(error!(Unimplemented, "its bytecode has version {version}, and the newest known is {}", since::NEWEST));
+        return Err(error!(
+            Unimplemented,
+            "its bytecode has version {version}, and the newest known is {}",
+            since::NEWEST
+        ));
     }
     // The producer's name.
     while file.byte()? != 0 {}
@@ -157,7 +161,10 @@ struct RegionValues {
 impl<'a> Parser<'a> {
     fn define(&mut self, type_index: usize) -> Result<(ValueId, Type)> {
         let region = self.scope.last_mut().filter(|region| region.defined.len() < region.declared);
-        region.ok_or_else(|| invalid_argument!("a region has more values than it declares"))?.defined.push(self.next_id);
+        region
+            .ok_or_else(|| invalid_argument!("a region has more values than it declares"))?
+            .defined
+            .push(self.next_id);
         self.next_id += 1;
         Ok((self.next_id - 1, self.tables.read_type(type_index)?))
     }

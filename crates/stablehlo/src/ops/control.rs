@@ -50,7 +50,8 @@ impl<'a> Captures<'a> {
         let free: Vec<_> = used.into_iter().filter_map(|id| Some((id, outer.get(id).ok()?))).collect();
 
         let whole = || free.iter().map(|(_, value)| value).chain(values);
-        let sizes = whole().flat_map(|value| &value.stored).chain(whole().chain(carried).flat_map(|value| &value.shape));
+        let sizes =
+            whole().flat_map(|value| &value.stored).chain(whole().chain(carried).flat_map(|value| &value.shape));
         let tensors = whole().map(|value| value.tensor).chain(sizes.filter_map(|size| size.symbol));
         let tensors = tensors.filter(|&tensor| outer.b.known(tensor).is_none()).collect();
         Self { outer, free, tensors }
@@ -112,11 +113,13 @@ pub(super) fn repeat(frame: &mut Frame<'_>, operation: &Operation, inputs: &[Val
     let changing: Vec<usize> = (0..inputs.len()).filter(|&index| returned[index] != body.args[index].0).collect();
     let carried: Vec<Value> = changing.iter().map(|&index| inputs[index].clone()).collect();
     let fixed = (0..inputs.len()).filter(|index| changing.binary_search(index).is_err());
-    let captures = Captures::new(frame, operation, &fixed.map(|index| inputs[index].clone()).collect::<Vec<_>>(), &carried);
+    let captures =
+        Captures::new(frame, operation, &fixed.map(|index| inputs[index].clone()).collect::<Vec<_>>(), &carried);
 
     // Puts the carried values in their places among the others.
     let merged = |carried: Vec<Value>, other: &dyn Fn(&Value) -> Value| -> Vec<Value> {
-        let value = |(index, input)| changing.binary_search(&index).map_or_else(|_| other(input), |at| carried[at].clone());
+        let value =
+            |(index, input)| changing.binary_search(&index).map_or_else(|_| other(input), |at| carried[at].clone());
         inputs.iter().enumerate().map(value).collect()
     };
     let results = captures.repeat(
@@ -143,7 +146,9 @@ pub(super) fn result_types(operation: &Operation) -> Result<Vec<DType>> {
 /// A tensor of a declared type, whose open sizes are read from it.
 pub(crate) fn declared_value(b: &Builder<'_>, tensor: Output, declared: &Type) -> Value {
     let sizes = declared.tensor().map_or(&[][..], |(_, sizes)| sizes);
-    let size = |(axis, size): (usize, &Option<i64>)| size.map_or_else(|| b.size_at(b.op("Shape", &[tensor]), axis), Size::from);
+    let size = |(axis, size): (usize, &Option<i64>)| {
+        size.map_or_else(|| b.size_at(b.op("Shape", &[tensor]), axis), Size::from)
+    };
     b.value(tensor, &sizes.iter().enumerate().map(size).collect::<Vec<_>>())
 }
 
@@ -169,5 +174,10 @@ pub(super) fn branch(frame: &mut Frame<'_>, operation: &Operation, inputs: &[Val
     if is_stateful {
         b.keep(id);
     }
-    Ok(operation.results.iter().enumerate().map(|(port, (_, declared))| declared_value(b, id.output(port), declared)).collect())
+    Ok(operation
+        .results
+        .iter()
+        .enumerate()
+        .map(|(port, (_, declared))| declared_value(b, id.output(port), declared))
+        .collect())
 }

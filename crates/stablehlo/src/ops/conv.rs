@@ -127,7 +127,14 @@ fn attrs(slides: &[Slide], padding: &str) -> Attrs {
     Attrs::default().with("strides", strides).with("dilations", framed(|slide| slide.dilation)).with("padding", padding)
 }
 
-fn in_plane(b: &Builder<'_>, x: &Value, filter: &Value, slides: &[Slide], groups: i64, shape: &[Size]) -> Result<Value> {
+fn in_plane(
+    b: &Builder<'_>,
+    x: &Value,
+    filter: &Value,
+    slides: &[Slide],
+    groups: i64,
+    shape: &[Size],
+) -> Result<Value> {
     let (x, padding) = same_or_valid(b, x, &b.splat(b.number(x.dtype, 0.0), &[]), slides);
     // TensorFlow's depthwise kernel takes no dilation, and one stride.
     let is_plain = slides.iter().all(|slide| slide.dilation == 1 && slide.stride == slides[0].stride);

@@ -67,8 +67,9 @@ impl Indexing {
 
     /// The axes of the operand that windows do not simply take whole.
     fn indexed(&self, x: &Value, lens: &[Size]) -> Vec<usize> {
-        let is_whole =
-            |axis: usize| self.starts[axis].is_none() && self.window_places[axis].is_some() && lens[axis] == x.shape[axis];
+        let is_whole = |axis: usize| {
+            self.starts[axis].is_none() && self.window_places[axis].is_some() && lens[axis] == x.shape[axis]
+        };
         (0..x.rank()).filter(|&axis| !is_whole(axis)).collect()
     }
 
@@ -136,7 +137,9 @@ pub(super) fn gather(b: &Builder<'_>, operation: &Operation, inputs: &[Value]) -
     let table = b.reshaped(&x.with_axes(&[&before[..], &indexed, &after].concat()), &merged)?;
     let gathered = b.op("GatherV2", &[b.tensor(&table), b.tensor(&flat), b.constant(before.len() as i32)]);
 
-    let order = [indexing.places(&before), indexing.batch_places.clone(), indexing.places(&[indexed, after.clone()].concat())].concat();
+    let order =
+        [indexing.places(&before), indexing.batch_places.clone(), indexing.places(&[indexed, after.clone()].concat())]
+            .concat();
     let sizes = [x.sizes(&before), flat.shape, x.sizes(&after)].concat();
     let mut shape = sizes.clone();
     for (&place, size) in order.iter().zip(sizes) {
@@ -177,7 +180,13 @@ pub(super) fn scatter(frame: &mut Frame<'_>, operation: &Operation, inputs: &[Va
     Ok(vec![updated.spread(&order, &x.shape)?])
 }
 
-fn update_rows(frame: &mut Frame<'_>, operation: &Operation, table: &Value, rows: &Value, updates: &Value) -> Result<Value> {
+fn update_rows(
+    frame: &mut Frame<'_>,
+    operation: &Operation,
+    table: &Value,
+    rows: &Value,
+    updates: &Value,
+) -> Result<Value> {
     let (b, region) = (frame.b, operation.region(0)?);
     let column = b.tensor(&b.reshaped(rows, &[rows.shape[0], Size::ONE])?);
     let scatter = |op, updates: &Value| {
@@ -201,6 +210,9 @@ fn update_rows(frame: &mut Frame<'_>, operation: &Operation, table: &Value, rows
             let new = combine(frame, region, &[old], std::slice::from_ref(updates))?;
             Ok(scatter("TensorScatterUpdate", &new[0]))
         }
-        _ => Err(error!(Unimplemented, "it may only set, add, subtract, multiply or bound, unless its indices are unique")),
+        _ => Err(error!(
+            Unimplemented,
+            "it may only set, add, subtract, multiply or bound, unless its indices are unique"
+        )),
     }
 }

@@ -170,7 +170,13 @@ pub(super) fn sliced_along(b: &Builder<'_>, x: &Value, axis: usize, span: Span) 
 }
 
 /// One size for each axis, from an operand if there is one, and else from an attribute.
-fn per_axis(b: &Builder<'_>, operation: &Operation, name: &str, given: Option<&Value>, rank: usize) -> Result<Vec<Size>> {
+fn per_axis(
+    b: &Builder<'_>,
+    operation: &Operation,
+    name: &str,
+    given: Option<&Value>,
+    rank: usize,
+) -> Result<Vec<Size>> {
     let sizes = match given {
         Some(given) => b.sizes_in(given)?,
         None => Size::list(&operation.ints(name)?),

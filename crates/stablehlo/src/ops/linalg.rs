@@ -207,7 +207,8 @@ fn eliminate(b: &Builder<'_>, step: Output, a: &Value, pivots: &Value) -> Values
     let at_step = |x: &Value, axis| sliced_along(b, x, axis, Span::new(b.size(step), Size::ONE));
     let everywhere = |x: &Value| x.spread(&[0, 1, 2], shape);
     let compared = |op, shape: &[Size], axis| b.map(&positions(b, shape, axis), |position| b.op(op, &[position, step]));
-    let select = |condition: &Value, yes: &Value, no: &Value| b.zip([condition, yes, no], |inputs| b.op("SelectV2", &inputs));
+    let select =
+        |condition: &Value, yes: &Value, no: &Value| b.zip([condition, yes, no], |inputs| b.op("SelectV2", &inputs));
 
     let column = b.map(&at_step(a, 2).with_axes(&[0, 1]), |column| magnitude(b, column));
     let excluded = b.splat(b.number(column.dtype, -1.0), &[]);

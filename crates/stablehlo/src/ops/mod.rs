@@ -71,10 +71,9 @@ fn lowering(operation: &Operation) -> Option<Lowering> {
         "composite" => General(custom::composite),
         "custom_call" => General(custom::lowering(operation.text("call_target_name").ok()?)?),
         "after_all" | "create_token" => Plain(|b, _, _| Ok(token(b))),
-        "optimization_barrier"
-        | "sdy.sharding_constraint"
-        | "sdy.reshard"
-        | "builtin.unrealized_conversion_cast" => General(|_, _, inputs| Ok(inputs.to_vec())),
+        "optimization_barrier" | "sdy.sharding_constraint" | "sdy.reshard" | "builtin.unrealized_conversion_cast" => {
+            General(|_, _, inputs| Ok(inputs.to_vec()))
+        }
         name => Plain(elementwise::lowering(name)?),
     })
 }

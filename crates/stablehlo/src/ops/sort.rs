@@ -75,7 +75,8 @@ pub(super) fn sorted(frame: &mut Frame<'_>, region: &Region, inputs: &[Value], a
 
 /// For a comparator `a < b || (a == b && ...)` that has been run: integer keys that are greatest for what comes first.
 fn keys(frame: &Frame<'_>, region: &Region, rank: usize) -> Option<Vec<Value>> {
-    let mut sides: HashMap<ValueId, u8> = region.args.iter().map(|(id, _)| *id).zip([FIRST, SECOND].into_iter().cycle()).collect();
+    let mut sides: HashMap<ValueId, u8> =
+        region.args.iter().map(|(id, _)| *id).zip([FIRST, SECOND].into_iter().cycle()).collect();
     for operation in &region.operations {
         let side = operation.operands.iter().filter_map(|id| sides.get(id)).fold(0, |all, side| all | side);
         sides.extend(operation.results.iter().map(|(id, _)| (*id, side)));
@@ -87,8 +88,10 @@ fn keys(frame: &Frame<'_>, region: &Region, rank: usize) -> Option<Vec<Value>> {
 
     let key = |comparison: ValueId| {
         let (comparison, [left, right]) = binary(comparison, "compare")?;
-        let value = frame.get(left).ok().filter(|value| value.rank() == rank && frame.get(right).as_ref() == Ok(value))?;
-        let is_ascending = match (comparison.int("comparison_direction").ok()?, *sides.get(&left)?, *sides.get(&right)?) {
+        let value =
+            frame.get(left).ok().filter(|value| value.rank() == rank && frame.get(right).as_ref() == Ok(value))?;
+        let is_ascending = match (comparison.int("comparison_direction").ok()?, *sides.get(&left)?, *sides.get(&right)?)
+        {
             (LESS, FIRST, SECOND) | (GREATER, SECOND, FIRST) => true,
             (GREATER, FIRST, SECOND) | (LESS, SECOND, FIRST) => false,
             _ => return None,

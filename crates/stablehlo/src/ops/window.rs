@@ -117,7 +117,13 @@ pub(super) fn dynamic_reduce_window(frame: &mut Frame<'_>, operation: &Operation
     over_windows(frame, frame.translation.module.function(name)?, tensors, starts, &slides)
 }
 
-fn over_windows(frame: &mut Frame<'_>, region: &Region, tensors: &[Value], starts: &[Value], slides: &[Slide]) -> Values {
+fn over_windows(
+    frame: &mut Frame<'_>,
+    region: &Region,
+    tensors: &[Value],
+    starts: &[Value],
+    slides: &[Slide],
+) -> Values {
     let b = frame.b;
     let shape: Vec<Size> = slides.iter().zip(&tensors[0].shape).map(|(slide, &size)| slide.output(b, size)).collect();
     if shape.contains(&Size::ZERO) {
@@ -196,7 +202,14 @@ impl Plane {
     }
 }
 
-fn pooled(b: &Builder<'_>, monoid: Monoid, x: &Value, start: &Value, slides: &[Slide], shape: &[Size]) -> Option<Value> {
+fn pooled(
+    b: &Builder<'_>,
+    monoid: Monoid,
+    x: &Value,
+    start: &Value,
+    slides: &[Slide],
+    shape: &[Size],
+) -> Option<Value> {
     let plane = Plane::of(x, slides)?;
     let [rows, columns] = plane.slides;
     let x = plane.enter(x);
@@ -227,10 +240,12 @@ fn scan(
     is_backward: bool,
 ) -> Values {
     let (b, len) = (frame.b, tensors[0].shape[axis]);
-    let distances = (0..31).map(|power| 1 << power).take_while(|&distance| len.known().is_none_or(|len| distance < len));
+    let distances =
+        (0..31).map(|power| 1 << power).take_while(|&distance| len.known().is_none_or(|len| distance < len));
     for distance in distances {
         let distance = b.least(distance.into(), len);
-        let (edges, first) = if is_backward { ([Size::ZERO, distance], distance) } else { ([distance, Size::ZERO], Size::ZERO) };
+        let (edges, first) =
+            if is_backward { ([Size::ZERO, distance], distance) } else { ([distance, Size::ZERO], Size::ZERO) };
         let shift = |(x, start)| sliced_along(b, &padded_along(b, x, start, axis, edges), axis, Span::new(first, len));
         let shifted: Vec<Value> = tensors.iter().zip(starts).map(shift).collect();
         let (left, right) = if is_backward { (&tensors, &shifted) } else { (&shifted, &tensors) };
@@ -240,7 +255,14 @@ fn scan(
 }
 
 /// Any window along one axis, put together from windows whose sizes are powers of two.
-fn along(frame: &mut Frame<'_>, region: &Region, tensors: &[Value], starts: &[Value], axis: usize, slide: &Slide) -> Values {
+fn along(
+    frame: &mut Frame<'_>,
+    region: &Region,
+    tensors: &[Value],
+    starts: &[Value],
+    axis: usize,
+    slide: &Slide,
+) -> Values {
     let b = frame.b;
     let window = slide.window.known().filter(|&window| window > 0);
     let window = window.ok_or_else(|| error!(Unimplemented, "the size of its window must be fixed"))?;
@@ -250,7 +272,8 @@ fn along(frame: &mut Frame<'_>, region: &Region, tensors: &[Value], starts: &[Va
         blocks.push(padded_along(b, &dilated(b, x, start, axis, (slide.spread - 1).into())?, start, axis, slide.edges));
     }
 
-    let part = |blocks: &[Value], span| -> Vec<Value> { blocks.iter().map(|x| sliced_along(b, x, axis, span)).collect() };
+    let part =
+        |blocks: &[Value], span| -> Vec<Value> { blocks.iter().map(|x| sliced_along(b, x, axis, span)).collect() };
     let mut result: Option<Vec<Value>> = None;
     for width in (0..=window.ilog2()).map(|power| 1 << power) {
         if window & width != 0 {
@@ -281,7 +304,8 @@ pub(super) fn select_and_scatter(frame: &mut Frame<'_>, operation: &Operation, i
     let is_gradient = spelled(operation.region(0)?) == Some(picks_first_largest)
         && Monoid::of(operation.region(1)?, x.dtype) == Some(Monoid::Sum);
     let plane = Plane::of(x, &slides_of(operation, x.rank())?).filter(|_| is_gradient);
-    let plane = plane.ok_or_else(|| error!(Unimplemented, "only the gradient of max pooling in a plane is translated"))?;
+    let plane =
+        plane.ok_or_else(|| error!(Unimplemented, "only the gradient of max pooling in a plane is translated"))?;
 
     let edges = [[Size::ZERO; 2], plane.slides[0].edges, plane.slides[1].edges, [Size::ZERO; 2]];
     require!(edges.as_flattened().iter().all(|edge| edge.known() >= Some(0)), "its padding must not be negative");

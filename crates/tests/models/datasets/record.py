@@ -30,7 +30,9 @@ def whole(*pipelines: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return read
 
 
-def by_op(op: Callable[..., Any], like: Callable[[Any], Any] = lambda rows: rows, **inputs: Any) -> Callable[[Any], Any]:
+def by_op(
+    op: Callable[..., Any], like: Callable[[Any], Any] = lambda rows: rows, **inputs: Any
+) -> Callable[[Any], Any]:
     """An op that Python no longer writes, whose elements are as those of `like`."""
 
     def apply(rows: Any) -> Any:
@@ -51,7 +53,12 @@ def iterators(x: Any) -> Any:
     structure, names = rows._flat_structure, {"shared_name": "", "container": ""}
     deleted, deleter = raw.AnonymousIteratorV2(**structure)
     results = []
-    for handle in (raw.Iterator(**names, **structure), raw.IteratorV2(**names, **structure), raw.AnonymousIterator(**structure), deleted):
+    for handle in (
+        raw.Iterator(**names, **structure),
+        raw.IteratorV2(**names, **structure),
+        raw.AnonymousIterator(**structure),
+        deleted,
+    ):
         with tf.control_dependencies([raw.MakeIterator(dataset=rows._variant_tensor, iterator=handle)]):
             results += raw.IteratorGetNextSync(iterator=handle, **structure)
     with tf.control_dependencies(results):
@@ -89,31 +96,104 @@ def ranges(rows: Any, **options: Any) -> Any:
 
 options = tf.data.Options()
 options.threading.private_threadpool_size = 1
-case("sources", whole(lambda _: Dataset.range(9, -2, -3), lambda _: Dataset.from_tensors(("a", [1.5])), lambda rows: rows.enumerate(3)))
-case("parts", whole(lambda rows: rows.take(3), lambda rows: rows.skip(5).take(-1), lambda rows: rows.shard(3, 1), lambda rows: rows.repeat().skip(6).take(9)))
-case("joins", whole(lambda rows: rows.take(2).repeat(2).concatenate(rows.skip(-1)).concatenate(rows), lambda rows: Dataset.zip(rows, Dataset.range(3))))
-case("batches", whole(lambda rows: rows.batch(3, True), lambda rows: rows.batch(2, num_parallel_calls=2).map(tf.reduce_sum)))
+case(
+    "sources",
+    whole(
+        lambda _: Dataset.range(9, -2, -3), lambda _: Dataset.from_tensors(("a", [1.5])), lambda rows: rows.enumerate(3)
+    ),
+)
+case(
+    "parts",
+    whole(
+        lambda rows: rows.take(3),
+        lambda rows: rows.skip(5).take(-1),
+        lambda rows: rows.shard(3, 1),
+        lambda rows: rows.repeat().skip(6).take(9),
+    ),
+)
+case(
+    "joins",
+    whole(
+        lambda rows: rows.take(2).repeat(2).concatenate(rows.skip(-1)).concatenate(rows),
+        lambda rows: Dataset.zip(rows, Dataset.range(3)),
+    ),
+)
+case(
+    "batches",
+    whole(lambda rows: rows.batch(3, True), lambda rows: rows.batch(2, num_parallel_calls=2).map(tf.reduce_sum)),
+)
 case("unbatched", lambda x: Dataset.from_tensors(x).unbatch().batch(9).get_single_element())
-case("padded", lambda x: uneven(Dataset.from_tensor_slices(x)).padded_batch(4, ([3], [None, 2]), (np.int64(-1), "-")).skip(1).get_single_element())
-case("windows", whole(lambda rows: rows.window(2, 3, 2).map(lambda window: window.cardinality()), lambda rows: rows.window(3, 1, 1, True).map(lambda window: window.batch(3).get_single_element())))
-case("maps", whole(lambda rows: rows.map(lambda row: (row[0], tf.as_string(row)), num_parallel_calls=2), old_parallel_map))
-case("filters", whole(lambda rows: rows.filter(lambda row: row[0] % 3 > 0), lambda rows: rows.take_while(lambda row: row[0] < 5)))
-case("cycles", whole(lambda rows: ranges(rows, cycle_length=3, block_length=2), lambda rows: ranges(rows, cycle_length=9, num_parallel_calls=2)))
-case("flattened", lambda x: Dataset.from_tensor_slices(x).flat_map(Dataset.from_tensor_slices).batch(99).get_single_element())
+case(
+    "padded",
+    lambda x: (
+        uneven(Dataset.from_tensor_slices(x))
+        .padded_batch(4, ([3], [None, 2]), (np.int64(-1), "-"))
+        .skip(1)
+        .get_single_element()
+    ),
+)
+case(
+    "windows",
+    whole(
+        lambda rows: rows.window(2, 3, 2).map(lambda window: window.cardinality()),
+        lambda rows: rows.window(3, 1, 1, True).map(lambda window: window.batch(3).get_single_element()),
+    ),
+)
+case(
+    "maps",
+    whole(lambda rows: rows.map(lambda row: (row[0], tf.as_string(row)), num_parallel_calls=2), old_parallel_map),
+)
+case(
+    "filters",
+    whole(lambda rows: rows.filter(lambda row: row[0] % 3 > 0), lambda rows: rows.take_while(lambda row: row[0] < 5)),
+)
+case(
+    "cycles",
+    whole(
+        lambda rows: ranges(rows, cycle_length=3, block_length=2),
+        lambda rows: ranges(rows, cycle_length=9, num_parallel_calls=2),
+    ),
+)
+case(
+    "flattened",
+    lambda x: Dataset.from_tensor_slices(x).flat_map(Dataset.from_tensor_slices).batch(99).get_single_element(),
+)
 case("scans", whole(lambda rows: rows.scan(np.int64(0), lambda total, row: (total + row[1], row * total))))
-case("shuffled", lambda x: Dataset.from_tensor_slices(x).shuffle(3, 1).repeat(2).reduce(0 * x[0], lambda total, row: total + row * row))
+case(
+    "shuffled",
+    lambda x: (
+        Dataset.from_tensor_slices(x).shuffle(3, 1).repeat(2).reduce(0 * x[0], lambda total, row: total + row * row)
+    ),
+)
 case("shuffled_anew", tf.function(lambda x: Dataset.from_tensor_slices(x).shuffle(9).cache().reduce(0 * x[0], tf.add)))
-case("tuned", whole(
-    lambda rows: rows.prefetch(1).with_options(options).cache().repeat(2),
-    by_op(raw.OptimizeDataset, optimizations=np.array([], bytes)),
-    by_op(raw.OptimizeDatasetV2, **{f"optimizations_{kind}": np.array([], bytes) for kind in ("enabled", "disabled", "default")}),
-    by_op(raw.MaxIntraOpParallelismDataset, max_intra_op_parallelism=1), by_op(raw.PrivateThreadPoolDataset, num_threads=1),
-))
-case("old_batches", whole(
-    by_op(raw.BatchDataset, lambda rows: rows.batch(7), batch_size=7), by_op(raw.CacheDataset, filename=""),
-    by_op(raw.ShuffleDataset, buffer_size=1, seed=1, seed2=2),
-    by_op(lambda output_types, **inputs: raw.PaddedBatchDataset(**inputs), lambda rows: rows.padded_batch(7, [3]), batch_size=7, padded_shapes=[[3]], padding_values=[np.int64(9)]),
-))
+case(
+    "tuned",
+    whole(
+        lambda rows: rows.prefetch(1).with_options(options).cache().repeat(2),
+        by_op(raw.OptimizeDataset, optimizations=np.array([], bytes)),
+        by_op(
+            raw.OptimizeDatasetV2,
+            **{f"optimizations_{kind}": np.array([], bytes) for kind in ("enabled", "disabled", "default")},
+        ),
+        by_op(raw.MaxIntraOpParallelismDataset, max_intra_op_parallelism=1),
+        by_op(raw.PrivateThreadPoolDataset, num_threads=1),
+    ),
+)
+case(
+    "old_batches",
+    whole(
+        by_op(raw.BatchDataset, lambda rows: rows.batch(7), batch_size=7),
+        by_op(raw.CacheDataset, filename=""),
+        by_op(raw.ShuffleDataset, buffer_size=1, seed=1, seed2=2),
+        by_op(
+            lambda output_types, **inputs: raw.PaddedBatchDataset(**inputs),
+            lambda rows: rows.padded_batch(7, [3]),
+            batch_size=7,
+            padded_shapes=[[3]],
+            padding_values=[np.int64(9)],
+        ),
+    ),
+)
 case("stepwise", tf.function(stepwise))
 case("iterators", iterators)
 case("named_iterators", named_iterators)

@@ -17,17 +17,27 @@ import tensorflow as tf
 import tensorflow_text as text
 from tensorflow_text.python.ops import fast_wordpiece_tokenizer, ngrams_op, whitespace_tokenizer
 
-WORDS = "the cat cats sat unseen on a mat, (twice)! ## ##s a##s <b> Straße İ naïve e\u0301 ½ ﬁ ǅ 東京 кот ᾈ \u00ad \0 😀 \u3000".split(" ")
+WORDS = "the cat cats sat unseen on a mat, (twice)! ## ##s a##s <b> Straße İ naïve e\u0301 ½ ﬁ ǅ 東京 кот ᾈ \u00ad \0 😀 \u3000".split(
+    " "
+)
 VOCABULARY = "[UNK] the cat ##s s ##at un ##seen on a mat , ( ! # ### ##t t ##e e i na ##ive 東 к ##от".split()
 random.seed(0)
 
 
 def sentence() -> bytes:
     parts = [*(word.encode() for word in WORDS), b"\xff", b"\xe6\x9d", chr(random.randrange(0xD800)).encode()]
-    return b"".join(random.choice(parts) + random.choice([b"", b" ", b" ", b" \t "]) for _ in range(random.randrange(9)))
+    return b"".join(
+        random.choice(parts) + random.choice([b"", b" ", b" ", b" \t "]) for _ in range(random.randrange(9))
+    )
 
 
-SENTENCES = [b"", b"  ", " ".join(WORDS).encode(), b"cat" + b"s" * 40, *(sentence() for _ in range(int([*sys.argv, 12][1])))]
+SENTENCES = [
+    b"",
+    b"  ",
+    " ".join(WORDS).encode(),
+    b"cat" + b"s" * 40,
+    *(sentence() for _ in range(int([*sys.argv, 12][1]))),
+]
 graph = tf.Graph()
 session = tf.compat.v1.Session(graph=graph)
 
@@ -48,8 +58,13 @@ def trained(**options: Any) -> bytes:
         Path(folder, "rules").write_text("FB01\t66 69\n3000\t20\n9\t20\nAD\t\n65 301\tE9\n")
         with contextlib.chdir(folder):
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(corpus), model_writer=model, normalization_rule_tsv="rules", minloglevel=2,
-                hard_vocab_limit=False, user_defined_symbols=["<b>"], **options,
+                sentence_iterator=iter(corpus),
+                model_writer=model,
+                normalization_rule_tsv="rules",
+                minloglevel=2,
+                hard_vocab_limit=False,
+                user_defined_symbols=["<b>"],
+                **options,
             )
     return model.getvalue()
 
@@ -65,7 +80,9 @@ def pieces(model: bytes, **options: Any) -> Callable[[Any], Any]:
 
 
 def wordpieces(x: Any) -> Any:
-    table = tf.lookup.StaticVocabularyTable(tf.lookup.KeyValueTensorInitializer(VOCABULARY, range(len(VOCABULARY)), value_dtype=tf.int64), 1)
+    table = tf.lookup.StaticVocabularyTable(
+        tf.lookup.KeyValueTensorInitializer(VOCABULARY, range(len(VOCABULARY)), value_dtype=tf.int64), 1
+    )
     forms: list[dict[str, Any]] = [
         {"max_bytes_per_word": 20},
         {"unknown_token": None, "token_out_type": tf.string, "max_bytes_per_word": 20},
@@ -77,7 +94,9 @@ def wordpieces(x: Any) -> Any:
 
 
 def fast(x: Any, is_split: bool) -> Any:
-    tokenizer = text.FastWordpieceTokenizer(VOCABULARY, max_bytes_per_word=20, no_pretokenization=is_split, support_detokenization=True)
+    tokenizer = text.FastWordpieceTokenizer(
+        VOCABULARY, max_bytes_per_word=20, no_pretokenization=is_split, support_detokenization=True
+    )
     # One constant serves all uses.
     tokenizer._model = tf.convert_to_tensor(tokenizer._model)
     words = tf.strings.split(x, " ").values if is_split else x
@@ -96,7 +115,11 @@ def scripts(x: Any) -> Any:
     points = tf.strings.unicode_decode(x, "UTF-8")
     old = whitespace_tokenizer.gen_whitespace_tokenizer.whitespace_tokenize_with_offsets
     tokens = [text.UnicodeScriptTokenizer(keeps).tokenize_with_offsets(x) for keeps in (False, True)]
-    return tokens, old(points.values, points.row_splits), tf.strings.unicode_script([-1, 0x378, 0xD800, 0x110000, *range(0, 0x20000, 997)])
+    return (
+        tokens,
+        old(points.values, points.row_splits),
+        tf.strings.unicode_script([-1, 0x378, 0xD800, 0x110000, *range(0, 0x20000, 997)]),
+    )
 
 
 def grams(x: Any) -> Any:
@@ -105,9 +128,15 @@ def grams(x: Any) -> Any:
     return join(words.values, [words.row_splits], 2, -1, "+"), join(words.to_tensor()[:3, :4], [], 3, -1, "")[0]
 
 
-case("normal_forms", lambda x: [text.case_fold_utf8(x), *(text.normalize_utf8(x, form) for form in ("NFC", "NFD", "NFKC", "NFKD"))])
+case(
+    "normal_forms",
+    lambda x: [text.case_fold_utf8(x), *(text.normalize_utf8(x, form) for form in ("NFC", "NFD", "NFKC", "NFKD"))],
+)
 case("patterns", lambda x: [text.regex_split_with_offsets(x, r"\s+|[,!]|^t", kept) for kept in ("", ",|t")])
-case("spaces", lambda x: [text.WhitespaceTokenizer().tokenize_with_offsets(x), text.ByteSplitter().split_with_offsets(x[:4])])
+case(
+    "spaces",
+    lambda x: [text.WhitespaceTokenizer().tokenize_with_offsets(x), text.ByteSplitter().split_with_offsets(x[:4])],
+)
 case("scripts", scripts)
 case("wordpieces", wordpieces)
 case("fast_words", lambda x: fast(x, True))
@@ -116,8 +145,14 @@ case("fast_normalizer", lambda x: text.FastBertNormalizer(False).normalize_with_
 case("trimmed", trimmed)
 case("grams", grams)
 case("unigram", pieces(trained(vocab_size=45), add_eos=True))
-case("unigram_reversed", pieces(trained(vocab_size=45, treat_whitespace_as_suffix=True), add_bos=True, reverse=True, out_type=tf.string))
-case("pairs", pieces(trained(vocab_size=310, model_type="bpe", byte_fallback=True, remove_extra_whitespaces=False), add_bos=True))
+case(
+    "unigram_reversed",
+    pieces(trained(vocab_size=45, treat_whitespace_as_suffix=True), add_bos=True, reverse=True, out_type=tf.string),
+)
+case(
+    "pairs",
+    pieces(trained(vocab_size=310, model_type="bpe", byte_fallback=True, remove_extra_whitespaces=False), add_bos=True),
+)
 case("words", pieces(trained(vocab_size=12, model_type="word")))
 case("letters", pieces(trained(vocab_size=20, model_type="char", add_dummy_prefix=False)))
 with graph.as_default():

@@ -25,7 +25,9 @@ fn they_are_those_of_tensorflow() {
     let cases: Vec<&str> = recorded.nodes().filter_map(|(_, node)| node.name().strip_suffix(".y0")).collect();
     assert!(cases.len() >= 7);
     for case in cases {
-        let numbered = |letter: char| Vec::from_iter((0..).map_while(|number| recorded.output_named(&format!("{case}.{letter}{number}")).ok()));
+        let numbered = |letter: char| {
+            Vec::from_iter((0..).map_while(|number| recorded.output_named(&format!("{case}.{letter}{number}")).ok()))
+        };
         let value = |&constant: &Output| recorded[constant.node].attr::<Tensor>("value").unwrap();
         let xs = numbered('x');
         let (graph, gradients) = with_gradients(&recorded, recorded.output_named(case).unwrap(), &xs).unwrap();
@@ -35,8 +37,11 @@ fn they_are_those_of_tensorflow() {
 
         let feeds: Vec<_> = xs.iter().map(|x| (&**recorded[x.node].name(), value(x))).collect();
         for optimizes in [false, true] {
-            let results = session(graph.clone(), optimizes).run(&feeds, &Vec::from_iter(names.iter().map(String::as_str)));
-            for (result, expected) in results.unwrap_or_else(|error| panic!("{case}: {error}")).iter().zip(numbered('y')) {
+            let results =
+                session(graph.clone(), optimizes).run(&feeds, &Vec::from_iter(names.iter().map(String::as_str)));
+            for (result, expected) in
+                results.unwrap_or_else(|error| panic!("{case}: {error}")).iter().zip(numbered('y'))
+            {
                 assert_close(result, &value(&expected), 1e-10);
             }
         }
@@ -47,21 +52,27 @@ fn they_are_those_of_tensorflow() {
 fn a_loaded_recurrent_model_can_be_tuned() {
     let loaded = SavedModel::start(model("recurrent"), Default::default()).unwrap();
     let (forward, signature) = (&loaded.model().graph, &loaded.signatures()["serving_default"]);
-    let [x, y] = [&signature.inputs, &signature.outputs].map(|infos| forward.output_named(&infos.values().next().unwrap().name).unwrap());
-    let is_weight = |&input: &Output| forward[input.node].attr("dtype") == Ok(DType::F32) && forward[input.node].is_variable();
+    let [x, y] = [&signature.inputs, &signature.outputs]
+        .map(|infos| forward.output_named(&infos.values().next().unwrap().name).unwrap());
+    let is_weight =
+        |&input: &Output| forward[input.node].attr("dtype") == Ok(DType::F32) && forward[input.node].is_variable();
     let weights: Vec<Output> = forward[y.node].inputs().iter().copied().filter(is_weight).collect();
     assert_eq!(weights.len(), 5);
 
     let (graph, gradients) = with_gradients(forward, y, &weights).unwrap();
     let scope = Scope::over(graph);
     let rate = scope.input("rate", DType::F32, tfgraph_graph_ir::PartialShape::scalar());
-    let steps = weights.iter().zip(&gradients).map(|(&weight, &gradient)| scope.resource_apply_gradient_descent(weight, rate, gradient));
+    let steps = weights
+        .iter()
+        .zip(&gradients)
+        .map(|(&weight, &gradient)| scope.resource_apply_gradient_descent(weight, rate, gradient));
     let steps: Vec<_> = steps.collect();
     let session = loaded.session();
     session.extend(Arc::new(scope.into_graph().unwrap()));
 
     let batch = spread(DType::F32, &[2, 3, 2], [-1.0, 1.0], 0);
-    let run = |request: Request, values: Vec<Tensor>| session.run_request(&request, values, &RunOptions::default()).unwrap();
+    let run =
+        |request: Request, values: Vec<Tensor>| session.run_request(&request, values, &RunOptions::default()).unwrap();
     let total = || run(Request::new([x], [y], []), vec![batch.clone()])[0].to_f64s().unwrap().iter().sum::<f64>();
     let slopes = run(Request::new([x], gradients, []), vec![batch.clone()]);
     let steepness: f64 = slopes.iter().flat_map(|slope| slope.to_f64s().unwrap()).map(|slope| slope * slope).sum();
@@ -76,8 +87,16 @@ fn a_loaded_recurrent_model_can_be_tuned() {
 fn what_has_no_gradient_is_refused_at_once() {
     let bodies = [
         ("b = Digamma(a) T=f32", Code::NotFound, "Digamma"),
-        ("size = Shape(a) T=f32; noise = RandomUniform(size) T=i32 dtype=f32; b = Mul(a, noise) T=f32", Code::Unimplemented, "RandomUniform"),
-        ("old = ReadVariableOp(v) dtype=f32; b = Mul(a, old) T=f32; set = AssignVariableOp(v, b) dtype=f32", Code::Unimplemented, "changes the variable"),
+        (
+            "size = Shape(a) T=f32; noise = RandomUniform(size) T=i32 dtype=f32; b = Mul(a, noise) T=f32",
+            Code::Unimplemented,
+            "RandomUniform",
+        ),
+        (
+            "old = ReadVariableOp(v) dtype=f32; b = Mul(a, old) T=f32; set = AssignVariableOp(v, b) dtype=f32",
+            Code::Unimplemented,
+            "changes the variable",
+        ),
     ];
     for (body, code, cause) in bodies {
         let graph = graph(&format!(

@@ -41,7 +41,9 @@ pub(super) fn decode(model: &Model, pieces: &[Bytes]) -> Bytes {
         flush(&mut bytes, &mut text);
         match (model.kind(id), piece.strip_prefix(SPACE)) {
             (kind::CONTROL, _) => {}
-            (kind::UNKNOWN, _) if model.pieces[id as usize].text == piece => text.extend(model.trainer.unknown_surface().bytes()),
+            (kind::UNKNOWN, _) if model.pieces[id as usize].text == piece => {
+                text.extend(model.trainer.unknown_surface().bytes())
+            }
             (kind::UNKNOWN, _) => text.extend_from_slice(piece),
             (_, Some(rest)) if drops_space && text.is_empty() => push_with_spaces(rest, &mut text),
             _ => push_with_spaces(piece, &mut text),

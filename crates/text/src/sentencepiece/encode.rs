@@ -19,7 +19,8 @@ const UNKNOWN_PENALTY: f32 = 10.0;
 pub(super) type Cuts = Vec<(Range<usize>, u32)>;
 
 pub(super) fn cut(model: &Model, text: &[u8]) -> Result<Cuts> {
-    let named = |parts: Vec<Range<usize>>| parts.into_iter().map(|part| (part.clone(), model.id(&text[part]))).collect();
+    let named =
+        |parts: Vec<Range<usize>>| parts.into_iter().map(|part| (part.clone(), model.id(&text[part]))).collect();
     match model.trainer.algorithm() {
         1 => Ok(likeliest(model, text)),
         2 => Ok(named(merged_pairs(model, text))),
@@ -94,7 +95,12 @@ fn symbols(model: &Model, text: &[u8]) -> Vec<Symbol> {
         let fixed = model.user_defined.of(&text[at..]).last();
         let len = fixed.map_or(letter_len, |(len, _)| len);
         let index = symbols.len();
-        symbols.push(Symbol { bytes: at..at + len, is_fixed: fixed.is_some(), previous: index.checked_sub(1), next: index + 1 });
+        symbols.push(Symbol {
+            bytes: at..at + len,
+            is_fixed: fixed.is_some(),
+            previous: index.checked_sub(1),
+            next: index + 1,
+        });
         at += len;
     }
     symbols
@@ -133,7 +139,10 @@ fn merged_pairs(model: &Model, text: &[u8]) -> Vec<Range<usize>> {
         let (first, second) = (&symbols[left], symbols.get(symbols[left].next)?);
         let joined = &text[first.bytes.start..second.bytes.end];
         let id = model.id(joined);
-        if first.is_fixed || second.is_fixed || !matches!(model.kind(id), kind::NORMAL | kind::USER_DEFINED | kind::UNUSED) {
+        if first.is_fixed
+            || second.is_fixed
+            || !matches!(model.kind(id), kind::NORMAL | kind::USER_DEFINED | kind::UNUSED)
+        {
             return None;
         }
         if model.kind(id) == kind::UNUSED {
@@ -154,10 +163,13 @@ fn merged_pairs(model: &Model, text: &[u8]) -> Vec<Range<usize>> {
         if let Some(next) = symbols.get_mut(next) {
             next.previous = Some(left);
         }
-        pairs.extend([symbols[left].previous, Some(left)].into_iter().flatten().filter_map(|left| pair_at(&symbols, left)));
+        pairs.extend(
+            [symbols[left].previous, Some(left)].into_iter().flatten().filter_map(|left| pair_at(&symbols, left)),
+        );
     }
 
-    let mut pending: Vec<_> = symbols.into_iter().rev().map(|symbol| symbol.bytes).filter(|bytes| !bytes.is_empty()).collect();
+    let mut pending: Vec<_> =
+        symbols.into_iter().rev().map(|symbol| symbol.bytes).filter(|bytes| !bytes.is_empty()).collect();
     let mut parts = Vec::new();
     while let Some(part) = pending.pop() {
         match unused.get(&text[part.clone()]) {

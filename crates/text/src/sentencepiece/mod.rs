@@ -37,7 +37,10 @@ pub(crate) fn id_to_string(_: &Site<'_>) -> Made {
 pub(crate) fn string_to_id(_: &Site<'_>) -> Made {
     kernel(|_, inputs| {
         let model: &Model = inputs[0].object()?;
-        Tensor::from_vec(inputs[1].shape(), inputs[1].as_slice::<Bytes>()?.iter().map(|text| model.id(text) as i32).collect())
+        Tensor::from_vec(
+            inputs[1].shape(),
+            inputs[1].as_slice::<Bytes>()?.iter().map(|text| model.id(text) as i32).collect(),
+        )
     })
 }
 
@@ -89,7 +92,10 @@ pub(crate) fn tokenize(site: &Site<'_>) -> Made {
     kernel_with_outputs(move |context, inputs, outputs| {
         let model: &Model = inputs[0].object()?;
         if gives_several || inputs[2].as_slice::<i32>()?.iter().any(|count| !matches!(count, 0 | 1)) {
-            return Err(error!(Unimplemented, "only the best tokens are found: nbest_size must be 0 or 1, without return_nbest"));
+            return Err(error!(
+                Unimplemented,
+                "only the best tokens are found: nbest_size must be 0 or 1, without return_nbest"
+            ));
         }
         let begin = marker(model, &inputs[4], model.trainer.begin_piece())?;
         let end = marker(model, &inputs[5], model.trainer.end_piece())?;

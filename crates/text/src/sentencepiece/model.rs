@@ -53,7 +53,8 @@ pub(super) struct Model {
 
 impl Model {
     pub(super) fn decode(bytes: Bytes) -> Result<Self> {
-        let proto = ModelProto::decode(bytes).map_err(|error| invalid_argument!("it is no SentencePiece model: {error}"))?;
+        let proto =
+            ModelProto::decode(bytes).map_err(|error| invalid_argument!("it is no SentencePiece model: {error}"))?;
         let unknown_id = proto.pieces.iter().position(|piece| piece.kind() == kind::UNKNOWN);
         let unknown_id = unknown_id.ok_or_else(|| invalid_argument!("the SentencePiece model has no unknown piece"))?;
 

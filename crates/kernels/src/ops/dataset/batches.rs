@@ -21,7 +21,11 @@ pub(super) fn register(kernels: &mut Registry) {
 fn component(elements: &[Element], index: usize) -> Result<Vec<Tensor>> {
     let dtype = elements[0][index].dtype();
     let part = |element: &Element| element.get(index).filter(|part| part.dtype() == dtype).cloned();
-    elements.iter().map(part).collect::<Option<_>>().ok_or_else(|| invalid_argument!("the elements differ in their dtypes"))
+    elements
+        .iter()
+        .map(part)
+        .collect::<Option<_>>()
+        .ok_or_else(|| invalid_argument!("the elements differ in their dtypes"))
 }
 
 /// `join` makes one component of a batch. With `may_drop`, the last input says whether a short batch is left out.
@@ -50,9 +54,13 @@ fn batched(
 fn padded_batches(site: &Site<'_>) -> Made {
     let count: usize = site.attr("N")?;
     let may_drop = site.node.op() == "PaddedBatchDatasetV2";
-    require!(site.inputs.len() == 2 + 2 * count + usize::from(may_drop), "each component needs a shape and a padding value");
+    require!(
+        site.inputs.len() == 2 + 2 * count + usize::from(may_drop),
+        "each component needs a shape and a padding value"
+    );
     kernel(move |_, inputs| {
-        let shapes: Vec<Ints> = inputs[2..][..count].iter().map(|shape| int_vector(shape, "a padded shape")).collect::<Result<_>>()?;
+        let shapes: Vec<Ints> =
+            inputs[2..][..count].iter().map(|shape| int_vector(shape, "a padded shape")).collect::<Result<_>>()?;
         let fillers = inputs[2 + count..][..count].to_vec();
         fillers.iter().try_for_each(|filler| require_rank(filler, 0, "a padding value"))?;
         batched(inputs, may_drop, move |context, index, parts| {
@@ -79,7 +87,8 @@ fn padded(context: &Context<'_>, parts: &[Tensor], wanted: &[i64], filler: &Tens
     let mut batch = filled(context, &shape, filler)?;
     for (index, part) in parts.iter().enumerate() {
         let own = joined(&[&[1], part.shape()]);
-        let corner = (1..shape.len()).fold(View::of(&shape).narrowed(0, index, 1), |view, axis| view.narrowed(axis, 0, own[axis]));
+        let corner = (1..shape.len())
+            .fold(View::of(&shape).narrowed(0, index, 1), |view, axis| view.narrowed(axis, 0, own[axis]));
         copy_view(context, part, &View::of(&own), &mut batch, &corner)?;
     }
     Ok(batch)

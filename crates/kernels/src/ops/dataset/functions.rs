@@ -56,7 +56,9 @@ impl Bound {
 
     fn call_for_one(&self, context: &Context<'_>, args: Vec<Tensor>) -> Result<Tensor> {
         let results = <[Tensor; 1]>::try_from(self.call(context, args)?);
-        results.map(|[result]| result).map_err(|results| invalid_argument!("the function must give 1 result, not {}", results.len()))
+        results
+            .map(|[result]| result)
+            .map_err(|results| invalid_argument!("the function must give 1 result, not {}", results.len()))
     }
 }
 
@@ -129,7 +131,9 @@ impl Cycle {
             }
             if self.open[self.turn].is_none() {
                 match self.source.next(context)? {
-                    Some(element) => self.open[self.turn] = Some(Dataset::of(&self.function.call_for_one(context, element)?)?.open()),
+                    Some(element) => {
+                        self.open[self.turn] = Some(Dataset::of(&self.function.call_for_one(context, element)?)?.open())
+                    }
                     None if self.open.iter().all(Option::is_none) => return Ok(None),
                     None => self.len = self.open.len(),
                 }
@@ -191,7 +195,8 @@ fn scan(site: &Site<'_>) -> Made {
 fn reduce(site: &Site<'_>) -> Made {
     let (function, declared) = (Function::of(site, "f")?, Declared::of(site)?);
     kernel_with_outputs(move |context, inputs, outputs| {
-        let (mut cursor, mut state, function) = (Dataset::of(&inputs[0])?.open(), function.state(inputs), function.bind(inputs));
+        let (mut cursor, mut state, function) =
+            (Dataset::of(&inputs[0])?.open(), function.state(inputs), function.bind(inputs));
         while let Some(element) = cursor.next(context)? {
             state.extend(element);
             state = function.call(context, state)?;

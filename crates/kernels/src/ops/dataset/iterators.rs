@@ -44,7 +44,9 @@ pub(super) fn register(kernels: &mut Registry) {
     });
     kernels.add("IteratorGetNextAsOptional", |site| {
         let declared = Declared::of(site)?;
-        kernel(move |context, inputs| Ok(Tensor::handle(DType::Variant, Arc::new(Optional(next(context, &inputs[0], &declared)?)))))
+        kernel(move |context, inputs| {
+            Ok(Tensor::handle(DType::Variant, Arc::new(Optional(next(context, &inputs[0], &declared)?))))
+        })
     });
     kernels.add("DatasetToSingleElement", single_element);
     kernels.add("IteratorToStringHandle", |_| kernel(to_name));
@@ -127,6 +129,10 @@ fn from_name(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     let name: Bytes = scalar(&inputs[0], "string_handle")?;
     let position = str::from_utf8(&name).ok().and_then(|name| name.strip_prefix("iterator ")?.parse::<usize>().ok());
     let named = context.environment.resource(NAMED, "", Named::default)?;
-    let iterator = position.and_then(|position| named.lock().unwrap_or_else(PoisonError::into_inner).get(position).cloned());
-    Ok(Tensor::handle(DType::Resource, iterator.ok_or_else(|| invalid_argument!("{name:?} names no iterator of this session"))?))
+    let iterator =
+        position.and_then(|position| named.lock().unwrap_or_else(PoisonError::into_inner).get(position).cloned());
+    Ok(Tensor::handle(
+        DType::Resource,
+        iterator.ok_or_else(|| invalid_argument!("{name:?} names no iterator of this session"))?,
+    ))
 }

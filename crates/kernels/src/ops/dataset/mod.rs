@@ -103,7 +103,12 @@ impl Declared {
 
     fn check(&self, element: Element) -> Result<Element> {
         let found = || element.iter().map(Tensor::dtype);
-        require!(found().eq(self.0.iter().copied()), "an element is {:?}, but {:?} is declared", Vec::from_iter(found()), self.0);
+        require!(
+            found().eq(self.0.iter().copied()),
+            "an element is {:?}, but {:?} is declared",
+            Vec::from_iter(found()),
+            self.0
+        );
         Ok(element)
     }
 }

@@ -25,7 +25,9 @@ pub(super) fn register(kernels: &mut Registry) {
         |_| kernel(|_, inputs| Dataset::of(&inputs[0]).map(|_| take(&mut inputs[0]))),
     );
     kernels.add("CacheDataset CacheDatasetV2", |_| kernel(cache));
-    kernels.add("DummyMemoryCache DummySeedGenerator", |_| kernel(|_, _| Ok(Tensor::handle(DType::Resource, Arc::new(())))));
+    kernels.add("DummyMemoryCache DummySeedGenerator", |_| {
+        kernel(|_, _| Ok(Tensor::handle(DType::Resource, Arc::new(()))))
+    });
     kernels.add("DatasetCardinality", |_| kernel(|_, inputs| Ok(Tensor::scalar(Dataset::of(&inputs[0])?.cardinality))));
 }
 
@@ -41,7 +43,10 @@ pub(super) fn listed(inputs: &[Tensor], elements: Vec<Element>) -> Result<Tensor
 pub(super) fn row_count(tensors: &[Tensor]) -> Result<usize> {
     let count = tensors.first().and_then(|first| first.shape().first());
     let all_have_it = tensors.iter().all(|tensor| tensor.shape().first() == count);
-    count.copied().filter(|_| all_have_it).ok_or_else(|| invalid_argument!("all components must have one size along their first axis"))
+    count
+        .copied()
+        .filter(|_| all_have_it)
+        .ok_or_else(|| invalid_argument!("all components must have one size along their first axis"))
 }
 
 pub(super) fn row(tensors: &[Tensor], row: usize) -> Result<Element> {
@@ -57,7 +62,8 @@ fn slices(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
 }
 
 fn range(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
-    let (start, stop, step) = (scalar_int(&inputs[0], "start")?, scalar_int(&inputs[1], "stop")?, scalar_int(&inputs[2], "step")?);
+    let (start, stop, step) =
+        (scalar_int(&inputs[0], "start")?, scalar_int(&inputs[1], "stop")?, scalar_int(&inputs[2], "step")?);
     require!(step != 0, "step must not be zero");
     let count = if (stop > start) == (step > 0) { stop.abs_diff(start).div_ceil(step.unsigned_abs()) } else { 0 };
     // `enumerate` counts to the greatest number, which TensorFlow takes as for ever.
@@ -135,7 +141,8 @@ fn zip(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     Dataset::tensor(inputs, least.unwrap_or(INFINITE), move || {
         let mut cursors: Vec<Cursor> = sources.iter().map(|source| source.open()).collect();
         Box::new(move |context| {
-            let parts: Option<Vec<Element>> = cursors.iter_mut().map(|cursor| cursor.next(context)).collect::<Result<_>>()?;
+            let parts: Option<Vec<Element>> =
+                cursors.iter_mut().map(|cursor| cursor.next(context)).collect::<Result<_>>()?;
             Ok(parts.map(|parts| parts.concat()))
         })
     })

@@ -74,7 +74,8 @@ enum Noise {
 
 impl Noise {
     fn fill(self, glimpse: &mut [f32], image: &[f32], channels: usize) {
-        let range = |values: &[f32]| values.iter().fold((f32::MAX, f32::MIN), |(low, high), &x| (low.min(x), high.max(x)));
+        let range =
+            |values: &[f32]| values.iter().fold((f32::MAX, f32::MIN), |(low, high), &x| (low.min(x), high.max(x)));
         let mut draws = Draws::seeded(0, 0);
         match self {
             Self::Zero => glimpse.fill(0.0),

@@ -29,9 +29,11 @@ impl States {
         for time in 1..log_chances.len() {
             for (state, &class) in self.classes.iter().enumerate() {
                 let may_stay = self.merges_repeats || class == self.blank;
-                let may_skip = state >= 2 && class != self.blank && !(self.merges_repeats && class == self.classes[state - 2]);
+                let may_skip =
+                    state >= 2 && class != self.blank && !(self.merges_repeats && class == self.classes[state - 2]);
                 let sources = [may_stay.then_some(state), state.checked_sub(1), may_skip.then(|| state - 2)];
-                let leaving = |source: usize| table[(time - 1) * count + source] + log_chances[time - 1][self.classes[source]];
+                let leaving =
+                    |source: usize| table[(time - 1) * count + source] + log_chances[time - 1][self.classes[source]];
                 table[time * count + state] = sources.into_iter().flatten().map(leaving).fold(IMPOSSIBLE, log_add);
             }
         }
@@ -101,13 +103,22 @@ fn loss(site: &Site<'_>) -> Made {
         for (sequence, labels) in labels(inputs, batch, blank, collapses)?.into_iter().enumerate() {
             let length = lengths[sequence];
             let is_skipped = length == 0 || labels.len() > length;
-            require!(!is_skipped || length == 0 || skips_long_labels, "sequence {sequence} has {} labels, but only {length} times", labels.len());
+            require!(
+                labels.len() <= length || skips_long_labels,
+                "sequence {sequence} has {} labels, but only {length} times",
+                labels.len()
+            );
 
-            let mut rows = gradient.as_mut_slice::<f64>()?.chunks_mut(classes).skip(sequence).step_by(batch).collect_fallibly();
+            let mut rows =
+                gradient.as_mut_slice::<f64>()?.chunks_mut(classes).skip(sequence).step_by(batch).collect_fallibly();
             let (used, unused) = rows.split_at_mut(if is_skipped { 0 } else { length });
             unused.iter_mut().for_each(|row| row.fill(0.0));
             let classes = labels.into_iter().flat_map(|label| [blank, label]).chain([blank]).collect_fallibly();
-            losses.push_fallibly(if is_skipped { 0.0 } else { States { classes, blank, merges_repeats }.solve(context, used)? });
+            losses.push_fallibly(if is_skipped {
+                0.0
+            } else {
+                States { classes, blank, merges_repeats }.solve(context, used)?
+            });
         }
         let dtype = inputs[0].dtype();
         outputs.extend([cast(context, &Tensor::vector(losses), dtype)?, cast(context, &gradient, dtype)?]);

@@ -73,7 +73,8 @@ fn pool(site: &Site<'_>) -> Made {
         context.environment.buffers().admit((counts[0] + counts[1]).saturating_mul(4 * size_of::<usize>()))?;
 
         let mut draws = fixed.clone().unwrap_or_else(|| Draws::seeded(0, 0));
-        let edges = [(height, counts[0]), (width, counts[1])].map(|(size, count)| edges(size, count.min(size), is_regular, &mut draws));
+        let edges = [(height, counts[0]), (width, counts[1])]
+            .map(|(size, count)| edges(size, count.min(size), is_regular, &mut draws));
         let windows = edges.each_ref().map(|edges| {
             let size = edges[edges.len() - 1];
             edges.windows(2).map(|pair| pair[0]..(pair[1] + usize::from(overlaps)).min(size)).collect_fallibly()

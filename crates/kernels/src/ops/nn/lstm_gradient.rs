@@ -6,7 +6,8 @@ use crate::support::*;
 use crate::wide::computing_in;
 
 pub(super) fn register(kernels: &mut Registry) {
-    kernels.add("BlockLSTMGrad BlockLSTMGradV2", |site| computing_in(site, site.attr("T")?, DType::F32, gradient(site)));
+    kernels
+        .add("BlockLSTMGrad BlockLSTMGradV2", |site| computing_in(site, site.attr("T")?, DType::F32, gradient(site)));
 }
 
 struct Backward {
@@ -18,14 +19,17 @@ struct Backward {
 }
 
 fn gradient(site: &Site<'_>) -> Made {
-    let product = |flipped| Delegate::new(site, &Node::new("product", "MatMul").with("T", DType::F32).with(flipped, true));
+    let product =
+        |flipped| Delegate::new(site, &Node::new("product", "MatMul").with("T", DType::F32).with(flipped, true));
     let backward = Backward {
         has_peepholes: site.attr("use_peephole")?,
         gates: if site.node.op().ends_with("V2") { [0, 2, 1, 3] } else { [0, 1, 2, 3] },
         times_weights: product("transpose_b")?,
         sources_times: product("transpose_a")?,
     };
-    kernel_with_outputs(move |context, inputs, outputs| backward.run(context, inputs).map(|results| outputs.extend(results)))
+    kernel_with_outputs(move |context, inputs, outputs| {
+        backward.run(context, inputs).map(|results| outputs.extend(results))
+    })
 }
 
 impl Backward {
@@ -43,7 +47,9 @@ impl Backward {
         inputs[5..8].iter().try_for_each(|peephole| require_shape(peephole, &[cells], "a peephole's weights"))?;
         recorded.iter().try_for_each(|values| require_shape(values, &[times, batch, cells], "a gate or gradient"))?;
 
-        let floats = |tensors: &'_ [Tensor]| tensors.iter().map(|tensor| tensor.as_slice::<f32>().map(<[f32]>::to_vec)).collect::<Result<Vec<_>>>();
+        let floats = |tensors: &'_ [Tensor]| {
+            tensors.iter().map(|tensor| tensor.as_slice::<f32>().map(<[f32]>::to_vec)).collect::<Result<Vec<_>>>()
+        };
         let peepholes = if self.has_peepholes { floats(&inputs[5..8])? } else { vec![fallible_vec(0.0, cells); 3] };
         let recorded: Vec<&[f32]> = recorded.iter().map(Tensor::as_slice).collect::<Result<_>>()?;
         let [input, cell, forget, output, candidate, squashed, _, cell_given, output_given] = recorded[..] else {
@@ -68,7 +74,8 @@ impl Backward {
                 let of_candidate = of_cell * input[at] * (1.0 - candidate[at] * candidate[at]);
                 let of_forget = of_cell * before[place] * forget[at] * (1.0 - forget[at]);
 
-                cell_carried[place] = of_cell * forget[at] + of_input * peepholes[0][unit] + of_forget * peepholes[1][unit];
+                cell_carried[place] =
+                    of_cell * forget[at] + of_input * peepholes[0][unit] + of_forget * peepholes[1][unit];
                 for (gate, value) in self.gates.into_iter().zip([of_input, of_candidate, of_forget, of_output]) {
                     gates[(place / cells * 4 + gate) * cells + unit] = value;
                 }
@@ -78,14 +85,17 @@ impl Backward {
                 }
             }
 
-            let of_sources = self.times_weights.first(context, [gate_gradients.rows(time * batch..(time + 1) * batch)?, weights.clone()])?;
+            let of_sources = self
+                .times_weights
+                .first(context, [gate_gradients.rows(time * batch..(time + 1) * batch)?, weights.clone()])?;
             for (row, sources) in of_sources.as_slice::<f32>()?.chunks(width + cells).enumerate() {
                 x_gradient.as_mut_slice()?[(time * batch + row) * width..][..width].copy_from_slice(&sources[..width]);
                 output_carried[row * cells..][..cells].copy_from_slice(&sources[width..]);
             }
         }
 
-        let earlier_outputs = concatenate(context, &[first_output.clone().reshaped(&[1, batch, cells])?, inputs[15].clone()], 0)?;
+        let earlier_outputs =
+            concatenate(context, &[first_output.clone().reshaped(&[1, batch, cells])?, inputs[15].clone()], 0)?;
         let sources = concatenate(context, &[x.rows(0..steps)?, earlier_outputs.rows(0..steps)?], 2)?;
         let sources = sources.reshaped(&[steps * batch, width + cells])?;
         let ones = filled(context, &[steps * batch, 1], &Tensor::scalar(1f32))?;

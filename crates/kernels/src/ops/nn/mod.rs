@@ -1,9 +1,5 @@
 //! The layers of neural networks, and their gradients.
 
-mod ctc_loss;
-mod fractional;
-mod lstm_gradient;
-mod restated;
 mod activation;
 mod bands;
 mod batch_norm;
@@ -11,7 +7,11 @@ mod bias;
 mod composite;
 mod conv;
 mod ctc;
+mod ctc_loss;
 mod data_format;
+mod fractional;
+mod lstm_gradient;
+mod restated;
 
 mod depthwise;
 pub(super) mod geometry;

@@ -1,6 +1,6 @@
 //! Ragged tensors: flat values under nested row splits.
 
-mod variant;
+pub(crate) mod variant;
 
 use std::ops::Range;
 

@@ -14,12 +14,17 @@ pub(super) fn register(kernels: &mut Registry) {
 }
 
 /// A ragged tensor as the element of a variant tensor.
-struct Ragged {
+pub(crate) struct Ragged {
     nested: Vec<Vec<usize>>,
-    values: Tensor,
+    pub(crate) values: Tensor,
 }
 
 impl Ragged {
+    /// The same rows of other values, which have the same shape.
+    pub(crate) fn with_values(&self, values: Tensor) -> Object {
+        Arc::new(Self { nested: self.nested.clone(), values })
+    }
+
     fn len(&self) -> usize {
         self.nested.first().map_or_else(|| self.values.shape().first().copied().unwrap_or(0), |splits| splits.len() - 1)
     }
@@ -119,14 +124,18 @@ fn values_gradient(site: &Site<'_>) -> Made {
         let rows = inputs[0].as_slice::<Object>()?;
         let mut out = context.zeros(dtype, &shape)?;
         let is_whole = inputs[0].rank() == 0;
-        let splits = if is_whole { vec![0] } else { row_splits(&inputs[1], shape.first().copied().unwrap_or(0), "row_splits")? };
+        let splits =
+            if is_whole { vec![0] } else { row_splits(&inputs[1], shape.first().copied().unwrap_or(0), "row_splits")? };
         require!(is_whole || splits.len() > rows.len(), "row_splits must have an end for each of {} rows", rows.len());
 
         let row_bytes = product(shape.get(1..).unwrap_or_default()) * dtype.size();
         for (row, &start) in rows.iter().zip(&splits) {
             let Some(Ragged { values, .. }) = row.downcast_ref() else { continue };
-            let target = out.bytes_mut()?[start * row_bytes..].get_mut(..values.bytes().len()).filter(|_| values.dtype() == dtype);
-            let target = target.ok_or_else(|| invalid_argument!("{} does not fit in {dtype}{shape:?}", values.describe()))?;
+            let target = out.bytes_mut()?[start * row_bytes..]
+                .get_mut(..values.bytes().len())
+                .filter(|_| values.dtype() == dtype);
+            let target =
+                target.ok_or_else(|| invalid_argument!("{} does not fit in {dtype}{shape:?}", values.describe()))?;
             target.copy_from_slice(values.bytes());
         }
         Ok(out)

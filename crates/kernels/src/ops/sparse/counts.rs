@@ -59,9 +59,14 @@ fn counter(site: &Site<'_>, values_input: usize, rows_of: fn(&[Tensor]) -> Resul
         let largest = places.iter().map(|&(_, value)| value).max().unwrap_or(0);
         let width = if limit >= 0 { limit } else { largest.saturating_add(1).max(least) };
         let skipped = usize::from(rows.is_none());
-        let indices = places.iter().flat_map(|&(row, value)| [row as i64, value].into_iter().skip(skipped)).collect_fallibly();
+        let indices =
+            places.iter().flat_map(|&(row, value)| [row as i64, value].into_iter().skip(skipped)).collect_fallibly();
         let shape = [rows.map_or(0, |(count, _)| count as i64), width];
-        outputs.extend([Tensor::from_vec(&[places.len(), 2 - skipped], indices)?, totals, Tensor::vector(shape[skipped..].to_vec())]);
+        outputs.extend([
+            Tensor::from_vec(&[places.len(), 2 - skipped], indices)?,
+            totals,
+            Tensor::vector(shape[skipped..].to_vec()),
+        ]);
         Ok(())
     })
 }

@@ -1,11 +1,11 @@
 //! Sparse tensors: a matrix of coordinates, a vector of values and a shape.
 
-mod pairs;
-mod counts;
-mod serialized;
 mod arrange;
+mod counts;
 mod cross;
 mod math;
+mod pairs;
+mod serialized;
 mod sets;
 
 use crate::support::*;

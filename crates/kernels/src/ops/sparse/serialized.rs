@@ -27,7 +27,10 @@ struct Held(Tensor);
 
 fn packed(tensors: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
     if dtype == DType::Variant {
-        return Tensor::from_vec(shape, tensors.iter().map(|tensor| Arc::new(Held(tensor.clone())) as Object).collect_fallibly());
+        return Tensor::from_vec(
+            shape,
+            tensors.iter().map(|tensor| Arc::new(Held(tensor.clone())) as Object).collect_fallibly(),
+        );
     }
     let encoded = tensors.iter().map(|tensor| Ok(Bytes::from(encode(tensor)?.encode_to_vec())));
     Tensor::from_vec(shape, encoded.try_collect_fallibly()?)
@@ -71,7 +74,8 @@ fn deserialize(site: &Site<'_>) -> Made {
     let dtype = site.outputs[1].dtype;
     kernel_with_outputs(move |context, inputs, outputs| {
         let outer = inputs[0].shape().strip_suffix(&[3]).filter(|_| !inputs[0].is_empty());
-        let outer = outer.ok_or_else(|| invalid_argument!("the input must hold triples, but is {}", inputs[0].describe()))?;
+        let outer =
+            outer.ok_or_else(|| invalid_argument!("the input must hold triples, but is {}", inputs[0].describe()))?;
         let parts = unpacked(context, &inputs[0])?;
 
         let mut inner: Shape = parts[2].to_shape()?;
@@ -91,7 +95,11 @@ fn deserialize(site: &Site<'_>) -> Made {
         }
 
         let (shape, values) = (joined(&[outer, &inner]), concatenate(context, &values, 0)?);
-        outputs.extend([index_tensor(DType::I64, &[values.len(), shape.len()], &places)?, values, index_vector(DType::I64, &shape)?]);
+        outputs.extend([
+            index_tensor(DType::I64, &[values.len(), shape.len()], &places)?,
+            values,
+            index_vector(DType::I64, &shape)?,
+        ]);
         Ok(())
     })
 }

@@ -33,10 +33,15 @@ impl Classes {
 }
 
 fn sample(site: &Site<'_>) -> Made {
-    let classes = Classes { count: site.attr::<usize>("range_max")? as u64, is_skewed: site.node.op().starts_with("Log") };
+    let classes =
+        Classes { count: site.attr::<usize>("range_max")? as u64, is_skewed: site.node.op().starts_with("Log") };
     let (true_count, wanted): (usize, usize) = (site.attr("num_true")?, site.attr("num_sampled")?);
     let (is_unique, source): (bool, _) = (site.attr("unique")?, Source::of(site)?);
-    require!(!is_unique || wanted as u64 <= classes.count, "cannot draw {wanted} distinct classes of {}", classes.count);
+    require!(
+        !is_unique || wanted as u64 <= classes.count,
+        "cannot draw {wanted} distinct classes of {}",
+        classes.count
+    );
     kernel_with_outputs(move |context, inputs, outputs| {
         let [rows, _] = sizes(&inputs[0], "true_classes")?;
         require_shape(&inputs[0], &[rows, true_count], "true_classes")?;
@@ -56,7 +61,8 @@ fn sample(site: &Site<'_>) -> Made {
             let chance = classes.chance(class);
             (if tries == wanted { chance * tries as f64 } else { -(tries as f64 * (-chance).ln_1p()).exp_m1() }) as f32
         };
-        let of_true = Tensor::from_vec(inputs[0].shape(), inputs[0].as_slice()?.iter().map(expected).collect_fallibly())?;
+        let of_true =
+            Tensor::from_vec(inputs[0].shape(), inputs[0].as_slice()?.iter().map(expected).collect_fallibly())?;
         let of_sampled = Tensor::vector(sampled.iter().map(expected).collect_fallibly());
         outputs.extend([Tensor::vector(sampled), of_true, of_sampled]);
         Ok(())

@@ -44,7 +44,9 @@ fn of_one_parameter(site: &Site<'_>, draw: fn(&mut Draws, f64) -> f64) -> Made {
         }
         require!(shape.ends_with(parameters.shape()), "the shape {shape:?} must end with {:?}", parameters.shape());
         let parameters = parameters.to_f64s()?;
-        drawn(context, (&source, inputs), &shape, dtype, |draws, index| draw(draws, parameters[index % parameters.len()]))
+        drawn(context, (&source, inputs), &shape, dtype, |draws, index| {
+            draw(draws, parameters[index % parameters.len()])
+        })
     })
 }
 
@@ -132,7 +134,10 @@ fn truncated_normals(site: &Site<'_>) -> Made {
         for given in &inputs[inputs.len() - 4..] {
             let mut own = Shape::from_slice(given.shape());
             if is_by_row {
-                require!(own.len() <= 1 && !shape.is_empty(), "a parameter must be a scalar or have a value for each row");
+                require!(
+                    own.len() <= 1 && !shape.is_empty(),
+                    "a parameter must be a scalar or have a value for each row"
+                );
                 own.resize(shape.len(), 1);
             }
             parameters.push(broadcast_to(context, &given.clone().reshaped(&own)?, &shape)?.to_f64s()?);

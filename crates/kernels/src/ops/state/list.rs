@@ -7,6 +7,7 @@ use tfgraph_graph_ir::{Dim, Object, PartialShape};
 use super::items::Items;
 use crate::ops::array::join::stack;
 use crate::ops::math::binary::combine;
+use crate::ops::ragged::variant::Ragged;
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -427,6 +428,9 @@ fn zeros_at(context: &Context<'_>, x: &Tensor, depth: usize) -> Result<Tensor> {
                 ..*list
             }));
         }
+        if let Some(ragged) = object.downcast_ref::<Ragged>() {
+            return Ok(ragged.with_values(zeros_at(context, &ragged.values, depth)?));
+        }
         match object.downcast_ref() {
             Some(Optional(Some(values))) => Ok(Arc::new(Optional(Some(
                 values.iter().map(|value| zeros_at(context, value, depth)).collect::<Result<_>>()?,
@@ -463,6 +467,9 @@ fn add_objects(context: &Context<'_>, a: &Object, b: &Object, depth: usize) -> R
         }
         (Some(_), _) => return Err(invalid_argument!("cannot add optionals that hold different numbers of tensors")),
         _ => {}
+    }
+    if let Some((a, b)) = a.downcast_ref::<Ragged>().zip(b.downcast_ref::<Ragged>()) {
+        return Ok(a.with_values(add_at(context, &a.values, &b.values, depth)?));
     }
     let (a, b) = (as_list(a)?, as_list(b)?);
     a.require_dtype(b.dtype)?;

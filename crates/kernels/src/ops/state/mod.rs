@@ -1,14 +1,14 @@
 //! State that outlives an op, and effects outside the graph.
 
 mod candidates;
-mod distributions;
-mod old_files;
-mod old_tensor_array;
 mod checks;
+mod distributions;
 pub(crate) mod draws;
 pub(crate) mod files;
 mod items;
 pub(crate) mod list;
+mod old_files;
+mod old_tensor_array;
 mod philox;
 mod random;
 pub(crate) mod serialized;

@@ -21,7 +21,8 @@ fn save(site: &Site<'_>) -> Made {
             inputs.insert(2, Tensor::zeros(DType::String, inputs[1].shape())?);
         }
         let parts = listed(&inputs, inputs.len() - 3)?.into_iter().zip(&inputs[3..]);
-        let parts: Vec<(&str, Option<Slice>, &Tensor)> = parts.map(|((name, slice), tensor)| (name, slice, tensor)).collect();
+        let parts: Vec<(&str, Option<Slice>, &Tensor)> =
+            parts.map(|((name, slice), tensor)| (name, slice, tensor)).collect();
         write_first_format(&writable(context, &inputs[0].item()?)?, &parts)
     })
 }
@@ -36,7 +37,8 @@ fn shards(context: &Context<'_>, pattern: &Path) -> Result<Vec<PathBuf>> {
     let folder = Path::new(".").join(pattern.parent().unwrap_or(Path::new("")));
     let fits = |found: &[u8]| found.len() == name.len() && name.iter().zip(found).all(|(a, b)| *a == b'?' || a == b);
     let entries = folder.read_dir().map_err(|error| Error::io(&folder, error))?.flatten();
-    let mut files: Vec<_> = entries.filter(|entry| fits(entry.file_name().as_encoded_bytes())).map(|entry| entry.path()).collect();
+    let mut files: Vec<_> =
+        entries.filter(|entry| fits(entry.file_name().as_encoded_bytes())).map(|entry| entry.path()).collect();
     files.sort();
     Ok(files)
 }

@@ -97,7 +97,8 @@ impl FileSet {
     }
 
     fn enum_default(&self, field: &FieldType) -> Option<i32> {
-        let found = self.scopes(&field.type_name).find_map(|(_, enums, last)| enums.iter().find(|known| known.name == last))?;
+        let found =
+            self.scopes(&field.type_name).find_map(|(_, enums, last)| enums.iter().find(|known| known.name == last))?;
         Some(found.values.iter().find(|value| field.default.is_empty() || value.name == field.default)?.number)
     }
 }
@@ -144,7 +145,8 @@ struct Field {
 impl Field {
     fn new(schema: &FileSet, field: &FieldType, output: DType) -> Result<Self> {
         let (coding, dtype) = coding_of(field.kind).ok_or_else(|| error!(Unimplemented, "groups cannot be read"))?;
-        let widens = matches!((dtype, output), (DType::F32, DType::F64) | (DType::I32, DType::I64) | (DType::U32, DType::U64));
+        let widens =
+            matches!((dtype, output), (DType::F32, DType::F64) | (DType::I32, DType::I64) | (DType::U32, DType::U64));
         require!(dtype == output || widens, "it holds {dtype}, and cannot give {output}");
 
         let text = &field.default;
@@ -165,10 +167,16 @@ impl Field {
     fn read_numbers(&self, mut payload: &[u8], words: &mut Vec<u64>) -> Option<()> {
         while !payload.is_empty() {
             let word = match self.coding {
-                Coding::Fixed(size) => payload.split_off(..size)?.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+                Coding::Fixed(size) => {
+                    payload.split_off(..size)?.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+                }
                 _ => decode_varint(&mut payload).ok()?,
             };
-            words.push_fallibly(if self.coding == Coding::Zigzag { word >> 1 ^ (word & 1).wrapping_neg() } else { word });
+            words.push_fallibly(if self.coding == Coding::Zigzag {
+                word >> 1 ^ (word & 1).wrapping_neg()
+            } else {
+                word
+            });
         }
         Some(())
     }
@@ -196,7 +204,8 @@ impl Field {
         for row in &rows {
             picks.extend(row.clone().chain(std::iter::repeat(NO_ROW)).take(width));
         }
-        let values = if self.coding == Coding::Text { Tensor::vector(texts) } else { of_words(self.default.dtype(), &words)? };
+        let values =
+            if self.coding == Coding::Text { Tensor::vector(texts) } else { of_words(self.default.dtype(), &words)? };
         let padded = take_rows_or(context, &values, &picks, &joined(&[messages.shape(), &[width]]), &self.default)?;
         let padded = if padded.dtype() == self.output { padded } else { cast(context, &padded, self.output)? };
         Ok((padded, rows.iter().map(|row| row.len()).collect_fallibly()))
@@ -217,7 +226,10 @@ fn schema(site: &Site<'_>) -> Result<FileSet> {
     let encoded = match source.strip_prefix(b"bytes://") {
         Some(encoded) => source.slice_ref(encoded),
         None if source.is_empty() || source == "local://" => {
-            return Err(error!(Unimplemented, "no message types are built in: descriptor_source must be bytes:// or a file"));
+            return Err(error!(
+                Unimplemented,
+                "no message types are built in: descriptor_source must be bytes:// or a file"
+            ));
         }
         None => read_file(&site.context, &Tensor::scalar(source))?,
     };
@@ -229,7 +241,8 @@ fn decode(site: &Site<'_>) -> Made {
         return Err(error!(Unimplemented, "only binary messages are read"));
     }
     let (schema, type_name): (_, &str) = (schema(site)?, site.attr("message_type")?);
-    let message = schema.message(type_name).ok_or_else(|| invalid_argument!("there is no message type {type_name:?}"))?;
+    let message =
+        schema.message(type_name).ok_or_else(|| invalid_argument!("there is no message type {type_name:?}"))?;
     let (names, dtypes): (Vec<&str>, Vec<DType>) = (site.attr("field_names")?, site.attr("output_types")?);
     require!(names.len() == dtypes.len(), "field_names and output_types must have one length");
     let mut fields = Vec::new();

@@ -1,13 +1,13 @@
 //! Strings, and parsing them.
 
-#[cfg(feature = "encodings")]
-mod encodings;
-mod messages;
-mod old_example;
 pub(super) mod convert;
 mod csv;
+#[cfg(feature = "encodings")]
+mod encodings;
 mod example;
 pub(super) mod hash;
+mod messages;
+mod old_example;
 mod printf;
 #[cfg(feature = "regex")]
 pub(crate) mod regex;

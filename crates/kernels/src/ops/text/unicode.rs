@@ -71,7 +71,9 @@ impl Encoding {
             "utf32be" => units(4, Some(true)),
             "utf32le" => units(4, Some(false)),
             #[cfg(feature = "encodings")]
-            _ if let Some(legacy) = encoding_rs::Encoding::for_label_no_replacement(name.as_bytes()) => Ok(Self::Legacy(legacy)),
+            _ if let Some(legacy) = encoding_rs::Encoding::for_label_no_replacement(name.as_bytes()) => {
+                Ok(Self::Legacy(legacy))
+            }
             _ => Err(error!(Unimplemented, "the encoding {name:?} is not supported")),
         }
     }
