@@ -30,9 +30,7 @@ def whole(*pipelines: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return read
 
 
-def by_op(
-    op: Callable[..., Any], like: Callable[[Any], Any] = lambda rows: rows, **inputs: Any
-) -> Callable[[Any], Any]:
+def by_op(op: Callable[..., Any], like: Any = lambda rows: rows, **inputs: Any) -> Callable[[Any], Any]:
     """An op that Python no longer writes, whose elements are as those of `like`."""
 
     def apply(rows: Any) -> Any:

@@ -16,7 +16,7 @@ from tensorflow.python.framework import op_def_library
 raw, v1 = tf.raw_ops, tf.compat.v1
 graph = tf.Graph()
 rng = np.random.default_rng(0)
-TABLE = np.float32([[1, 2], [3, 4], [5, 6]])
+TABLE = np.array([[1, 2], [3, 4], [5, 6]], "f4")
 
 
 def case(name: str, value: Any, function: Callable[[Any], Any]) -> None:
@@ -122,7 +122,13 @@ case(
 )
 case("words", "file", words(raw.HashTableV2, raw.InitializeTableFromTextFileV2, raw.LookupTableFindV2))
 case("old_words", "file", words(raw.HashTable, raw.InitializeTableFromTextFile, raw.LookupTableFind))
-WINDOW = dict(explicit_paddings=[], data_format="NHWC", filter_format="HWIO", dilations=[1] * 4, use_cudnn_on_gpu=True)
+WINDOW = {
+    "explicit_paddings": [],
+    "data_format": "NHWC",
+    "filter_format": "HWIO",
+    "dilations": [1] * 4,
+    "use_cudnn_on_gpu": True,
+}
 FORMS = [["BiasAdd"], ["BiasAdd", "LeakyRelu"], ["BiasAdd", "Relu6"], ["BiasAdd", "Elu"]]
 case("fused_product", normal(3, 4), fused("_FusedMatMul", normal(2, 4), FORMS, transpose_a=False, transpose_b=True))
 case(

@@ -132,7 +132,10 @@ def layouts() -> None:
         lambda x: [x[1:, ::2], x[::-1, -1], x[0], jnp.roll(x, 1, 1), jnp.concatenate([x.T, x.T])],
         floats("b,5"),
     )
-    pads = [lambda x: lax.pad(x, np.float32(2), [(1, 2, 1), (-1, 1, 2)]), partial(jnp.pad, pad_width=1, mode="edge")]
+    pads: list[Callable[..., Any]] = [
+        lambda x: lax.pad(x, np.float32(2), [(1, 2, 1), (-1, 1, 2)]),
+        partial(jnp.pad, pad_width=1, mode="edge"),
+    ]
     case("pads", each(*pads, jnp.tril), floats("b,4"))
     windows = each(
         lambda x, at: lax.dynamic_slice(x, (at[0], at[1]), (2, 2)),
@@ -158,7 +161,7 @@ def indexing() -> None:
     case("gather_rows", lambda x, at: jnp.take_along_axis(x, at, 1), floats("b,5"), ints("b,2", 0, 5, "i8"))
     at = given([3, 0, 9, 3, -1], "i4")
     updates = [
-        lambda x, at, y, name=name: getattr(x.at[at], name)(y) for name in "add subtract multiply min max".split()
+        lambda x, at, y, name=name: getattr(x.at[at], name)(y) for name in ["add", "subtract", "multiply", "min", "max"]
     ]
     case("scatter", each(*updates), floats("5,2"), at, floats("5,2"))
     sets = each(
@@ -254,7 +257,7 @@ def linear_algebra() -> None:
         lambda a: [linalg.cholesky(a @ a.T), linalg.eigvalsh(a @ a.T), linalg.pinv(a), linalg.svdvals(a)],
         floats("3,5"),
     )
-    forms = [dict(lower=True, transpose_a=True), dict(left_side=True, unit_diagonal=True)]
+    forms = [{"lower": True, "transpose_a": True}, {"left_side": True, "unit_diagonal": True}]
     case(
         "triangular",
         lambda a, y: [lax.linalg.triangular_solve(a, y, **form) for form in forms],
@@ -304,7 +307,7 @@ def single_ops() -> None:
     scatter = xla_data_pb2.ScatterDimensionNumbers(
         update_window_dims=[1, 2], inserted_window_dims=[0], scatter_dims_to_operand_dims=[0], index_vector_dim=1
     )
-    rows = np.int32([[2], [0], [2]])
+    rows = np.array([[2], [0], [2]], "i4")
 
     def compute(x: Any) -> Any:
         return [

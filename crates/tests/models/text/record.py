@@ -17,10 +17,9 @@ import tensorflow as tf
 import tensorflow_text as text
 from tensorflow_text.python.ops import fast_wordpiece_tokenizer, ngrams_op, whitespace_tokenizer
 
-WORDS = "the cat cats sat unseen on a mat, (twice)! ## ##s a##s <b> Straße İ naïve e\u0301 ½ ﬁ ǅ 東京 кот ᾈ \u00ad \0 😀 \u3000".split(
-    " "
-)
-VOCABULARY = "[UNK] the cat ##s s ##at un ##seen on a mat , ( ! # ### ##t t ##e e i na ##ive 東 к ##от".split()
+LINE = "the cat cats sat unseen on a mat, (twice)! ## ##s a##s <b> Straße İ naïve e\u0301 ½ ﬁ ǅ 東京 кот ᾈ \u00ad \0 😀 \u3000"
+PIECES = "[UNK] the cat ##s s ##at un ##seen on a mat , ( ! # ### ##t t ##e e i na ##ive 東 к ##от"
+WORDS, VOCABULARY = LINE.split(" "), PIECES.split()
 random.seed(0)
 
 
@@ -36,7 +35,7 @@ SENTENCES = [
     b"  ",
     " ".join(WORDS).encode(),
     b"cat" + b"s" * 40,
-    *(sentence() for _ in range(int([*sys.argv, 12][1]))),
+    *(sentence() for _ in range(int([*sys.argv, "12"][1]))),
 ]
 graph = tf.Graph()
 session = tf.compat.v1.Session(graph=graph)
