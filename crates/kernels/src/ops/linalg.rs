@@ -189,7 +189,7 @@ fn eigen(site: &Site<'_>) -> Made {
                 .ok_or_else(|| invalid_argument!("the eigenvalues do not converge"))?;
         }
         outputs.push(cast(context, &values, dtype)?);
-        outputs.push(if gives_vectors { cast(context, &vectors, dtype)? } else { Tensor::zeros(dtype, &[0])? });
+        outputs.push(if gives_vectors { cast(context, &vectors, dtype)? } else { Tensor::zeros(dtype, &[])? });
         Ok(())
     })
 }

@@ -29,11 +29,11 @@ fn colours(given: Option<&Tensor>, channels: usize) -> Result<Vec<&[f32]>> {
         require!(width >= channels, "colors must have {channels} channels at least, but has {width}");
         colours.extend(given.as_slice::<f32>()?.chunks(width).map(|colour| &colour[..channels]));
     }
-    if colours.is_empty() {
-        colours.extend(COLOURS.iter().map(|colour| &colour[..channels]));
+    match (colours.is_empty(), channels) {
+        (false, _) => Ok(colours),
+        (true, 1) => Ok(vec![&[1.0]]),
+        (true, _) => Ok(COLOURS.iter().map(|colour| &colour[..channels]).collect()),
     }
-    // On a grey image, all boxes are white.
-    Ok(if channels == 1 { vec![&[1.0]] } else { colours })
 }
 
 fn draw_boxes(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
