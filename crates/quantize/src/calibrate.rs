@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tfgraph_graph_ir::{Output, Result};
 
 use crate::closeness::Bench;
-use crate::layers::{Kind, Network};
+use crate::layers::{Kind, Layer, Network};
 
 /// A bin holds the magnitudes that agree in all but this many bits, so an octave has 64.
 const DROPPED_BITS: u32 = 17;
@@ -75,9 +75,9 @@ impl Histogram {
 pub(crate) fn observe(network: &mut Network, bench: &Bench<'_>) -> Result<()> {
     let _span = tracing::info_span!("finding ranges").entered();
     let graph = &network.graph;
-    let input_of = |layer: &crate::layers::Layer| match layer.kind {
-        Kind::Dense { depth, .. } => Some((graph[layer.node?].inputs()[0], depth)),
-        Kind::Convolution => Some((graph[layer.node?].inputs()[0], usize::MAX)),
+    let input_of = |layer: &Layer| match layer.kind {
+        Kind::Dense { depth, .. } => Some((graph.source(layer.input(graph)?), depth)),
+        Kind::Convolution => Some((graph.source(layer.input(graph)?), usize::MAX)),
         Kind::Lookup | Kind::Other(_) => None,
     };
     let widths: BTreeMap<Output, usize> = network.layers.iter().filter_map(input_of).collect();

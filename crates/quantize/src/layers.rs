@@ -56,6 +56,19 @@ pub(crate) struct Layer {
     pub(crate) range: Option<Range>,
     /// The axis of the weights along which its outputs or rows lie.
     axis: usize,
+    /// Whether its input is fed or fetched.
+    has_named_input: bool,
+}
+
+impl Layer {
+    /// The edge on which its input is rounded. That is before any padding, which a session then leaves to the layer.
+    pub(crate) fn input(&self, graph: &Graph) -> Option<Use> {
+        let node = self.node?;
+        let producer = graph[node].inputs()[0].node;
+        let is_padded =
+            self.kind == Kind::Convolution && graph[producer].op() == "Pad" && graph[producer].uses().len() == 1;
+        Some(Use { node: if is_padded && !self.has_named_input { producer } else { node }, slot: 0 })
+    }
 }
 
 pub(crate) struct Network {
@@ -87,6 +100,7 @@ impl Network {
             };
             for layer in &mut own {
                 layer.weights = weights.len();
+                layer.has_named_input = layer.node.is_some_and(|id| item.is_preserved(graph[id].inputs()[0].node));
                 let is_nested = |id: NodeId| guards.is_conditional(id) || frames.of(id) != FrameId::ROOT;
                 if layer.kind != Kind::Lookup && layer.node.is_none_or(is_nested) {
                     layer.kind = Kind::Other("it is inside a loop, a branch or a function");
@@ -123,7 +137,7 @@ impl Finder {
                     pending.push(id.into());
                 } else if let Some((axis, kind)) = self.classify(graph, node, slot, shape, depth == 0) {
                     let (name, op, node) = (node.name().to_string(), node.op().into(), (depth == 0).then_some(id));
-                    found.push(Layer { name, op, weights: 0, kind, node, range: None, axis });
+                    found.push(Layer { name, op, weights: 0, kind, node, range: None, axis, has_named_input: false });
                 } else if depth < DEEPEST_CALL
                     && let Some(called) = bodies_of(&self.runtime, node)
                     && let Some(index) = (slot as usize).checked_sub(called.first_argument)

@@ -6,7 +6,7 @@ use tfgraph_graph_ir::{
     DType, Graph, Output, PartialShape, Result, Role, Tensor, invalid_argument, require, suggestion,
 };
 use tfgraph_session::optimizer::Item;
-use tfgraph_session::{Model, Request, SignatureDef, TABLE_INITIALIZER};
+use tfgraph_session::{Model, Request, SignatureDef, TABLE_INITIALIZER, TensorInfo};
 
 use crate::Sample;
 
@@ -48,9 +48,12 @@ impl Interface {
             interface.fetches.extend(signature.outputs.values().map(|output| output.name.clone()));
         }
         for sample in samples {
-            let call = call_of(model, sample, &asked).map_err(|error| error.about(&sample.name))?;
-            interface.feeds.extend(call.feeds.keys().cloned());
-            interface.calls.push(call);
+            for (key, signature) in signatures_for(model, sample) {
+                let call =
+                    call_of(model, (&key, &signature), sample, &asked).map_err(|error| error.about(&sample.name))?;
+                interface.feeds.extend(call.feeds.keys().cloned());
+                interface.calls.push(call);
+            }
         }
         // Whoever feeds a placeholder today must be able to go on.
         let roots = outputs(graph, &interface.fetches)?;
@@ -90,7 +93,7 @@ fn outputs(graph: &Graph, names: &BTreeSet<String>) -> Result<BTreeSet<Output>> 
 fn signature_for<'a>(model: &'a Model, sample: &Sample) -> Option<(&'a String, &'a SignatureDef)> {
     let fit = |(key, signature): &(&String, &SignatureDef)| {
         let tensor = |name: &str| model.graph.output_named(name).ok();
-        let is_given = |(key, input): &(&String, &tfgraph_session::TensorInfo)| {
+        let is_given = |(key, input): &(&String, &TensorInfo)| {
             sample.inputs.iter().any(|(name, _)| name == *key || tensor(name) == tensor(&input.name))
         };
         let given = signature.inputs.iter().filter(is_given).count();
@@ -99,10 +102,28 @@ fn signature_for<'a>(model: &'a Model, sample: &Sample) -> Option<(&'a String, &
     model.signatures().iter().max_by_key(fit)
 }
 
-fn call_of(model: &Model, sample: &Sample, asked: &[(String, String)]) -> Result<Call> {
-    let (graph, none) = (&model.graph, SignatureDef::default());
-    let (key, signature) = signature_for(model, sample).map_or(("", &none), |(key, signature)| (key, signature));
+/// The signatures to call with a sample: the best one, or an empty one, and its twins. Keras exports such twins.
+fn signatures_for(model: &Model, sample: &Sample) -> Vec<(String, SignatureDef)> {
+    let Some((best_key, best)) = signature_for(model, sample) else { return vec![Default::default()] };
+    let describe = |infos: &BTreeMap<String, TensorInfo>| {
+        Vec::from_iter(infos.iter().map(|(key, info)| (key.clone(), info.dtype, info.shape.to_string())))
+    };
+    let is_twin = |own: &SignatureDef| {
+        describe(&own.inputs) == describe(&best.inputs) && describe(&own.outputs) == describe(&best.outputs)
+    };
+    // Arrays with the names of one signature's tensors are given to that one alone.
+    let goes_by_key = sample.inputs.iter().all(|(name, _)| best.inputs.contains_key(name));
+    let chosen = model.signatures().iter().filter(|(key, own)| *key == best_key || goes_by_key && is_twin(own));
+    chosen.map(|(key, signature)| (key.clone(), signature.clone())).collect()
+}
 
+fn call_of(
+    model: &Model,
+    (key, signature): (&str, &SignatureDef),
+    sample: &Sample,
+    asked: &[(String, String)],
+) -> Result<Call> {
+    let graph = &model.graph;
     let mut feeds = BTreeMap::new();
     for (name, value) in &sample.inputs {
         let tensor = match signature.inputs.get(name) {

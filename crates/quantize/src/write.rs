@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tfgraph_graph_ir::{DType, Graph, Node, NodeId, Output, Result, Tensor, Use};
+use tfgraph_graph_ir::{DType, Graph, Node, NodeId, Output, Result, Tensor};
 use tfgraph_session::KernelEvaluator;
 use tfgraph_session::optimizer::{Options, optimize};
 
@@ -26,8 +26,8 @@ pub(crate) fn graph(network: &Network, plan: &Plan) -> Result<Graph> {
     // Layers that read one tensor in one way share its rounding.
     let mut roundings = BTreeMap::<(Output, Option<usize>), Output>::new();
     for (layer, &treatment) in layers() {
-        let Some(node) = layer.node else { continue };
-        let input = network.graph[node].inputs()[0];
+        let Some(edge) = layer.input(&network.graph) else { continue };
+        let input = network.graph.source(edge);
         let rounded = match (treatment, layer.kind, layer.range) {
             (Treatment::FixedRange, _, Some(range)) => {
                 *roundings.entry((input, None)).or_insert_with(|| writer.round_to(input, range))
@@ -37,7 +37,7 @@ pub(crate) fn graph(network: &Network, plan: &Plan) -> Result<Graph> {
             }
             _ => continue,
         };
-        writer.graph.set_input(Use { node, slot: 0 }, rounded);
+        writer.graph.set_input(edge, rounded);
         if layer.kind == Kind::Convolution {
             writer.share_with_residuals(input, rounded);
         }

@@ -101,6 +101,13 @@ fn convolutions_pass_bytes_to_each_other() {
 }
 
 #[test]
+fn padding_after_a_rounding_goes_into_the_layer() {
+    let padded = "p = Pad(b, i32[4,2]{0, 0, 2, 2, 1, 1, 0, 0})\n c2 = DepthwiseConv2dNative(p, w2) strides=[1,1,1,1] padding=\"VALID\"";
+    let text = BLOCK.replace("c2 = DepthwiseConv2dNative(b, w2) SAME", padded);
+    check(&text, "_ToLevels _IntegerLayer _IntegerLayer _IntegerLayer");
+}
+
+#[test]
 fn a_rounded_tensor_can_be_fetched_and_an_addend_can_broadcast() {
     let layers = "_ToLevels _IntegerLayer _IntegerLayer _IntegerLayer";
     check(&BLOCK.replace("    b =", "    fetch b ="), &format!("{layers} _FromLevels"));

@@ -94,6 +94,17 @@ fn portable_folds_leave_stock_ops() {
 }
 
 #[test]
+fn a_file_keeps_the_padding_of_a_depthwise_layer_apart() {
+    let text = r#"
+        input x: f32[1,4,4,3]
+        padded = Pad(x, i32[4,2]{0, 0, 0, 1, 0, 1, 0, 0})
+        fetch y = DepthwiseConv2dNative(padded, <3,3,3,1>) strides=[1,2,2,1] padding="VALID"
+    "#;
+    check(Target::Portable, text, "Pad DepthwiseConv2dNative");
+    check(Target::Session, text, "DepthwiseConv2dNative");
+}
+
+#[test]
 fn a_fetched_stage_ends_a_layer() {
     check(Target::Session, &RESIDUAL_BLOCK.replace("sum =", "fetch sum ="), "_ConvLayer Relu");
 }

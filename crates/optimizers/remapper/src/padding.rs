@@ -1,9 +1,10 @@
 //! Folding zero padding into the window that reads it.
 
 use tfgraph_graph_ir::{DType, Node, Sliding};
-use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Value};
+use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Target, Value};
 
 use crate::affine::has_channels_last;
+use crate::integer::ByteWeights;
 use crate::precision::marked_template;
 
 pub(crate) const INTO_CONVOLUTION: Rule = Rule::exact(
@@ -31,9 +32,17 @@ fn unpadded(window: NodeRef<'_>) -> Result<(Value<'_>, Vec<i64>), Skip> {
 
 fn into_convolution(conv: NodeRef<'_>) -> Result<Patch, Skip> {
     let (x, sizes) = unpadded(conv)?;
+    // With oneDNN, TensorFlow fuses a depthwise convolution with its bias, loses the padding on the way, and aborts.
+    let may_fold = conv.op() == "Conv2D" || conv.target() == Target::Session;
+    Skip::require(may_fold, "TensorFlow cannot run a depthwise layer with explicit padding")?;
     // Padding is not multiplied, so it would no longer turn such a weight into NaN.
-    let weights = conv.input(1).constant()?.as_slice::<f32>()?;
-    Skip::require(weights.iter().fold(true, |all, weight| all & weight.is_finite()), "a weight is not finite")?;
+    let are_finite = match ByteWeights::of(conv.input(1)) {
+        Ok(bytes) => bytes.extremes().all(f32::is_finite),
+        Err(_) => {
+            conv.input(1).constant()?.as_slice::<f32>()?.iter().fold(true, |all, weight| all & weight.is_finite())
+        }
+    };
+    Skip::require(are_finite, "a weight is not finite")?;
     let node = marked_template(&conv).with("padding", "EXPLICIT").with("explicit_paddings", sizes);
     Ok(Patch::new().finish_with(node, [x, conv.input(1)]))
 }
