@@ -118,7 +118,7 @@ pub unsafe extern "C" fn TF_Run(
                 let old = borrow(session)?;
                 let request =
                     old.request((input_names, ninputs), (output_names, noutputs), (target_oper_names, ntargets))?;
-                crate::step_stats::run(&old.session.current(), &request, values, run_options, run_metadata)
+                crate::step_stats::run(old.session.current(), &request, values, run_options, run_metadata)
             })
         });
     }

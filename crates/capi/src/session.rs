@@ -247,7 +247,7 @@ pub unsafe extern "C" fn TF_SessionRun(
             run_with_tensors((input_values, ninputs), (output_values, noutputs), |values| {
                 let session = borrow(session)?;
                 let request = session.request((inputs, ninputs), (outputs, noutputs), (target_opers, ntargets))?;
-                crate::step_stats::run(&session.current(), &request, values, run_options, run_metadata)
+                crate::step_stats::run(session.current(), &request, values, run_options, run_metadata)
             })
         });
     }

@@ -23,6 +23,7 @@ mod call_module;
 mod module;
 mod ops;
 mod single_ops;
+mod write_backs;
 
 use hashbrown::HashMap;
 use tfgraph_functions::{Reach, lower_ops};
@@ -50,7 +51,7 @@ pub fn lower(graph: &mut Graph, evaluator: &dyn Evaluator) -> Vec<Error> {
 pub fn lower_within(graph: &mut Graph, reach: Reach, evaluator: &dyn Evaluator) -> Vec<Error> {
     // An export holds a module once for each way into it.
     let mut modules: HashMap<Attrs, FuncRef> = HashMap::new();
-    lower_ops(graph, reach, lowers, &mut |mut place| {
+    let refusals = lower_ops(graph, reach, lowers, &mut |mut place| {
         let (graph, id) = (place.graph, place.id);
         if graph[id].op() != CALL_MODULE {
             let shapes = place.shapes.get_or_init(|| Shapes::infer(graph, Some(evaluator)));
@@ -62,5 +63,9 @@ pub fn lower_within(graph: &mut Graph, reach: Reach, evaluator: &dyn Evaluator) 
         let function = place.define(call_module::translate(&graph[id], &place.free_name, evaluator)?)?;
         modules.insert(graph[id].attrs.clone(), function.clone());
         Ok(function)
-    })
+    });
+    if !modules.is_empty() {
+        write_backs::remove(graph);
+    }
+    refusals
 }

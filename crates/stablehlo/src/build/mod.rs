@@ -16,11 +16,14 @@ pub(crate) use self::view::Value;
 /// Constants up to this many elements are folded and shared here; the optimizers see to larger ones.
 const SMALL: usize = 64;
 
+/// What equal nodes share: the op, the attributes and the inputs.
+type NodeKey = (&'static str, Attrs, Vec<Output>);
+
 /// Nodes are not checked as they are added, but all at once by [`finish`](Self::finish).
 pub(crate) struct Builder<'a> {
     pub(crate) evaluator: &'a dyn Evaluator,
     body: RefCell<Body>,
-    shared: RefCell<HashMap<(&'static str, Attrs, Vec<Output>), NodeId>>,
+    shared: RefCell<HashMap<NodeKey, NodeId>>,
     /// The elements of the tensors that were put together from sizes.
     size_lists: RefCell<HashMap<Output, Vec<Size>>>,
     /// How many terms each result of a `Sum` has.

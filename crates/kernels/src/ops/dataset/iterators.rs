@@ -29,12 +29,10 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("MakeIterator", |_| {
         kernel_with_outputs(|_, inputs, _| {
             let cursor = Dataset::of(&inputs[0])?.open();
-            inputs[1].object::<Place>()?.with(|place| Ok(drop(place.replace(cursor))))
+            inputs[1].object::<Place>()?.set(Some(cursor))
         })
     });
-    kernels.add("DeleteIterator", |_| {
-        kernel_with_outputs(|_, inputs, _| inputs[0].object::<Place>()?.with(|place| Ok(drop(place.take()))))
-    });
+    kernels.add("DeleteIterator", |_| kernel_with_outputs(|_, inputs, _| inputs[0].object::<Place>()?.set(None)));
     kernels.add("IteratorGetNext IteratorGetNextSync", |site| {
         let declared = Declared::of(site)?;
         kernel_with_outputs(move |context, inputs, outputs| {
@@ -62,6 +60,10 @@ struct Place {
 }
 
 impl Place {
+    fn set(&self, cursor: Option<Cursor>) -> Result<()> {
+        self.with(|place| Ok(std::mem::replace(place, cursor))).map(drop)
+    }
+
     fn with<T>(&self, work: impl FnOnce(&mut Option<Cursor>) -> Result<T>) -> Result<T> {
         let holder = || self.holder.lock().unwrap_or_else(PoisonError::into_inner);
         let own = Some(thread::current().id());
