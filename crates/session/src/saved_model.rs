@@ -108,9 +108,8 @@ impl SavedModel {
         let run = |graph: &Graph| self.session.run_once_in(graph, &request, values.clone(), options).map(drop);
         let Err(error) = run(&self.session.graph()) else { return Ok(()) };
 
-        if without_setup(&self.model).is_none_or(|graph| run(&graph).is_err()) {
-            return Err(error);
-        }
+        let Some(graph) = without_setup(&self.model) else { return Err(error) };
+        run(&graph)?;
         tracing::warn!("an iterator or summary writer, which no signature needs, is not set up: {error}");
         Ok(())
     }

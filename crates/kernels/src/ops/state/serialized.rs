@@ -15,7 +15,8 @@ use crate::support::*;
 
 const LIST: &str = "tensorflow::TensorList";
 const OPTIONAL: &str = "tensorflow::data::Optional";
-const ITERATOR: &str = "tensorflow::Iterator";
+/// Older versions wrote the first.
+const ITERATOR_STATES: [&str; 2] = ["tensorflow::Iterator", "tensorflow.data.CompressedElement"];
 /// How deep lists and optionals may lie within each other.
 const MOST_LEVELS: usize = 32;
 
@@ -140,7 +141,7 @@ fn decode_variant(context: &Context<'_>, stored: &VariantTensorDataProto, level:
         }
         OPTIONAL => Ok(Arc::new(Optional((stored.metadata[..] == [1]).then_some(tensors)))),
         // A checkpoint may hold an iterator's state beside the variables, and must restore although nothing reads it.
-        ITERATOR => Ok(Arc::new(stored.clone())),
+        name if ITERATOR_STATES.contains(&name) => Ok(Arc::new(stored.clone())),
         other => Err(error!(Unimplemented, "stored variants of type {other:?} are not supported")),
     }
 }
