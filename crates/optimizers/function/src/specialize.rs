@@ -285,6 +285,11 @@ impl Specializer<'_, '_, '_> {
             }
             _ => node.with("Tin", takes).with("Tout", gives).with("branches", copies),
         };
+        if kind == Kind::While && self.context.target == Target::Portable {
+            // Without these, TensorFlow takes each variable to keep the shape that it starts with.
+            let shape = |&arg: &NodeId| model.graph[arg].attr::<PartialShape>("_shape").unwrap_or_default();
+            node.attrs.set("output_shapes", Vec::from_iter(model.args.iter().map(shape)));
+        }
         let (selector, args) = old.inputs().split_at(usize::from(kind == Kind::Branches));
         let (passed, dropped): (Vec<_>, Vec<_>) =
             args.iter().copied().zip(is_passed).partition(|(_, is_passed)| **is_passed);

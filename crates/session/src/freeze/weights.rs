@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use tfgraph_functions::{Body, Called, Runtime, bodies_of};
-use tfgraph_graph_ir::{AttrValue, DType, FuncRef, Graph, Node, NodeId, Output, Result, Role, Tensor};
+use tfgraph_graph_ir::{AttrValue, DType, FuncRef, Graph, Node, NodeId, Output, PartialShape, Result, Role, Tensor};
 use tfgraph_optimizer::Item;
 
 const SMALLEST_BYTES: usize = 4096;
@@ -16,7 +16,7 @@ pub(super) fn hold_once(item: &mut Item) -> Result<()> {
     if has_dataflow(&item.graph) {
         return Ok(());
     }
-    lift(&mut item.graph, 0)?;
+    lift(&mut item.graph, 0, &mut 0)?;
     let mut distinct = Distinct::default();
     let mut holders = Vec::new();
     for (id, value) in
@@ -77,8 +77,9 @@ fn replace(graph: &mut Graph, constant: NodeId, source: Output) {
     graph.redefine(constant, Node::new("", "NoOp"));
 }
 
-/// Turns the large constants of the functions that the graph's nodes run into arguments.
-fn lift(graph: &mut Graph, depth: usize) -> Result<()> {
+/// Turns the large constants of the functions that the graph's nodes run into arguments. `defined` counts the new
+/// functions, to name them.
+fn lift(graph: &mut Graph, depth: usize, defined: &mut usize) -> Result<()> {
     let runtime = Runtime::new(graph);
     for id in graph.ids() {
         let Some(Called { funcs, bodies, .. }) = bodies_of(&runtime, &graph[id]) else { continue };
@@ -90,7 +91,7 @@ fn lift(graph: &mut Graph, depth: usize) -> Result<()> {
         let (mut distinct, mut inner) = (Distinct::default(), Vec::new());
         for body in bodies {
             let mut body = Arc::unwrap_or_clone(body);
-            lift(&mut body.graph, depth + 1)?;
+            lift(&mut body.graph, depth + 1, defined)?;
             let constants = large_constants(&body.graph).into_iter().map(|(id, value)| (id, distinct.index(value)));
             inner.push((Vec::from_iter(constants), body));
         }
@@ -109,20 +110,24 @@ fn lift(graph: &mut Graph, depth: usize) -> Result<()> {
                     body.add_result("same_weights", argument, DType::F32);
                 }
             }
-            copies.push(define(graph, func, &body)?);
+            copies.push(define(graph, func, &body, defined)?);
         }
         pass(graph, id, distinct.values, copies)?;
     }
     Ok(())
 }
 
-fn define(graph: &mut Graph, original: &FuncRef, body: &Body) -> Result<FuncRef> {
+fn define(graph: &mut Graph, original: &FuncRef, body: &Body, defined: &mut usize) -> Result<FuncRef> {
     let library = Arc::make_mut(&mut graph.library);
     library.extend(&body.graph.library)?;
-    let name = format!("{}_taking_{}", original.name, body.args.len());
-    if library.get(&name).is_none() {
-        library.add(body.to_function(&*name)?)?;
-    }
+    let name = loop {
+        *defined += 1;
+        let name = format!("{}_lifted_{defined}", original.name);
+        if library.get(&name).is_none() {
+            break name;
+        }
+    };
+    library.add(body.to_function(&*name)?)?;
     Ok(FuncRef::new(name))
 }
 
@@ -131,6 +136,11 @@ fn pass(graph: &mut Graph, id: NodeId, values: Vec<Tensor>, funcs: Vec<FuncRef>)
     let role = graph[id].role();
     let types_attr = if role == Role::While { "T" } else { "Tin" };
     let mut types: Vec<DType> = graph[id].attr(types_attr)?;
+    let mut shapes: Vec<PartialShape> = graph[id].attr("output_shapes").unwrap_or_default();
+    if role == Role::While && !shapes.is_empty() {
+        shapes.extend(values.iter().map(|value| PartialShape::from(value.shape())));
+        graph.attrs_mut(id).set("output_shapes", shapes);
+    }
     for value in values {
         types.push(value.dtype());
         let constant = graph.add_unique(Node::constant(format!("{}/weights", graph[id].name()), value), &[]);
@@ -139,7 +149,7 @@ fn pass(graph: &mut Graph, id: NodeId, values: Vec<Tensor>, funcs: Vec<FuncRef>)
 
     let attrs = graph.attrs_mut(id);
     attrs.set(types_attr, types);
-    attrs.retain(|name, _| !matches!(name, "output_shapes" | "_output_shapes" | "_num_original_outputs"));
+    attrs.retain(|name, _| !matches!(name, "_output_shapes" | "_num_original_outputs"));
     let names: &[&str] = match role {
         Role::While => &["cond", "body"],
         Role::If => &["then_branch", "else_branch"],

@@ -92,3 +92,21 @@ fn without_counters(text: &str) -> String {
     let first = parts.next().unwrap().to_owned();
     parts.fold(first, |text, part| text + "_specialized" + part.trim_start_matches(|c: char| c.is_ascii_digit()))
 }
+
+#[test]
+fn a_loop_tells_tensorflow_which_shapes_change() {
+    let text = "
+        function More(i: i32, x: f32) -> (more: bool) { less = Less(i, 2) T=i32; return more = less }
+        function Step(i: i32, x: f32) -> (j: i32, y: f32) {
+            next = AddV2(i, 1) T=i32
+            twice = ConcatV2(x, x, 0) T=f32 N=2
+            return j = next
+            return y = twice
+        }
+        input x: f32[1,4]
+        loop = StatelessWhile(0, x) cond=@More body=@Step
+        fetch y = Neg(loop:1)
+    ";
+    let node = crate::arithmetic::fires("optimize-bodies", text).node("loop");
+    assert!(node.contains("output_shapes=[shape[], shape[?,4]]"), "{node}");
+}
