@@ -29,29 +29,20 @@ def recurrent() -> Network:
     return with_random_weights(keras.Sequential([keras.Input((100, 64)), *layers, keras.layers.Dense(16)]))
 
 
-def trained(kind: str, name: str, x: Array) -> Network:
-    """A model from Hugging Face."""
+def minilm(batch: int, length: int) -> Network:
+    """A trained sentence encoder from Hugging Face."""
     import transformers  # type: ignore
     from transformers import activations_tf
 
     # TensorFlow writes GELU with Erfc, and the other engines know it only with Erf.
     activations_tf.ACT2FN["gelu"] = lambda x: x * 0.5 * (1.0 + tf.math.erf(x / 2**0.5))
-    model = getattr(transformers, kind).from_pretrained(name)
-    return lambda x: model(x)[0], x
-
-
-def tokens(count: int) -> Array:
-    return RANDOM.integers(1000, 20000, (1, count), np.int32)
+    model = transformers.TFAutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    return lambda x: model(x)[0], RANDOM.integers(1000, 20000, (batch, length), np.int32)
 
 
 MODELS: dict[str, Callable[[], Network]] = {
-    "MiniLM": lambda: trained("TFAutoModel", "sentence-transformers/all-MiniLM-L6-v2", tokens(16)),
-    "BERT-base": lambda: trained("TFAutoModelForTokenClassification", "dslim/bert-base-NER", tokens(128)),
-    "ViT-base": lambda: trained(
-        "TFAutoModelForImageClassification",
-        "google/vit-base-patch16-224",
-        RANDOM.uniform(-1, 1, (1, 3, 224, 224)).astype(np.float32),
-    ),
+    "MiniLM-query": lambda: minilm(1, 16),
+    "MiniLM-batch": lambda: minilm(8, 64),
     "ResNet-50": lambda: with_random_weights(keras.applications.ResNet50(weights=None)),
     "MobileNetV2": lambda: with_random_weights(keras.applications.MobileNetV2(weights=None)),
     "LSTM": recurrent,
