@@ -107,6 +107,6 @@ fn a_loop_tells_tensorflow_which_shapes_change() {
         loop = StatelessWhile(0, x) cond=@More body=@Step
         fetch y = Neg(loop:1)
     ";
-    let node = crate::arithmetic::fires("optimize-bodies", text).node("loop");
-    assert!(node.contains("output_shapes=[shape[], shape[?,4]]"), "{node}");
+    let graph = run_all(text).assert_same_values().sorted();
+    assert!(graph.contains("output_shapes=[shape[], shape[?,4]]"), "{graph}");
 }
