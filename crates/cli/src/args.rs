@@ -1,15 +1,12 @@
-//! The arguments that several commands share, and what they mean for a model.
+//! The arguments by which commands open a model and start its session.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::Result;
 use clap::{Args, ValueEnum};
-use tfgraph_graph_ir::{Graph, NodeId, Output, Role, Tensor, split_tensor_name, suggestion};
-use tfgraph_session::{Mapping, Model, Precision, Request, SavedModel, SessionOptions, SignatureDef, TensorInfo};
+use tfgraph_session::{Mapping, Model, Precision, SavedModel, SessionOptions};
 
-use crate::feed::{is_data_file, read_value};
 use crate::progress;
 
 #[derive(Args)]
@@ -116,13 +113,22 @@ pub(crate) struct SessionArgs {
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
-enum PrecisionArg {
+pub(crate) enum PrecisionArg {
     /// As the model has them.
     #[default]
     Full,
     /// Sixteen bits.
     #[value(alias = "bfloat16")]
     Bf16,
+}
+
+impl From<PrecisionArg> for Precision {
+    fn from(precision: PrecisionArg) -> Self {
+        match precision {
+            PrecisionArg::Full => Self::Full,
+            PrecisionArg::Bf16 => Self::Bfloat16,
+        }
+    }
 }
 
 pub(crate) fn parse_seconds(text: &str) -> Result<Duration> {
@@ -141,6 +147,10 @@ impl SessionArgs {
     }
 
     pub(crate) fn start(&self, model: Model) -> Result<SavedModel> {
+        start_with(model, self.options())
+    }
+
+    pub(crate) fn options(&self) -> SessionOptions {
         let mut options = SessionOptions::default();
         options.threads = self.threads.map(usize::from);
         options.timeout = self.timeout;
@@ -148,136 +158,15 @@ impl SessionArgs {
         options.files.readable.clone_from(&self.files.allow_read);
         options.files.writable.clone_from(&self.files.allow_write);
         options.strict_arithmetic = self.strict_arithmetic;
-        options.precision = match self.precision {
-            PrecisionArg::Full => Precision::Full,
-            PrecisionArg::Bf16 => Precision::Bfloat16,
-        };
+        options.precision = self.precision.into();
         options.optimizer.take_if(|_| self.no_optimize);
-        progress::step("loading variables and tables");
-        let started = SavedModel::start(model, options)?;
-        progress::step("running");
-        Ok(started)
+        options
     }
 }
 
-#[derive(Args)]
-pub(crate) struct RequestArgs {
-    /// Feed a tensor. VALUE is a .npy, .npz or .json file, FILE.npz:ARRAY, a list as Python or JSON writes it, or a
-    /// literal such as 0.5 or f32[8,8]{0}; for a string tensor it is also plain text, or @FILE for that file's bytes.
-    #[arg(long = "feed", value_name = "NAME[=VALUE]", value_parser = parse_feed)]
-    pub(crate) feeds: Vec<Feed>,
-    /// Fetch a tensor, or run a node that has no outputs [default: the signature's outputs].
-    #[arg(long = "fetch", value_name = "NAME")]
-    pub(crate) fetches: Vec<String>,
-    /// Run a node for its effects.
-    #[arg(long = "target", value_name = "NAME")]
-    pub(crate) targets: Vec<String>,
-    /// The SavedModel signature whose keys are meant [default: serving_default].
-    #[arg(long, value_name = "KEY")]
-    signature: Option<String>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Feed {
-    pub(crate) name: String,
-    value: Option<String>,
-}
-
-fn parse_feed(text: &str) -> Result<Feed> {
-    let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.into())));
-    ensure!(value.is_some() || !is_data_file(name), "say which tensor it feeds: --feed NAME={name}");
-    Ok(Feed { name: name.into(), value })
-}
-
-/// What the names of a [`RequestArgs`] stand for.
-#[derive(Default)]
-pub(crate) struct Resolved {
-    pub(crate) feeds: Vec<(Output, Option<Tensor>)>,
-    pub(crate) fetches: Vec<(String, Output)>,
-    pub(crate) targets: Vec<NodeId>,
-}
-
-impl Resolved {
-    pub(crate) fn request(&self) -> Request {
-        Request::new(
-            self.feeds.iter().map(|feed| feed.0),
-            self.fetches.iter().map(|fetch| fetch.1),
-            self.targets.iter().copied(),
-        )
-    }
-
-    /// The placeholders that the run needs and that have no value.
-    pub(crate) fn unfed(&self, graph: &Graph) -> Vec<NodeId> {
-        let is_given = |tensor: Output| self.feeds.iter().any(|(fed, value)| *fed == tensor && value.is_some());
-        let roots = self.fetches.iter().map(|(_, tensor)| tensor.node).chain(self.targets.iter().copied());
-        let needed = graph.needed_by(roots, is_given);
-        let placeholders =
-            graph.nodes().filter(|(_, node)| node.role() == Role::Input { has_default: false }).map(|(id, _)| id);
-        placeholders.filter(|&id| needed[id.index()] && !is_given(id.into())).collect()
-    }
-}
-
-impl RequestArgs {
-    pub(crate) fn signature<'a>(&self, model: &'a Model) -> Result<Option<&'a SignatureDef>> {
-        let signatures = model.signatures();
-        Ok(match &self.signature {
-            Some(key) => Some(model.signature(key)?),
-            None if signatures.len() == 1 => signatures.values().next(),
-            None if signatures.is_empty() || !self.fetches.is_empty() || !self.targets.is_empty() => {
-                signatures.get("serving_default")
-            }
-            None => Some(model.signature("serving_default").map_err(|error| error.at("choose one with --signature"))?),
-        })
-    }
-
-    /// With no fetch or target, it fetches the signature's outputs, or else whatever no node reads.
-    pub(crate) fn resolve(&self, model: &Model) -> Result<Resolved> {
-        let (graph, none) = (&model.graph, SignatureDef::default());
-        let signature = self.signature(model)?.unwrap_or(&none);
-        let mut resolved = Resolved::default();
-        for Feed { name, value } in &self.feeds {
-            let tensor = tensor_named(model, &signature.inputs, name)?;
-            let value = value
-                .as_ref()
-                .map(|value| read_value(model, tensor, name, value).with_context(|| format!("--feed {name}")));
-            resolved.feeds.push((tensor, value.transpose()?));
-        }
-        for input in signature.inputs.values().filter(|input| input.default.is_some()) {
-            let tensor = graph.output_named(&input.name)?;
-            if resolved.feeds.iter().all(|(fed, _)| *fed != tensor) {
-                resolved.feeds.push((tensor, input.default.clone()));
-            }
-        }
-        for name in &self.targets {
-            resolved.targets.push(graph.node_named(split_tensor_name(name).0)?);
-        }
-        let mut fetches = self.fetches.clone();
-        if fetches.is_empty() && self.targets.is_empty() {
-            fetches = signature.outputs.keys().cloned().collect();
-            if fetches.is_empty() {
-                fetches = model.likely_outputs().into_iter().map(|output| graph.output_name(output)).collect();
-            }
-            ensure!(!fetches.is_empty(), "the graph has no obvious output; name one with --fetch");
-        }
-        for name in fetches {
-            match graph
-                .find(&name)
-                .filter(|&id| !signature.outputs.contains_key(&name) && graph.output_count(id) == Ok(0))
-            {
-                Some(id) => resolved.targets.push(id),
-                None => resolved.fetches.push((name.clone(), tensor_named(model, &signature.outputs, &name)?)),
-            }
-        }
-        Ok(resolved)
-    }
-}
-
-fn tensor_named(model: &Model, keys: &BTreeMap<String, TensorInfo>, name: &str) -> Result<Output> {
-    model.graph.output_named(keys.get(name).map_or(name, |info| &info.name)).map_err(|error| match keys.len() {
-        0 => error.into(),
-        _ => {
-            let hint = suggestion(name, keys.keys().map(String::as_str));
-            anyhow!("{error}\n  the signature's keys are {:?}{hint}", keys.keys().collect::<Vec<_>>())
-        }
-    })
+pub(crate) fn start_with(model: Model, options: SessionOptions) -> Result<SavedModel> {
+    progress::step("loading variables and tables");
+    let started = SavedModel::start(model, options)?;
+    progress::step("running");
+    Ok(started)
 }

@@ -7,10 +7,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use clap::Args;
 use serde_json::{Value, json};
-use tfgraph_session::{NodeTiming, Request, RunOptions};
+use tfgraph_graph_ir::{Graph, Output, Tensor};
+use tfgraph_session::{Depth, NodeNames, NodeTiming, RunOptions};
 
-use crate::args::{ModelArgs, RequestArgs, SessionArgs, parse_seconds};
-use crate::{ending, output, verify};
+use crate::args::{ModelArgs, SessionArgs, parse_seconds};
+use crate::made_up::{self, Sizes};
+use crate::request::RequestArgs;
+use crate::{ending, output};
 
 /// A plan adapts to the times of its first runs.
 const WARM_UP_RUNS: usize = 3;
@@ -18,8 +21,8 @@ const ROWS_SHOWN: usize = 12;
 
 /// Measure a model's latency, throughput and memory, and show where its time goes.
 ///
-/// Inputs that are not fed are generated. GFLOP/s counts a product or convolution by its definition, so a method that
-/// saves multiplications can pass the processor's peak.
+/// Inputs that are not fed are made up. A fused kernel's time goes to the last node that it stands for. GFLOP/s counts a
+/// product or convolution by its definition, so a method that saves multiplications can pass the processor's peak.
 #[derive(Args)]
 #[command(after_help = "Examples:
   tfgraph bench saved_model/ --batch 8 --clients 4
@@ -37,9 +40,9 @@ pub(crate) struct Bench {
     /// How many threads call the model at once.
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     clients: u16,
-    /// The size of unknown dimensions in generated inputs.
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    batch: usize,
+    /// The size of unknown dimensions in made-up inputs [default: 1 for the first, and 32 for others].
+    #[arg(long, value_name = "N")]
+    batch: Option<usize>,
     /// Write the kernels of one run as a trace for Chrome or Perfetto.
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -51,25 +54,33 @@ pub(crate) struct Bench {
 impl Bench {
     pub(crate) fn execute(self) -> Result<()> {
         self.trace.as_deref().map_or(Ok(()), output::check_destination)?;
-        let model = self.model.open_with(self.session.mapping())?;
-        let resolved = self.request.resolve(&model)?;
-        let (feeds, values): (Vec<_>, Vec<_>) =
-            verify::complete_feeds(&model, &resolved, self.batch)?.into_iter().unzip();
-        let request = Request::new(feeds, resolved.fetches.iter().map(|fetch| fetch.1), resolved.targets);
-        let session = self.session.start(model)?.into_session();
+        let mut model = self.model.open_with(self.session.mapping())?;
+        let resolved = self.request.resolve(&mut model, Depth::Loops)?;
+        // Each trial has a session of its own, so that the first run is always the one that compiles.
+        let first_run = |feeds: &[(Output, Tensor)]| {
+            let session = self.session.start(model.clone())?.into_session();
+            let (request, values) = resolved.request_with(feeds);
+            let start = Instant::now();
+            let results = session.run_request(&request, values, &RunOptions::default());
+            Ok(results.map(|_| (session, start.elapsed())))
+        };
+        let sizes = self.batch.map_or(Sizes::TYPICAL, Sizes::all);
+        let (inputs, (session, first)) = made_up::until_accepted(&model, &resolved, sizes, first_run)?;
+        inputs.report();
+        let (request, values) = resolved.request_with(&inputs.feeds);
         let run = || {
             let start = Instant::now();
             session.run_request(&request, values.clone(), &RunOptions::default())?;
             Ok(start.elapsed())
         };
 
-        let first = run()?;
         (0..WARM_UP_RUNS).try_for_each(|_| run().map(drop))?;
         let start = Instant::now();
         let latencies = self.measure(run)?;
         let throughput = latencies.len() as f64 / start.elapsed().as_secs_f64();
         let mut timings = Vec::new();
         session.profile(&request, values.clone(), |timing| timings.push(timing))?;
+        name_as_in_model(&mut timings, &model.graph);
         if let Some(path) = &self.trace {
             ending::warn_unless(path, &["json", "trace"], "JSON");
             output::write_bytes(path, trace(&timings).to_string().as_bytes())?;
@@ -84,7 +95,7 @@ impl Bench {
                 "{:#}",
                 json!({
                     "runs": latencies.len(), "runs_per_second": throughput, "first_ms": first, "p50_ms": p50, "p90_ms": p90, "p99_ms": p99,
-                    "peak_tensor_bytes": peak, "ops": rows(&ops), "nodes": rows(&nodes),
+                    "peak_tensor_bytes": peak, "ops": rows(&ops), "nodes": rows(&nodes), "made_up": inputs.to_json(),
                 })
             ));
         }
@@ -115,6 +126,14 @@ impl Bench {
             latencies.sort();
             Ok(latencies)
         })
+    }
+}
+
+/// Gives each kernel the full name of the model's node that it works for, which a run can fetch.
+fn name_as_in_model(timings: &mut [NodeTiming], graph: &Graph) {
+    let names = NodeNames::new(graph);
+    for timing in timings {
+        timing.name = names.origin(&timing.path).unwrap_or(&timing.path).into();
     }
 }
 

@@ -1,7 +1,7 @@
 //! Values as people and scripts read them.
 
 use serde_json::Value;
-use tfgraph_graph_ir::{AttrValue, Bytes, DType, PartialShape, Tensor};
+use tfgraph_graph_ir::{AttrValue, Bytes, DType, Graph, Output, PartialShape, Shapes, Tensor};
 
 /// An attribute's value in the compact text form, cut to what can be read at a glance.
 pub(crate) fn attr(value: &AttrValue) -> String {
@@ -26,6 +26,14 @@ pub(crate) fn attr(value: &AttrValue) -> String {
 pub(crate) fn tensor_type(dtype: Option<DType>, shape: &PartialShape) -> String {
     let shape = shape.rank().map(|_| shape.without_symbols().to_string());
     format!("{}{}", dtype.map_or("?", DType::name), shape.unwrap_or_default())
+}
+
+/// A tensor's shape, from inference and from what TensorFlow noted in the file.
+pub(crate) fn known_shape(graph: &Graph, inferred: &Shapes, output: Output) -> PartialShape {
+    let inferred = inferred.shape(output);
+    let noted = graph[output.node].attrs.get("_output_shapes").and_then(|shapes| shapes.get::<&[_]>().ok());
+    let noted = noted.and_then(|shapes| shapes.get(output.port as usize)?.get::<PartialShape>().ok());
+    noted.and_then(|noted| inferred.merge(&noted).ok()).unwrap_or_else(|| inferred.clone()).without_symbols()
 }
 
 /// The elements in row-major order, or null for handles.

@@ -5,12 +5,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Map, json};
-use tfgraph_session::{Output, Request, TABLE_INITIALIZER};
+use tfgraph_session::{Depth, Graph, Model, Output, Request, SignatureDef, TABLE_INITIALIZER, TensorInfo};
 
-use crate::args::{FileArgs, ModelArgs, RequestArgs, SessionArgs};
+use crate::args::{FileArgs, ModelArgs, SessionArgs};
+use crate::request::{RequestArgs, Resolved};
 use crate::{output, progress, save};
 
 /// Write one GraphDef that holds the model's variables as constants.
+///
+/// tfgraph can still feed and fetch it by the signature's keys.
 #[derive(Args)]
 #[command(after_help = "Examples:
   tfgraph freeze saved_model/ -o frozen.pb
@@ -18,11 +21,18 @@ use crate::{output, progress, save};
 pub(crate) struct Freeze {
     #[command(flatten)]
     model: ModelArgs,
-    /// Where to write; .pbtxt gives text, and .tfgraph compact text.
-    #[arg(short, long, value_name = "OUT")]
-    output: PathBuf,
     #[command(flatten)]
     request: RequestArgs,
+    #[command(flatten)]
+    freezing: FreezingArgs,
+}
+
+/// How to freeze, and where to.
+#[derive(Args)]
+pub(crate) struct FreezingArgs {
+    /// Where to write; .pbtxt gives text, and .tfgraph compact text.
+    #[arg(short, long, value_name = "OUT")]
+    pub(crate) output: PathBuf,
     #[command(flatten)]
     files: FileArgs,
     /// Make no change that alters how floats are rounded.
@@ -33,46 +43,86 @@ pub(crate) struct Freeze {
     json: bool,
 }
 
+/// A graph to freeze, with its inputs and outputs by key.
+pub(crate) struct Part {
+    pub(crate) graph: Graph,
+    pub(crate) inputs: Vec<(String, Output)>,
+    pub(crate) outputs: Vec<(String, Output)>,
+}
+
 impl Freeze {
     pub(crate) fn execute(self) -> Result<()> {
-        output::check_destination(&self.output)?;
-        let model = self.model.open()?;
-        let resolved = self.request.resolve(&model)?;
-        let mut inputs: Vec<_> =
-            resolved.feeds.iter().map(|(tensor, _)| (model.graph.output_name(*tensor), *tensor)).collect();
-        for (key, input) in self.request.signature(&model)?.iter().flat_map(|signature| &signature.inputs) {
-            let tensor = model.graph.output_named(&input.name)?;
+        output::check_destination(&self.freezing.output)?;
+        let mut model = self.model.open()?;
+        let resolved = self.request.resolve(&mut model, Depth::Calls)?;
+        let mut inputs: Vec<(String, Output)> = Vec::new();
+        let named = resolved.feeds.iter().map(|(tensor, _)| (model.graph.output_name(*tensor), *tensor));
+        for (key, tensor) in named.chain(resolved.keyed_inputs(&model.graph)) {
             inputs.retain(|(_, other)| *other != tensor);
-            inputs.push((key.clone(), tensor));
+            inputs.push((key, tensor));
         }
-        let (feeds, fetches) = (inputs.iter().map(|input| input.1), resolved.fetches.iter().map(|fetch| fetch.1));
-        let request = Request::new(feeds, fetches, resolved.targets.iter().copied());
+        let part = Part { graph: (*model.graph).clone(), inputs, outputs: resolved.fetches.clone() };
+        self.freezing.write(model, part, &resolved)
+    }
+}
 
-        let source = model.graph.clone();
+impl FreezingArgs {
+    /// Freezes a part of `model`, writes it, and says what its keys became.
+    pub(crate) fn write(&self, model: Model, part: Part, resolved: &Resolved) -> Result<()> {
+        let Part { graph, inputs, outputs } = part;
+        let (feeds, fetches) = (inputs.iter().map(|input| input.1), outputs.iter().map(|output| output.1));
+        let request = Request::new(feeds, fetches, resolved.targets.iter().copied());
+        let named = |(key, tensor): (String, Output)| (key, graph.output_name(tensor));
+        let [inputs, outputs] = [inputs, outputs].map(|tensors| Vec::from_iter(tensors.into_iter().map(named)));
+
         let mut session = SessionArgs::with_files(&self.files);
         session.strict_arithmetic = self.strict_arithmetic;
         let started = session.start(model)?;
         progress::step("freezing");
-        let frozen = started.freeze(&request)?;
-        let initializer = frozen.find(TABLE_INITIALIZER).map(|_| TABLE_INITIALIZER);
-        save::model(&frozen.into(), &self.output, None)?;
+        let mut frozen = Model::from(started.freeze_part(graph, &request)?);
+        add_keys(&mut frozen, resolved, &inputs, &outputs);
+        self.save(&frozen, &inputs, &outputs)
+    }
 
+    fn save(&self, frozen: &Model, inputs: &[(String, String)], outputs: &[(String, String)]) -> Result<()> {
+        save::model(frozen, &self.output, None)?;
+        let initializer = frozen.graph.find(TABLE_INITIALIZER).map(|_| TABLE_INITIALIZER);
         if self.json {
-            let names = |tensors: &[(String, Output)]| -> Map<_, _> {
-                tensors.iter().map(|(key, tensor)| (key.clone(), source.output_name(*tensor).into())).collect()
+            let names = |tensors: &[(String, String)]| -> Map<_, _> {
+                tensors.iter().map(|(key, name)| (key.clone(), name.clone().into())).collect()
             };
             return output::print_json(
-                &json!({"feeds": names(&inputs), "fetches": names(&resolved.fetches), "initializer": initializer}),
+                &json!({"feeds": names(inputs), "fetches": names(outputs), "initializer": initializer}),
             );
         }
-        for (role, tensors) in [("feed", &inputs), ("fetch", &resolved.fetches)] {
-            tensors.iter().for_each(|(key, tensor)| {
-                output::report(format_args!("{role} {key} as {}", source.output_name(*tensor)))
-            });
+        for (role, tensors) in [("feed", inputs), ("fetch", outputs)] {
+            tensors.iter().for_each(|(key, name)| output::report(format_args!("{role} {key} as {name}")));
         }
         if let Some(node) = initializer {
             output::report(format_args!("run {node} first, to fill the lookup tables"));
         }
         Ok(())
     }
+}
+
+/// A graph that had no signature gets one only if a tensor is no longer called what it was asked for as.
+fn add_keys(frozen: &mut Model, resolved: &Resolved, inputs: &[(String, String)], outputs: &[(String, String)]) {
+    let is_renamed = |(key, name): &(String, String)| key.trim_end_matches(":0") != name;
+    let none = ("serving_default".into(), SignatureDef::default());
+    let (name, source) = match &resolved.signature {
+        Some(signature) => signature,
+        None if inputs.iter().chain(outputs).any(is_renamed) => &none,
+        None => return,
+    };
+    let mut signature = SignatureDef::default();
+    for (tensors, stated, infos) in
+        [(inputs, &source.inputs, &mut signature.inputs), (outputs, &source.outputs, &mut signature.outputs)]
+    {
+        for (key, tensor) in tensors {
+            let mut info = TensorInfo::named(tensor.clone());
+            info.shape = stated.get(key).map(|stated| stated.shape.clone()).unwrap_or_default();
+            infos.insert(key.clone(), info);
+        }
+    }
+    frozen.set_keys(name, &signature);
 }

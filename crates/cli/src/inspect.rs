@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Map, Value, json};
 use tfgraph_graph_ir::{DType, Graph, Node, Op, Output, PartialShape, Shapes, suggestion};
-use tfgraph_session::{KernelEvaluator, Model, TensorInfo, runs_op};
+use tfgraph_session::{Format, KernelEvaluator, Model, TensorInfo, runs_op};
 
 use crate::args::SourceArgs;
 use crate::output::{one_line, print, print_json};
@@ -73,7 +73,7 @@ struct Interface {
 
 struct Overview {
     signatures: Vec<(String, Interface)>,
-    /// For a graph without signatures.
+    /// For a GraphDef, or another graph without signatures.
     likely: Option<Interface>,
     variables: Vec<Entry>,
     ops: BTreeMap<String, usize>,
@@ -96,7 +96,7 @@ impl Overview {
         let signatures: Vec<_> = signatures
             .map(|(key, def)| (key.clone(), Interface { inputs: entries(&def.inputs), outputs: entries(&def.outputs) }))
             .collect();
-        let likely = signatures.is_empty().then(|| {
+        let likely = (signatures.is_empty() || model.format() == Format::GraphDef).then(|| {
             let shapes = Shapes::infer(graph, Some(&KernelEvaluator));
             let entry = |output: Output| Entry {
                 key: graph.output_name(output),
@@ -164,8 +164,8 @@ impl Overview {
             print(format_args!("tags: {}{}", tags.join(","), if is_shown { " (shown)" } else { "" }))?;
         }
         let titled = self.signatures.iter().map(|(key, interface)| (format!("signature {key}"), interface));
-        for (title, interface) in
-            titled.chain(self.likely.iter().map(|interface| ("likely inputs and outputs".into(), interface)))
+        let likely = self.likely.iter().filter(|_| self.signatures.is_empty());
+        for (title, interface) in titled.chain(likely.map(|interface| ("likely inputs and outputs".into(), interface)))
         {
             print(format_args!("\n{}", one_line(&title)))?;
             print_entries("input  ", &interface.inputs)?;

@@ -15,19 +15,23 @@ mod draw;
 mod ending;
 #[cfg(unix)]
 mod exhaustion;
+mod extract;
 mod feed;
 mod freeze;
 mod inspect;
 #[cfg(unix)]
 mod interrupt;
+mod made_up;
 mod npy;
 mod optimize;
 mod output;
 mod progress;
 mod quantize;
+mod request;
 mod run;
 mod save;
 mod shrink;
+mod statistics;
 mod verify;
 
 use std::process::ExitCode;
@@ -40,7 +44,7 @@ use tfgraph_graph_ir::catching_panics;
 /// Runs, optimizes and inspects TensorFlow models, without TensorFlow.
 ///
 /// MODEL is a binary or text GraphDef, a MetaGraphDef, a SavedModel folder or its saved_model.pb.
-/// A NAME is `node`, `node:port` or a signature's key.
+/// A NAME is `node`, `node:port` or a signature's key; a node within a function is `call/node`.
 #[derive(Parser)]
 #[command(
     version,
@@ -66,6 +70,7 @@ enum Command {
     Optimize(optimize::Optimize),
     Inspect(inspect::Inspect),
     Freeze(freeze::Freeze),
+    Extract(extract::Extract),
     Quantize(quantize::Quantize),
     Convert(convert::Convert),
     Diff(diff::Diff),
@@ -88,6 +93,7 @@ impl Command {
             Self::Optimize(command) => command.execute(),
             Self::Inspect(command) => command.execute(),
             Self::Freeze(command) => command.execute(),
+            Self::Extract(command) => command.execute(),
             Self::Quantize(command) => command.execute(),
             Self::Convert(command) => command.execute(),
             Self::Diff(command) => return command.execute(),

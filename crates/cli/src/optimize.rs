@@ -9,10 +9,11 @@ use clap::Args;
 use serde_json::json;
 use tfgraph_graph_ir::Graph;
 use tfgraph_session::optimizer::{Options, Report, all_passes, optimize};
-use tfgraph_session::{Format, KernelEvaluator, Model};
+use tfgraph_session::{Depth, Format, KernelEvaluator, Model};
 
-use crate::args::{FileArgs, ModelArgs, RequestArgs, Resolved};
+use crate::args::{FileArgs, ModelArgs};
 use crate::inspect::op_counts;
+use crate::request::{RequestArgs, Resolved};
 use crate::shrink::shrink;
 use crate::{output, progress, save, verify};
 
@@ -40,7 +41,7 @@ pub(crate) struct Optimize {
     /// Make no change that alters how floats are rounded.
     #[arg(long)]
     strict_arithmetic: bool,
-    /// Run both graphs, on the given feeds or generated ones, and write nothing if their results differ.
+    /// Run both graphs, on the given feeds or made-up ones, and write nothing if their results differ.
     #[arg(long)]
     verify: bool,
     /// List each rule that fired and where, and why a near match did not.
@@ -69,15 +70,16 @@ impl Optimize {
     pub(crate) fn execute(self) -> Result<()> {
         output::check_destination(&self.output)?;
         let options = self.options()?;
-        let model = self.model.open()?;
+        let mut model = self.model.open()?;
+        let before = Summary::of(&model.graph);
         let is_saved_model = model.format() == Format::SavedModel;
         let by_signature = is_saved_model && self.request.fetches.is_empty() && self.request.feeds.is_empty();
         let resolved = if by_signature && self.request.targets.is_empty() {
             Resolved::default()
         } else {
-            self.request.resolve(&model)?
+            self.request.resolve(&mut model, Depth::Calls)?
         };
-        let (original, before) = (self.verify.then(|| model.clone()), Summary::of(&model.graph));
+        let original = self.verify.then(|| model.clone());
 
         progress::step("optimizing");
         let (model, report) = if is_saved_model {
@@ -93,6 +95,7 @@ impl Optimize {
     }
 
     fn optimize_graph(&self, mut model: Model, resolved: &Resolved, options: &Options) -> Result<(Model, Report)> {
+        let keys = resolved.kept_keys(&model.graph).filter(|_| model.format() == Format::GraphDef);
         let mut item = model.take_item()?;
         resolved.feeds.iter().for_each(|(tensor, _)| item.feed(*tensor));
         resolved.fetches.iter().for_each(|(_, tensor)| item.fetch(*tensor));
@@ -100,6 +103,9 @@ impl Optimize {
         item.graph.verify().with_context(|| self.model.source.path.display().to_string())?;
         let report = optimize(&mut item, options, &KernelEvaluator)?;
         model.graph = Arc::new(item.graph.sorted());
+        if let Some((name, signature)) = keys {
+            model.set_keys(&name, &signature);
+        }
         Ok((model, report))
     }
 

@@ -90,6 +90,19 @@ pub(crate) fn encoded(model: &Model, path: &Path, form: Form, content: &Encoded)
     with_parts(model, path, form, content, Some((model.folder().unwrap_or(Path::new(".")), &COPIED_PARTS)))
 }
 
+/// Writes a SavedModel as it was read, but with the variables of the checkpoint at `prefix`, whose files are moved.
+pub(crate) fn with_variables(model: &Model, path: &Path, prefix: &Path) -> Result<()> {
+    let source = model.folder().unwrap_or(Path::new("."));
+    let fill = |folder: &Path| {
+        let parts = COPIED_PARTS.iter().filter(|&&part| part != "variables" && source.join(part).exists());
+        parts.into_iter().try_for_each(|part| copy_tree(&source.join(part), &folder.join(part)))?;
+        fs::create_dir(folder.join("variables"))?;
+        tfgraph_checkpoint::merge(&[prefix.into()], &folder.join("variables/variables"))?;
+        Ok(model.encoded()?.write_to(&mut fs::File::create(folder.join(BINARY_FILE))?)?)
+    };
+    write_folder(path, fill).with_context(|| format!("cannot write {}", path.display()))
+}
+
 /// A SavedModel gets those of the named parts that the source folder has.
 fn with_parts(
     model: &Model,
@@ -124,9 +137,7 @@ fn with_parts(
 /// Makes the folder `path` once `fill` has succeeded. A SavedModel that is there is replaced; nothing else is.
 fn write_folder(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let path = &path.canonicalize().unwrap_or_else(|_| path.into());
-    let present: Vec<_> = if path.exists() { path.read_dir()?.collect::<Result<_, _>>()? } else { Vec::new() };
-    let is_saved_model = [BINARY_FILE, TEXT_FILE].iter().any(|file| path.join(file).exists());
-    ensure!(present.is_empty() || is_saved_model, "it exists and is not a SavedModel");
+    let present = replaceable_entries(path)?;
     let staging = Draft::folder(path)?;
     let (new, old) = (staging.path().join("new"), staging.path().join("old"));
     fs::create_dir(&new)?;
@@ -145,6 +156,14 @@ fn write_folder(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<(
     })?;
     sync_folder(output::folder_of(path));
     Ok(())
+}
+
+/// What is in a folder that a SavedModel may take the place of. Fails for any other.
+pub(crate) fn replaceable_entries(path: &Path) -> Result<Vec<fs::DirEntry>> {
+    let present: Vec<_> = if path.exists() { path.read_dir()?.collect::<Result<_, _>>()? } else { Vec::new() };
+    let is_saved_model = [BINARY_FILE, TEXT_FILE].iter().any(|file| path.join(file).exists());
+    ensure!(present.is_empty() || is_saved_model, "it exists and is not a SavedModel");
+    Ok(present)
 }
 
 /// Puts a file, or a folder with all that is in it, on the disk, with the modes of what it will replace.

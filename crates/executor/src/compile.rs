@@ -494,7 +494,7 @@ impl<'a, 'u> Compiler<'a, 'u> {
         let site = Site::new(node, executor.context(), node.inputs().iter().map(constant).collect())?;
         let kernel = make_kernel(&site)?;
         for (slot, input) in inputs.iter_mut().enumerate().filter(|(_, input)| input.access == Access::Constant) {
-            if site.is_released(slot) {
+            if site.is_released(slot) && !executor.shows_constants {
                 *input = self.constant(Tensor::default());
             } else {
                 // A later kernel that packs this weight must not give up the bytes that this one reads.

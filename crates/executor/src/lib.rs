@@ -38,6 +38,9 @@ mod slot;
 mod spread;
 mod sync;
 mod tape;
+mod watch;
 
 pub use self::engine::Engine;
 pub use self::plan::{Cancellation, Executor, MAX_CALL_DEPTH, NodeTiming, Plan, RunControl, runs_op};
+#[doc(hidden)]
+pub use self::watch::Computed;

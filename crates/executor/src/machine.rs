@@ -2,10 +2,10 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use tfgraph_graph_ir::{Bytes, DType, Error, Result, Tensor, error, require};
+use tfgraph_graph_ir::{Bytes, DType, Error, Name, Result, Tensor, error, require};
 use tfgraph_kernels::{Context, Kernel, ScalarForm, Variable};
 
-use crate::code::{Access, Action, Choice, Code, NOWHERE, Operand, Place, Program, Step};
+use crate::code::{Access, Action, Choice, Code, Label, NOWHERE, Operand, Place, Program, Step};
 use crate::plan::{MAX_CALL_DEPTH, RunControl};
 use crate::slot::Slot;
 use crate::spread::{Runner, Spread};
@@ -13,12 +13,10 @@ use crate::tape::{Tape, Word};
 
 /// Watches the kernels of a run.
 pub(crate) trait Observer {
-    /// Must call `run` once. `step` is the position in the code of the main program, if that is where it is.
+    /// Must call `run` once.
     fn kernel(
         &mut self,
-        program: &Program,
-        step: &Step,
-        position: Option<usize>,
+        at: Position<'_>,
         inputs: &mut [Tensor],
         outputs: &mut Vec<Tensor>,
         run: &mut KernelRun<'_>,
@@ -36,6 +34,40 @@ struct Activation<'a> {
     next: usize,
     /// Its first slot.
     base: usize,
+}
+
+impl<'a> Activation<'a> {
+    /// The node of the step that is running.
+    fn label(&self) -> &'a Label {
+        &self.program.nodes[self.code.steps[self.next - 1].node as usize]
+    }
+}
+
+/// Where a kernel runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Position<'a> {
+    current: Activation<'a>,
+    callers: &'a [Activation<'a>],
+}
+
+impl<'a> Position<'a> {
+    pub(crate) fn label(&self) -> &'a Label {
+        self.current.label()
+    }
+
+    /// The step's index in the code of the main program, if that is where it is.
+    pub(crate) fn in_main(&self) -> Option<usize> {
+        self.callers.is_empty().then_some(self.current.next - 1)
+    }
+
+    /// The node's name after those of the nodes that called it, as inlining would spell it.
+    pub(crate) fn path(&self) -> Name {
+        if self.callers.is_empty() {
+            return self.label().name.clone();
+        }
+        let names: Vec<&str> = self.callers.iter().chain([&self.current]).map(|each| &*each.label().name).collect();
+        names.join("/").into()
+    }
 }
 
 pub(crate) struct Machine<'a> {
@@ -372,10 +404,10 @@ impl<'a> Machine<'a> {
         match &mut self.observer {
             None => kernel.compute(context, inputs, outputs)?,
             Some(observer) => {
-                let position = self.callers.is_empty().then_some(current.next - 1);
+                let at = Position { current: *current, callers: &self.callers };
                 let run =
                     &mut |inputs: &mut [Tensor], outputs: &mut Vec<Tensor>| kernel.compute(context, inputs, outputs);
-                observer.kernel(current.program, step, position, inputs, outputs, run)?;
+                observer.kernel(at, inputs, outputs, run)?;
             }
         }
         accept_outputs(context, outputs, step)

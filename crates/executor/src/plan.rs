@@ -13,12 +13,13 @@ use tfgraph_kernels::{
     Context, Environment, FlushDenormals, Kernel, Parallel, Site, catching_panics, has_kernel, make_kernel,
 };
 
-use crate::code::{Action, Code, Program, Step};
+use crate::code::{Action, Code, Program};
 use crate::compile::compile;
 use crate::engine::Engine;
-use crate::machine::{KernelRun, Machine, Observer};
+use crate::machine::{KernelRun, Machine, Observer, Position};
 use crate::pool::Pool;
 use crate::reschedule::Reorderable;
+use crate::watch::{Computed, Watcher};
 
 /// How deep calls may nest. A conditional or loop in functional form counts as a call.
 pub const MAX_CALL_DEPTH: usize = 10_000;
@@ -75,6 +76,8 @@ impl RunControl {
 pub struct NodeTiming {
     /// The node's name, after optimization.
     pub name: Name,
+    /// That name after those of the loops, branches and calls that it ran in, each followed by `/`.
+    pub path: Name,
     /// Its op.
     pub op: &'static str,
     /// When the kernel began.
@@ -128,6 +131,8 @@ pub struct Executor {
     environment: Environment,
     /// A stateful kernel, such as a random stream, goes on where it was whichever plan runs it.
     stateful_kernels: Mutex<HashMap<KernelKey, Arc<dyn Kernel>>>,
+    /// Whether a kernel is still given the constants that it has packed.
+    pub(crate) shows_constants: bool,
 }
 
 impl Executor {
@@ -138,7 +143,14 @@ impl Executor {
 
     /// An executor that shares its threads and weights with others.
     pub fn with_engine(engine: Engine, environment: Environment) -> Self {
-        Self { engine, environment, stateful_kernels: Mutex::default() }
+        Self { engine, environment, stateful_kernels: Mutex::default(), shows_constants: false }
+    }
+
+    /// Lets [`watch`](Self::watch) see the weights that kernels have packed, which are then held twice.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn showing_constants(self, shows_constants: bool) -> Self {
+        Self { shows_constants, ..self }
     }
 
     /// The threads and weights.
@@ -221,6 +233,18 @@ impl Executor {
         self.interpret(plan, &plan.programs[0].code, args, control, context, Some(&mut stopwatch))
     }
 
+    /// Runs a plan one kernel at a time, and shows `look` what each took and gave. An error of `look` ends the run.
+    #[doc(hidden)]
+    pub fn watch(
+        &self,
+        plan: &Plan,
+        args: Vec<Tensor>,
+        control: &RunControl,
+        look: &mut dyn FnMut(Computed<'_>) -> Result<()>,
+    ) -> Result<Vec<Tensor>> {
+        self.interpret(plan, &plan.programs[0].code, args, control, self.context(), Some(&mut Watcher(look)))
+    }
+
     fn interpret<'a>(
         &'a self,
         plan: &'a Plan,
@@ -272,16 +296,14 @@ struct SerialTimes<'a> {
 impl Observer for SerialTimes<'_> {
     fn kernel(
         &mut self,
-        _: &Program,
-        _: &Step,
-        position: Option<usize>,
+        at: Position<'_>,
         inputs: &mut [Tensor],
         outputs: &mut Vec<Tensor>,
         run: &mut KernelRun<'_>,
     ) -> Result<()> {
         let (forks, start) = (self.forks.load(Relaxed), Instant::now());
         run(inputs, outputs)?;
-        if let Some(position) = position.filter(|_| self.forks.load(Relaxed) == forks) {
+        if let Some(position) = at.in_main().filter(|_| self.forks.load(Relaxed) == forks) {
             self.times[position] = start.elapsed();
         }
         Ok(())
@@ -296,19 +318,18 @@ struct Stopwatch<'a> {
 impl Observer for Stopwatch<'_> {
     fn kernel(
         &mut self,
-        program: &Program,
-        step: &Step,
-        _: Option<usize>,
+        at: Position<'_>,
         inputs: &mut [Tensor],
         outputs: &mut Vec<Tensor>,
         run: &mut KernelRun<'_>,
     ) -> Result<()> {
         let shapes = |tensors: &[Tensor]| tensors.iter().map(|tensor| Shape::from_slice(tensor.shape())).collect();
-        let (label, input_shapes, start) = (&program.nodes[step.node as usize], shapes(inputs), Instant::now());
+        let (label, input_shapes, start) = (at.label(), shapes(inputs), Instant::now());
         run(inputs, outputs)?;
         let duration = start.elapsed();
         (self.report)(NodeTiming {
             name: label.name.clone(),
+            path: at.path(),
             op: label.op,
             start,
             duration,

@@ -1,12 +1,13 @@
 //! Saving and restoring a model's variables.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use tfgraph_graph_ir::{Bytes, DType, Graph, Node, Output, Result, Tensor};
+use tfgraph_graph_ir::{Bytes, DType, Graph, Name, Node, Output, Result, Tensor};
 
 use crate::saved_model::path_tensor;
 use crate::variables::variable_of;
-use crate::{Request, RunOptions, SavedModel};
+use crate::{Model, Request, RunOptions, SavedModel, SessionOptions};
 
 impl SavedModel {
     /// Writes the variables as a checkpoint that TensorFlow restores: `prefix.index` and `prefix.data-*`. The folder
@@ -36,6 +37,20 @@ impl SavedModel {
     /// Gives the variables the values of a checkpoint, whose folder the session must be allowed to read.
     pub fn restore_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
         self.restore(prefix.as_ref(), &RunOptions::default())
+    }
+
+    /// The values that a model's checkpoint gives its variables, by their nodes' names. Only restoring is run.
+    #[doc(hidden)]
+    pub fn stored_variables(model: Model, options: SessionOptions) -> Result<BTreeMap<Name, Tensor>> {
+        let this = Self::unstarted(model, options);
+        this.restore_variables(&RunOptions::default())?;
+        let mut values = BTreeMap::new();
+        for node in this.variable_nodes() {
+            if let Some(value) = variable_of(node, this.session().environment())?.and_then(|variable| variable.get()) {
+                values.insert(node.name().clone(), value);
+            }
+        }
+        Ok(values)
     }
 
     pub(crate) fn restore(&self, prefix: &Path, options: &RunOptions) -> Result<()> {

@@ -19,6 +19,8 @@
 mod callable;
 mod checkpoint;
 mod freeze;
+mod inside;
+mod keys;
 mod leftovers;
 mod lowering;
 mod meta;
@@ -35,6 +37,8 @@ mod sniff;
 mod variables;
 
 pub use tfgraph_checkpoint::Mapping;
+#[doc(hidden)]
+pub use tfgraph_executor::Computed;
 pub use tfgraph_executor::{Cancellation, Engine, NodeTiming};
 pub use tfgraph_graph_ir::{Bytes, Code, DType, Error, Graph, NodeId, Output, PartialShape, Result, Tensor, ndarray};
 #[doc(hidden)]
@@ -43,6 +47,8 @@ pub use tfgraph_kernels::{FileAccess, KernelEvaluator, Precision};
 pub use tfgraph_optimizer as optimizer;
 
 pub use self::callable::Callable;
+#[doc(hidden)]
+pub use self::inside::{Depth, Exposer, NodeNames, open_calls, skip_unfed};
 pub use self::lowering::runs_op;
 pub use self::meta::{SignatureDef, TensorInfo};
 pub use self::model::{Format, Model};

@@ -34,6 +34,14 @@ pub struct TensorInfo {
     pub default: Option<Tensor>,
 }
 
+impl TensorInfo {
+    /// A tensor of which only the name is known.
+    #[doc(hidden)]
+    pub fn named(name: String) -> Self {
+        Self { name, dtype: None, shape: PartialShape::unknown(), default: None }
+    }
+}
+
 /// One way to call a model.
 ///
 /// A sparse tensor appears as `key.indices`, `key.values` and `key.dense_shape`, and the parts of any other

@@ -15,7 +15,7 @@ use tfgraph_proto::{text, wire};
 use crate::lowering::lower_all;
 use crate::meta::{Meta, malformed};
 use crate::sniff::{Content, Message, identify, saved_model_near};
-use crate::{SignatureDef, TABLE_INITIALIZER, model_file};
+use crate::{SignatureDef, TABLE_INITIALIZER, keys, model_file};
 
 const MAIN_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
 const META_GRAPHS_FIELD: u32 = 2;
@@ -57,7 +57,9 @@ pub struct Model {
 
 impl From<Graph> for Model {
     fn from(graph: Graph) -> Self {
-        let (files, meta, tag_sets, around) = Default::default();
+        let (files, tag_sets, around) = Default::default();
+        let mut meta = Meta::default();
+        meta.signatures = keys::read(&graph);
         Self {
             graph: Arc::new(graph),
             checkpoint: None,
@@ -194,16 +196,27 @@ impl Model {
     }
 
     /// A model of a graph that was [frozen](crate::SavedModel::freeze) from this one. A SavedModel stays one, with its
-    /// tags and signatures, and needs no other file. Anything else becomes a GraphDef.
+    /// tags and signatures, and needs no other file. Anything else becomes a GraphDef, and one that had keys keeps them.
     #[doc(hidden)]
     pub fn with_frozen_graph(&self, graph: Graph) -> Result<Self> {
         if self.format != Format::SavedModel {
-            return Ok(graph.into());
+            let mut frozen = Self::from(graph);
+            if let (Format::GraphDef, Some((name, signature))) = (self.format, self.signatures().first_key_value()) {
+                frozen.set_keys(name, signature);
+            }
+            return Ok(frozen);
         }
         let meta = self.meta.for_frozen_graph(graph.find(TABLE_INITIALIZER).map(|_| TABLE_INITIALIZER))?;
         let mut model = Self { format: Format::SavedModel, tag_sets: vec![meta.tags().to_vec()], meta, ..graph.into() };
         model.around[0].put_raw(&SCHEMA_VERSION_ONE)?;
         Ok(model)
+    }
+
+    /// Makes a GraphDef carry this signature and no other, less the keys whose tensors it lacks.
+    #[doc(hidden)]
+    pub fn set_keys(&mut self, name: &str, signature: &SignatureDef) {
+        keys::write(Arc::make_mut(&mut self.graph), name, signature);
+        self.meta.signatures = keys::read(&self.graph);
     }
 
     /// The kind of file that it came from.
@@ -226,7 +239,7 @@ impl Model {
         &self.tag_sets
     }
 
-    /// The ways to call it, by key.
+    /// The ways to call it, by key. A GraphDef has one if `tfgraph freeze` wrote it from a signature.
     pub fn signatures(&self) -> &BTreeMap<String, SignatureDef> {
         &self.meta.signatures
     }
@@ -331,6 +344,8 @@ impl Model {
             .meta
             .signatures
             .values()
+            // The keys of a GraphDef only name tensors: its caller says which to keep.
+            .filter(|_| self.format != Format::GraphDef)
             .flat_map(|signature| signature.inputs.values())
             .map(|input| input.name.clone());
         let file_name = self.meta.proto.saver_def.iter().map(|saver| saver.filename_tensor_name.clone());

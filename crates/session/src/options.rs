@@ -37,6 +37,9 @@ pub struct SessionOptions {
     pub specializes: bool,
     /// How many bits the weights of dense layers and convolutions keep. Fewer are faster, and change the results.
     pub precision: Precision,
+    /// Whether a watched run shows the weights that kernels have packed, which are then held twice.
+    #[doc(hidden)]
+    pub shows_constants: bool,
 }
 
 impl Default for SessionOptions {
@@ -52,6 +55,7 @@ impl Default for SessionOptions {
             strict_arithmetic: false,
             specializes: true,
             precision: Precision::Full,
+            shows_constants: false,
         }
     }
 }

@@ -27,7 +27,8 @@ impl Runtime {
             Environment::new(options.files.clone(), options.memory_limit).with_precision(options.precision);
         Self {
             graph: RwLock::new(graph),
-            executor: Executor::with_engine(engine, environment.with_strict_arithmetic(options.strict_arithmetic)),
+            executor: Executor::with_engine(engine, environment.with_strict_arithmetic(options.strict_arithmetic))
+                .showing_constants(options.shows_constants),
             options,
             closing: Cancellation::default(),
             errands: Arc::default(),

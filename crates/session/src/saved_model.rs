@@ -52,19 +52,30 @@ impl SavedModel {
     }
 
     /// As [`start`](Self::start), with a timeout or a way to cancel for restoring and for filling the tables.
-    pub fn start_with(model: Model, mut options: SessionOptions, run_options: &RunOptions) -> Result<Self> {
-        let checkpoint_folder =
-            model.checkpoint.as_ref().and_then(|prefix| Some(Path::new(".").join(prefix.parent()?)));
-        options.files.readable.extend(model.folder.iter().chain(&model.real_folder).cloned().chain(checkpoint_folder));
-        options.files.in_memory.extend(model.files.clone());
-        options.files.mapping = options.files.mapping.or(model.mapping);
-        let this = Self { session: Session::new(model.graph.clone(), options), model };
+    pub fn start_with(model: Model, options: SessionOptions, run_options: &RunOptions) -> Result<Self> {
+        let this = Self::unstarted(model, options);
         let place = this.model.folder.as_deref().unwrap_or(Path::new("the model"));
         this.initialize(run_options).map_err(|error| error.about(format_args!("loading {}", place.display())))?;
         Ok(this)
     }
 
+    pub(crate) fn unstarted(model: Model, mut options: SessionOptions) -> Self {
+        let checkpoint_folder =
+            model.checkpoint.as_ref().and_then(|prefix| Some(Path::new(".").join(prefix.parent()?)));
+        options.files.readable.extend(model.folder.iter().chain(&model.real_folder).cloned().chain(checkpoint_folder));
+        options.files.in_memory.extend(model.files.clone());
+        options.files.mapping = options.files.mapping.or(model.mapping);
+        Self { session: Session::new(model.graph.clone(), options), model }
+    }
+
     fn initialize(&self, options: &RunOptions) -> Result<()> {
+        self.restore_variables(options)?;
+        let assets = self.asset_feeds()?;
+        let feeds: Vec<_> = assets.iter().map(|(name, path)| (&**name, path.clone())).collect();
+        self.run_once(&feeds, &self.init_ops(), options)
+    }
+
+    pub(crate) fn restore_variables(&self, options: &RunOptions) -> Result<()> {
         let Model { folder, files, meta, graph, .. } = &self.model;
         let index = folder.clone().unwrap_or_default().join("variables/variables.index");
         if let Some(prefix) = &self.model.checkpoint {
@@ -77,9 +88,7 @@ impl SavedModel {
                 tracing::warn!("the graph has variables, but the checkpoint {} is missing", index.display());
             }
         }
-        let assets = self.asset_feeds()?;
-        let feeds: Vec<_> = assets.iter().map(|(name, path)| (&**name, path.clone())).collect();
-        self.run_once(&feeds, &self.init_ops(), options)
+        Ok(())
     }
 
     /// Each tensor that stands for an asset, with the asset's path.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tfgraph_executor::{Engine, NodeTiming};
+use tfgraph_executor::{Computed, Engine, NodeTiming};
 use tfgraph_graph_ir::{Graph, Result, Tensor};
 use tfgraph_kernels::Environment;
 
@@ -116,6 +116,20 @@ impl Session {
         let control = self.runtime.control(options)?;
         self.requests.route(&self.runtime, request)?.run(&self.runtime, values, &control, |plan, values| {
             self.runtime.executor.profile(plan, values, &control, &mut report)
+        })
+    }
+
+    /// Runs a request one kernel at a time, and shows `look` what each took and gave. An error of `look` ends the run.
+    #[doc(hidden)]
+    pub fn watch(
+        &self,
+        request: &Request,
+        values: Vec<Tensor>,
+        mut look: impl FnMut(Computed<'_>) -> Result<()>,
+    ) -> Result<Vec<Tensor>> {
+        let control = self.runtime.control(&RunOptions::default())?;
+        self.requests.route(&self.runtime, request)?.run(&self.runtime, values, &control, |plan, values| {
+            self.runtime.executor.watch(plan, values, &control, &mut look)
         })
     }
 

@@ -1,6 +1,9 @@
 //! `tfgraph diff`.
 
 mod compare;
+mod gap;
+mod trace;
+mod values;
 
 use std::fmt::{self, Display};
 use std::path::PathBuf;
@@ -12,25 +15,32 @@ use serde_json::{Value, json};
 
 pub(crate) use self::compare::compare_graphs;
 use self::compare::{Change, Detail, Kind, compare_signatures};
+use self::values::ValueArgs;
 use crate::args::TagArgs;
 use crate::output::{self, one_line};
 use crate::{inspect, progress};
 
 const EXIT_DIFFERENT: u8 = 3;
 
-/// Show how two graphs differ: in nodes, inputs, attributes, constants, functions and signatures.
+/// Show how two graphs differ, or with --feed, where the values that they compute part.
 ///
-/// Nodes and functions are matched by name. Their order does not count, nor whether an attribute's default is spelled
-/// out, nor the form of the files. The exit status is 0 if the graphs are the same, and 3 if they differ.
+/// Nodes, functions and signatures are matched by name. Their order does not count, nor whether an attribute's default
+/// is spelled out, nor the form of the files. The exit status is 0 if nothing differs, and else 3.
+///
+/// To compare values, both models run as they are written, and each tensor that both compute under one name is compared.
+/// With --strict-arithmetic or --precision, the second runs as `tfgraph run` would run it, and may be left out.
 #[derive(Args)]
 #[command(after_help = "Examples:
   tfgraph diff model.pb small.pb
-  tfgraph diff old/ new/ --ignore-attr _output_shapes --json")]
+  tfgraph diff old/ new/ --ignore-attr _output_shapes --json
+  tfgraph diff saved_model/ quantized/ --feed image=cat.npy --tolerance 0.01
+  tfgraph diff saved_model/ --feed image=cat.npy --strict-arithmetic")]
 pub(crate) struct Diff {
     /// A GraphDef, a MetaGraphDef or a SavedModel.
     before: PathBuf,
     /// The model to compare it with.
-    after: PathBuf,
+    #[arg(required_unless_present_any = ["strict_arithmetic", "precision"])]
+    after: Option<PathBuf>,
     #[command(flatten)]
     tags: TagArgs,
     /// Do not compare the attributes with these names.
@@ -39,21 +49,27 @@ pub(crate) struct Diff {
     /// Print JSON.
     #[arg(long)]
     json: bool,
+    #[command(flatten, next_help_heading = "Comparing values")]
+    values: ValueArgs,
 }
 
 impl Diff {
     pub(crate) fn execute(self) -> Result<ExitCode> {
-        let (before, after) = (self.tags.open(&self.before)?, self.tags.open(&self.after)?);
+        let before = self.tags.open(&self.before)?;
+        let after = self.after.as_ref().map_or_else(|| Ok(before.clone()), |path| self.tags.open(path))?;
+        if self.values.are_asked_for() {
+            let report = self.values.compare(before, after)?;
+            return exit_status(report.print(self.json), report.is_empty());
+        }
         progress::step("comparing");
         let mut changes = compare_signatures(&before, &after);
         changes.extend(compare_graphs(&before.graph, &after.graph, &self.ignore_attr));
         if [&before, &after].iter().all(|model| model.graph.nodes().any(|(_, node)| inspect::is_variable(node))) {
-            tracing::warn!("the values of variables are not compared; for that, freeze both models first");
+            tracing::warn!(
+                "the values of variables are not compared; for that, add --values, or freeze both models first"
+            );
         }
-        match self.print(&changes) {
-            Err(error) if !output::is_closed_pipe(&error) => Err(error),
-            _ => Ok(if changes.is_empty() { ExitCode::SUCCESS } else { EXIT_DIFFERENT.into() }),
-        }
+        exit_status(self.print(&changes), changes.is_empty())
     }
 
     fn print(&self, changes: &[Change]) -> Result<()> {
@@ -71,6 +87,13 @@ impl Diff {
             _ => output::report(format_args!("{added} added, {removed} removed, {changed} changed")),
         }
         Ok(())
+    }
+}
+
+fn exit_status(printed: Result<()>, is_same: bool) -> Result<ExitCode> {
+    match printed {
+        Err(error) if !output::is_closed_pipe(&error) => Err(error),
+        _ => Ok(if is_same { ExitCode::SUCCESS } else { EXIT_DIFFERENT.into() }),
     }
 }
 

@@ -1,31 +1,43 @@
 //! `tfgraph draw`.
 
 mod dot;
+mod findings;
 mod html;
 mod picture;
+mod values;
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
-use tfgraph_graph_ir::suggestion;
+use tfgraph_graph_ir::{Function, Name, Tensor, suggestion};
+use tfgraph_session::{Model, SavedModel, SessionOptions};
 
+use self::findings::FindingArgs;
+use self::html::Page;
 use self::picture::Picture;
-use crate::args::SourceArgs;
+use crate::args::ModelArgs;
 use crate::{ending, output, progress};
+
+/// Restoring runs a part of the model, which could go on for ever.
+const LONGEST_RESTORING: Duration = Duration::from_secs(120);
 
 /// Draw a graph, as a page for a browser or as DOT for Graphviz.
 ///
-/// The page is one file that needs no network. Its scopes fold, a click shows a node's attributes and shapes, and it
-/// holds every function too.
+/// The page is one file that needs no network. Its scopes fold, a click shows a node's attributes, shapes and values,
+/// and it holds every function too.
 #[derive(Args)]
 #[command(after_help = "Examples:
   tfgraph draw model.pb -o model.html
+  tfgraph bench model.pb --json > times.json && tfgraph draw model.pb --bench times.json -o model.html
   tfgraph draw model.pb | dot -Tsvg > model.svg
   tfgraph draw saved_model/ --function __inference_call_81 -o call.dot")]
 pub(crate) struct Draw {
     #[command(flatten)]
-    model: SourceArgs,
+    model: ModelArgs,
     /// Where to write [default: standard output].
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
@@ -35,6 +47,11 @@ pub(crate) struct Draw {
     /// Draw this function, in place of the graph.
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
+    /// Do not read the checkpoint, and so show no variable's value.
+    #[arg(long, conflicts_with = "checkpoint")]
+    no_variables: bool,
+    #[command(flatten)]
+    findings: FindingArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -46,6 +63,10 @@ enum Form {
 impl Draw {
     pub(crate) fn execute(self) -> Result<()> {
         let form = self.form()?;
+        ensure!(
+            matches!(form, Form::Html) || self.findings.are_none(),
+            "--bench and --diff need a page: add -o OUT.html"
+        );
         self.output.as_deref().map_or(Ok(()), output::check_destination)?;
         let model = self.model.open()?;
         progress::step("drawing");
@@ -55,22 +76,10 @@ impl Draw {
             library.get(name).ok_or_else(|| anyhow!("the model has no function {name:?}{}", hint()))
         };
         let function = self.function.as_deref().map(find).transpose()?;
-        let of_function = |function| Picture::of_function(function, &model.graph);
-        let whole = || Picture::new("whole graph", (*model.graph).clone());
-        let text = match form {
-            Form::Dot => dot::write(&function.map_or_else(whole, |function| of_function(function))),
-            Form::Html => {
-                let (graphs, functions) = match function {
-                    Some(function) => (Vec::new(), library.closure(vec![function])),
-                    None => (
-                        Picture::of_signatures(&model).into_iter().chain([whole()]).collect(),
-                        library.functions().collect(),
-                    ),
-                };
-                let pictures = graphs.into_iter().chain(functions.into_iter().map(|function| of_function(function)));
-                let title = self.model.path.file_name().unwrap_or_default().to_string_lossy();
-                html::write(&title, pictures)
-            }
+        let text = match (form, function) {
+            (Form::Html, _) => self.page(&model, function)?,
+            (Form::Dot, Some(function)) => dot::write(&Picture::of_function(function, &model.graph)),
+            (Form::Dot, None) => dot::write(&Picture::of_graph(&model.graph)),
         };
         match &self.output {
             Some(path) => {
@@ -84,6 +93,35 @@ impl Draw {
         }
     }
 
+    fn page(&self, model: &Model, function: Option<&Arc<Function>>) -> Result<String> {
+        let findings = self.findings.read(&model.graph)?;
+        let library = &model.graph.library;
+        let mut page = Page::default();
+        let functions = match function {
+            Some(function) => library.closure(vec![function]),
+            None => {
+                page.add_graph(model, &self.variables(model));
+                library.functions().collect()
+            }
+        };
+        for function in functions {
+            page.add_function(&Picture::of_function(function, &model.graph));
+        }
+        Ok(page.write(&model_name(&self.model.source.path), &findings))
+    }
+
+    fn variables(&self, model: &Model) -> BTreeMap<Name, Tensor> {
+        if self.no_variables || !model.graph.nodes().any(|(_, node)| node.is_variable()) {
+            return BTreeMap::new();
+        }
+        let mut options = SessionOptions::default();
+        options.timeout = Some(LONGEST_RESTORING);
+        SavedModel::stored_variables(model.clone(), options).unwrap_or_else(|error| {
+            tracing::warn!("the page has no values of variables, since they cannot be restored: {error}");
+            BTreeMap::new()
+        })
+    }
+
     fn form(&self) -> Result<Form> {
         let ending = self.output.as_deref().and_then(ending::of);
         match (self.to, ending.as_deref()) {
@@ -95,4 +133,24 @@ impl Draw {
             _ => Ok(Form::Dot),
         }
     }
+}
+
+/// The last part of the path that tells models apart, with the version after it if there is one.
+fn model_name(path: &Path) -> String {
+    const GENERIC: [&str; 6] = ["saved_model", "savedmodel", "model", "export", "frozen", "graph"];
+    // Not the canonical path unless there is no other name, since a download cache names its files by their hashes.
+    let absolute = if path.file_name().is_some() { std::path::absolute(path) } else { path.canonicalize() };
+    let path = absolute.unwrap_or_else(|_| path.into());
+    let mut parts = Vec::new();
+    for part in path.ancestors().filter_map(Path::file_name).map(|part| part.to_string_lossy()).take(4) {
+        let stem = part.split('.').next().unwrap_or_default().to_lowercase();
+        let is_telling = !GENERIC.contains(&&*stem) && !stem.bytes().all(|byte| byte.is_ascii_digit());
+        if !stem.starts_with("saved_model") || is_telling {
+            parts.insert(0, part);
+        }
+        if is_telling {
+            break;
+        }
+    }
+    parts.join("/")
 }

@@ -2,10 +2,8 @@
 
 use std::collections::HashMap;
 
-use tfgraph_graph_ir::{
-    ArgType, Attrs, DType, Function, Graph, Node, NodeId, Output, PartialShape, Shapes, split_tensor_name,
-};
-use tfgraph_session::{KernelEvaluator, Model};
+use tfgraph_graph_ir::{ArgType, Attrs, DType, Function, Graph, Node, NodeId, Output, PartialShape, Shapes};
+use tfgraph_session::KernelEvaluator;
 
 use crate::{describe, inspect};
 
@@ -22,7 +20,11 @@ pub(super) struct Picture {
 }
 
 impl Picture {
-    pub(super) fn new(title: &str, graph: Graph) -> Self {
+    pub(super) fn of_graph(graph: &Graph) -> Self {
+        Self::new("whole graph", graph)
+    }
+
+    fn new(title: &str, graph: &Graph) -> Self {
         let graph = graph.sorted();
         let mut is_stored = vec![false; graph.id_bound()];
         for (id, node) in graph.nodes() {
@@ -34,14 +36,6 @@ impl Picture {
             };
         }
         Self { title: title.into(), shapes: Shapes::infer(&graph, Some(&KernelEvaluator)), graph, is_stored }
-    }
-
-    /// The nodes that the signatures need, if that is not all: a SavedModel is often mostly saving and training.
-    pub(super) fn of_signatures(model: &Model) -> Option<Self> {
-        let outputs = model.signatures().values().flat_map(|signature| signature.outputs.values());
-        let roots: Vec<_> = outputs.filter_map(|output| model.graph.find(split_tensor_name(&output.name).0)).collect();
-        let mut graph = (!roots.is_empty()).then(|| (*model.graph).clone())?;
-        (graph.retain_needed(roots) > 0).then(|| Self::new("what the signatures need", graph))
     }
 
     /// Unlike instantiating a function, this needs no values for its attributes and accepts unknown ops.
@@ -83,7 +77,7 @@ impl Picture {
             let id = graph.add_unique(boundary(&result.name, "_Retval", &result.dtype), &[]);
             function.returns.get(&result.name).inspect(|reference| connect(&mut graph, id, reference));
         }
-        Self::new(function.name(), graph)
+        Self::new(function.name(), &graph)
     }
 
     /// Whether a node is a weight or setting of the nodes that read it, and is better shown with them.
@@ -91,13 +85,13 @@ impl Picture {
         self.is_stored[id.index()] && !self.graph[id].uses().is_empty()
     }
 
-    /// A tensor's dtype and shape, from inference and from what TensorFlow noted in the file.
+    pub(super) fn shape_of(&self, output: Output) -> PartialShape {
+        describe::known_shape(&self.graph, &self.shapes, output)
+    }
+
+    /// A tensor's dtype and shape, as briefly as can be.
     pub(super) fn type_of(&self, output: Output) -> String {
-        let inferred = self.shapes.shape(output);
-        let noted = self.graph[output.node].attrs.get("_output_shapes").and_then(|shapes| shapes.get::<&[_]>().ok());
-        let noted = noted.and_then(|shapes| shapes.get(output.port as usize)?.get::<PartialShape>().ok());
-        let merged = noted.and_then(|noted| inferred.merge(&noted).ok());
-        describe::tensor_type(self.graph.dtype(output), merged.as_ref().unwrap_or(inferred))
+        describe::tensor_type(self.graph.dtype(output), &self.shape_of(output))
     }
 }
 

@@ -1,15 +1,21 @@
 //! The command, as a user runs it.
 
+mod calls;
 #[cfg(target_os = "linux")]
 mod capped_files;
 #[cfg(target_os = "linux")]
 mod capped_kernels;
 mod convert;
 mod diff;
+mod diff_values;
 mod draw;
+mod extract;
 mod feeds;
+mod inside;
+mod made_up;
 mod manners;
 mod mapping;
+mod numerics;
 mod quantize;
 mod replacing;
 mod running;
@@ -21,6 +27,8 @@ use std::process::Command;
 use tempfile::TempDir;
 
 const DIGITS: &str = "examples/digits/digits.pb";
+const COLOURS: &str = "crates/tests/models/colours";
+const RECURRENT: &str = "crates/tests/models/recurrent";
 const SCALE: &str = "crates/tests/models/scale";
 
 fn root() -> PathBuf {

@@ -2,7 +2,8 @@
 
 use crate::{DIGITS, SCALE, Scratch, command, json, outcome, tfgraph};
 
-const COMMANDS: [&str; 9] = ["run", "optimize", "inspect", "freeze", "convert", "diff", "draw", "bench", "completions"];
+const COMMANDS: [&str; 10] =
+    ["run", "optimize", "inspect", "freeze", "extract", "convert", "diff", "draw", "bench", "completions"];
 
 #[test]
 fn every_command_has_examples_and_completions() {

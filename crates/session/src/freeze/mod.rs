@@ -20,13 +20,17 @@ impl SavedModel {
     /// If it has lookup tables, its node `init_all_tables` gives them their present entries and must be run first.
     /// Fails, naming the variable, if one is written or has no value.
     pub fn freeze(&self, request: &Request) -> Result<Graph> {
+        self.freeze_part((*self.model().graph).clone(), request)
+    }
+
+    /// As [`freeze`](Self::freeze), for a graph that was made from the model's and names the same variables.
+    #[doc(hidden)]
+    pub fn freeze_part(&self, mut graph: Graph, request: &Request) -> Result<Graph> {
         let _mode = FlushDenormals::suspended();
-        let mut graph = (*self.model().graph).clone();
         request.check(&graph)?;
         let mut assets = Vec::new();
         for (name, path) in self.asset_feeds()? {
-            let asset = graph.output_named(&name)?;
-            if !request.feeds.contains(&asset) {
+            if let Some(asset) = graph.output_named(&name).ok().filter(|asset| !request.feeds.contains(asset)) {
                 graph.set_inputs(asset.node, &[]);
                 graph.redefine(asset.node, Node::constant("", path.clone()));
             }

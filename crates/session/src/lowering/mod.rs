@@ -19,11 +19,16 @@ pub fn runs_op(op: &str) -> bool {
 
 /// Translates what the graph's nodes reach, all of which is needed.
 pub(crate) fn lower_needed(graph: &mut Graph) -> Result<()> {
+    lower_reached(graph).into_iter().next().map_or(Ok(()), Err)
+}
+
+/// Translates what the graph's nodes reach, and gives the errors of the nodes that stay as they are.
+pub(crate) fn lower_reached(graph: &mut Graph) -> Vec<Error> {
     let mut refusals = lower_ops(graph, Reach::Called, |op| op == BATCH_FUNCTION, &mut |place| {
         place.graph[place.id].attr::<&FuncRef>("f").cloned()
     });
     refusals.extend(lower(graph, Reach::Called));
-    refusals.into_iter().next().map_or(Ok(()), Err)
+    refusals
 }
 
 /// Translates all that can be, for a graph that is written out. TensorFlow Serving still has a use for its batching.

@@ -7,7 +7,7 @@ const KINDS = Object.entries({
   normalize: /BatchNorm|^LRN$|Softmax|^Rsqrt$/,
   reduce: /Pool|^(Mean|Sum|Max|Min|Prod|ArgMax|ArgMin|TopKV2)$/,
   activate: /^(Relu6?|LeakyRelu|Elu|Selu|Sigmoid|Tanh|Softplus|Softsign|Erf)$/,
-  boundary: /^Placeholder|^_Arg$|^_Retval$/,
+  boundary: /^Placeholder|^_Arg$|^_Retval$|^output$/,
 });
 const [LONGEST_LABEL, TOGGLE_SIZE] = [44, 14];
 const ruler = document.createElement("canvas").getContext("2d");
@@ -26,16 +26,25 @@ function headingWidth(scope) {
   return textWidth(shortened(scope.label), "600 12px") + TOGGLE_SIZE + 8;
 }
 
-function measure(item) {
-  if (!item.lines) {
-    const nodes = nodesOf(item);
-    const ops = countOps(nodes).map(([op]) => op);
-    const [kind, pattern] = KINDS.find(([, pattern]) => ops.some((op) => pattern.test(op))) ?? ["plain", /./];
-    const callee = item.node?.calls.length ? `calls ${item.node.calls.join(", ")}` : "";
-    const summary = `${nodes.length} nodes: ${ops.find((op) => pattern.test(op))}${ops.length > 1 ? ", …" : ""}`;
-    item.kind = callee ? "flow" : kind;
-    item.lines = (item.node ? [item.node.op, callee || item.label] : [item.label, summary]).map(shortened);
+// Sets the two lines of an item that is not open, and its kind.
+function describeItem(item) {
+  const { node } = item;
+  const ops = node ? [node.op] : byOp(nodesOf(item)).map(([op]) => op);
+  const [kind, pattern] = KINDS.find(([, each]) => ops.some((op) => each.test(op))) ?? ["plain", /./];
+  item.kind = node?.calls.length ? "flow" : kind;
+  if (!node) {
+    const typical = ops.find((op) => pattern.test(op)) ?? "output";
+    item.lines = [item.label, `${nodesOf(item).length} nodes: ${typical}${ops.length > 1 ? ", …" : ""}`];
+  } else if (node.keys.length) {
+    item.lines = [node.keys.join(", "), node.signature ? `output of ${node.signature.name}` : `input, ${node.name}`];
+  } else {
+    item.lines = [node.op, node.calls.length ? `calls ${node.calls.map((call) => call.name).join(", ")}` : item.label];
   }
+  item.lines = item.lines.map(shortened);
+}
+
+function measure(item) {
+  if (!item.lines) describeItem(item);
   const widest = Math.max(textWidth(item.lines[0], "600 12px"), textWidth(item.lines[1], "10px"));
   [item.w, item.h] = item.node ? [Math.max(widest + 24, 64), 36] : [widest + 2 * TOGGLE_SIZE + 24, 40];
   // The type of what it gives stands beside its outgoing edges, and may reach past its right side.
@@ -44,10 +53,10 @@ function measure(item) {
 }
 
 function shape(parent, tag, attributes, text) {
-  const element = parent.appendChild(document.createElementNS(parent.namespaceURI, tag));
-  Object.entries(attributes).forEach(([name, value]) => element.setAttribute(name, value));
-  element.textContent = text ?? "";
-  return element;
+  const made = parent.appendChild(document.createElementNS(parent.namespaceURI, tag));
+  Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, value));
+  made.textContent = text ?? "";
+  return made;
 }
 
 function pathThrough(pairs) {
@@ -90,10 +99,28 @@ function paintScope(scope, parent, links) {
       shape(group, "text", { class: "type", x: item.w / 2 + 6, y: item.h + 14 }, item.caption);
     }
     if (item.children) {
-      const toggle = shape(group, "g", { class: "toggle", transform: "translate(7 7)" });
-      shape(toggle, "rect", { width: TOGGLE_SIZE, height: TOGGLE_SIZE, rx: 3 });
-      shape(toggle, "path", { d: item.isOpen ? "M3 7h8" : "M3 7h8M7 3v8" });
+      const button = shape(group, "g", { class: "toggle", transform: "translate(7 7)" });
+      shape(button, "rect", { width: TOGGLE_SIZE, height: TOGGLE_SIZE, rx: 3 });
+      shape(button, "path", { d: item.isOpen ? "M3 7h8" : "M3 7h8M7 3v8" });
     }
+    if (!item.isOpen) paintFindings(item, group);
   }
+}
+
+function paintFindings(item, group) {
+  item.ms = sumOver(nodesOf(item), "ms");
+  if (item.ms) shape(group, "text", { class: "type time", x: item.w / 2 - 6, y: item.h + 14 }, percent(item.ms / totalMs));
+  if (!sumOver(nodesOf(item), "markCount")) return;
+  group.classList.add("marked");
+  const badge = shape(group, "g", { class: "badge", transform: `translate(${item.w - 2} 2)` });
+  shape(badge, "circle", { r: 8 });
+  shape(badge, "path", { d: "M-4 -2h8M-4 2h8M2 -5L-2 5" });
+}
+
+// Colours the items by their time, against that of the slowest among them, in place of by their kind.
+function paintHeat(items) {
+  const most = items.reduce((slowest, item) => Math.max(slowest, item.ms), 0);
+  byId("canvas").classList.toggle("timed", timedNodes.length > 0 && byId("times").checked);
+  for (const item of items.filter((each) => each.ms)) item.element.style.setProperty("--heat", Math.sqrt(item.ms / most));
 }
 

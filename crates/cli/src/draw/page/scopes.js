@@ -3,30 +3,6 @@
 const MOST_CHILDREN = 600;
 const CHILDREN_OF_A_PART = 100;
 
-function readNodes(picture, texts) {
-  const nodes = picture.nodes.map(([parts, op, , , outputs, attrs, calls, isAttached], index) => ({
-    index,
-    parts,
-    name: parts.join("/"),
-    op: texts[op],
-    outputs: new Map(outputs.map(([port, type]) => [port, texts[type]])),
-    attrs,
-    calls: calls.map((name) => texts[name]),
-    isAttached,
-    inputs: [],
-    uses: [],
-  }));
-  picture.nodes.forEach(([, , inputs, controls], index) => {
-    // A control edge has no port.
-    for (const [source, port] of [...inputs, ...controls.map((source) => [source, null])]) {
-      const edge = { from: nodes[source], to: nodes[index], port };
-      edge.to.inputs.push(edge);
-      edge.from.uses.push(edge);
-    }
-  });
-  return nodes;
-}
-
 // Sets each node's `item`, and gives the root. Children keep the nodes' order, which is topological.
 function buildScopes(nodes) {
   const newScope = (label, name) => ({ label, name, children: [], byLabel: new Map() });
@@ -43,7 +19,8 @@ function buildScopes(nodes) {
     node.item = { label: node.parts.at(-1), name: node.name, node };
     // TensorFlow often names a scope's result as the scope itself.
     const outer = scopeOf(node.parts.slice(0, -1));
-    (outer.byLabel.get(node.item.label) ?? outer).children.push(node.item);
+    const namesake = node.signature ? undefined : outer.byLabel.get(node.item.label);
+    (namesake ?? outer).children.push(node.item);
   }
   tidy(root);
   let count = 0;
@@ -80,13 +57,6 @@ function tidy(scope) {
 function nodesOf(item) {
   item.nodes ??= item.node ? [item.node] : item.children.flatMap(nodesOf);
   return item.nodes;
-}
-
-// Each op with its count, commonest first.
-function countOps(nodes) {
-  const counts = new Map();
-  nodes.forEach((node) => counts.set(node.op, (counts.get(node.op) ?? 0) + 1));
-  return [...counts].sort((a, b) => b[1] - a[1]);
 }
 
 // Says what each open scope must draw, in its `links`. An edge between scopes is cut at every border that it crosses,
