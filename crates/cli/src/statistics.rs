@@ -2,13 +2,20 @@
 
 use std::fmt::{self, Display};
 
-use tfgraph_graph_ir::{DType, Result, Tensor};
+use tfgraph_graph_ir::{DType, Evaluator, Node, Result, Tensor};
+use tfgraph_session::KernelEvaluator;
 
 /// So many elements are widened at a time, which keeps a huge tensor from being copied whole.
 const CHUNK: usize = 1 << 14;
 
 /// A plain tensor as a vector of real numbers. A complex element is two.
 pub(crate) fn real_parts(tensor: &Tensor) -> Result<Tensor> {
+    // Floats of eight bits or fewer.
+    if tensor.dtype().size() == 1 && tensor.dtype().name().starts_with('f') {
+        let cast = Node::new("", "Cast").with("SrcT", tensor.dtype()).with("DstT", DType::F32);
+        let mut widened = KernelEvaluator.evaluate(&cast, std::slice::from_ref(tensor), usize::MAX)?;
+        return widened.pop().unwrap_or_default().reshaped(&[tensor.len()]);
+    }
     let (part, parts) = match tensor.dtype() {
         DType::C64 => (DType::F32, 2),
         DType::C128 => (DType::F64, 2),

@@ -14,10 +14,25 @@ const BYTES_PER_TENSOR: usize = 128;
 
 /// Optimizers regroup a chain of these ops, or move work across one, and leave its name on another part of the sum,
 /// product or quotient.
-const REGROUPED_OPS: [&str; 11] =
-    ["Add", "AddV2", "Mul", "Maximum", "Minimum", "LogicalAnd", "LogicalOr", "Sqrt", "Rsqrt", "Split", "SplitV"];
-/// Such a part is off by at least this, and what is computed from it by no more than this share of that.
+const REGROUPED_OPS: [&str; 12] = [
+    "Add",
+    "AddV2",
+    "Mul",
+    "Maximum",
+    "Minimum",
+    "LogicalAnd",
+    "LogicalOr",
+    "Sqrt",
+    "Rsqrt",
+    "Split",
+    "SplitV",
+    "TensorListGetItem",
+];
+/// Such a part is off by more than this share. What is computed from it is off by no more than the tensors before it
+/// are, with some room for their errors to grow.
 const REGROUPED_GAP: f64 = 0.05;
+const GROWTH: f64 = 10.0;
+const ROUNDING: f64 = 1e-5;
 const MOST_SUSPECTS: usize = 64;
 
 type Key = (Name, usize);
@@ -62,6 +77,8 @@ pub(super) struct Match {
 /// A match that may be regrouped, and the tensors of the first run that were last computed from it.
 struct Suspect {
     index: usize,
+    /// It is regrouped if one of those is off by less than this.
+    closed_gap: f64,
     followers: Vec<Tensor>,
 }
 
@@ -74,6 +91,8 @@ pub(super) struct Matcher {
     pub(super) matches: Vec<Match>,
     indices: HashMap<Key, usize>,
     suspects: VecDeque<Suspect>,
+    /// The widest relative gap so far of the tensors that are no suspects.
+    widest: f64,
     /// How many times the first run computed a tensor.
     pub(super) computed: usize,
 }
@@ -81,7 +100,7 @@ pub(super) struct Matcher {
 impl Matcher {
     pub(super) fn new(second: Recording, tolerance: f64, skips_other_forms: bool) -> Self {
         let (matches, indices, suspects) = Default::default();
-        Self { second, tolerance, skips_other_forms, matches, indices, suspects, computed: 0 }
+        Self { second, tolerance, skips_other_forms, matches, indices, suspects, widest: ROUNDING, computed: 0 }
     }
 
     /// Takes the next node of the first run.
@@ -99,8 +118,11 @@ impl Matcher {
 
         self.follow_suspects(node, gaps.iter().map(|gap| gap.1).max_by(f64::total_cmp));
         for (index, relative, value) in gaps {
-            if REGROUPED_OPS.contains(&node.op) && relative > REGROUPED_GAP && self.matches[index].times == 1 {
-                self.suspects.push_back(Suspect { index, followers: vec![value.clone()] });
+            if !REGROUPED_OPS.contains(&node.op) || relative <= REGROUPED_GAP {
+                self.widest = self.widest.max(relative);
+            } else if self.matches[index].times == 1 {
+                let closed_gap = (GROWTH * self.widest).min(REGROUPED_GAP * relative.min(1.0));
+                self.suspects.push_back(Suspect { index, closed_gap, followers: vec![value.clone()] });
             }
         }
         self.suspects.drain(..self.suspects.len().saturating_sub(MOST_SUSPECTS));
@@ -137,8 +159,7 @@ impl Matcher {
                 return true;
             }
             let found = &mut self.matches[suspect.index];
-            let closed = REGROUPED_GAP * found.gap.relative.min(1.0);
-            found.is_regrouped = relative.is_some_and(|relative| relative < closed);
+            found.is_regrouped = relative.is_some_and(|relative| relative < suspect.closed_gap);
             suspect.followers = node.outputs.to_vec();
             !found.is_regrouped && (relative.is_none() || REGROUPED_OPS.contains(&node.op))
         });

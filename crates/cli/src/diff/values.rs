@@ -227,7 +227,10 @@ impl Report {
 impl Match {
     fn note(&self) -> Option<String> {
         let time = self.parts_at.filter(|_| self.times > 1).map(|time| format!("from time {time} of {}", self.times));
-        let notes: Vec<_> = self.gap.mismatch.clone().into_iter().chain(time).collect();
+        let is_random =
+            self.op.is_some_and(|op| op.starts_with("Random") || matches!(op, "TruncatedNormal" | "Multinomial"));
+        let random = is_random.then(|| "it draws random numbers".into());
+        let notes: Vec<_> = self.gap.mismatch.clone().into_iter().chain(time).chain(random).collect();
         (!notes.is_empty()).then(|| notes.join(", "))
     }
 

@@ -6,7 +6,7 @@ use tfgraph_graph_ir::{Constant, Tensor, element_count};
 
 use crate::describe;
 use crate::output::one_line;
-use crate::statistics::{Statistics, chunks, short};
+use crate::statistics::{Statistics, chunks, real_parts, short};
 
 /// A tensor of no more elements is shown whole.
 const MOST_SHOWN_WHOLE: usize = 256;
@@ -53,11 +53,11 @@ pub(super) fn summary(tensor: &Tensor) -> Value {
 }
 
 fn elements(tensor: &Tensor) -> Vec<String> {
-    let plain = tensor.clone().bitcast(tensor.dtype().storage(), tensor.shape()).unwrap_or_else(|_| tensor.clone());
+    let plain = real_parts(tensor).ok().filter(|parts| parts.len() == tensor.len()).unwrap_or_else(|| tensor.clone());
     let Value::Array(values) = describe::json_values(&plain) else { return Vec::new() };
     let text = |value: Value| {
         let text = match value {
-            Value::String(unfinite) if tensor.dtype().is_float() => unfinite,
+            Value::String(unfinite) if plain.dtype().is_float() => unfinite,
             value => value.to_string(),
         };
         let rest = if text.len() > LONGEST_STRING { "…" } else { "" };

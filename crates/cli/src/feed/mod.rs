@@ -132,6 +132,11 @@ fn is_one_bracket(text: &str) -> bool {
 /// Floats are rounded to another float type; any other conversion must keep every value.
 pub(crate) fn convert(value: Tensor, dtype: Option<DType>) -> Result<Tensor> {
     let Some(dtype) = dtype.filter(|&dtype| dtype != value.dtype()) else { return Ok(value) };
+    // NumPy has no quantized types, so a result of one is saved as its integers.
+    let is_quantized = matches!(dtype, DType::QI8 | DType::QU8 | DType::QI16 | DType::QU16 | DType::QI32);
+    if is_quantized && dtype.storage() == value.dtype() {
+        return Ok(value.clone().bitcast(dtype, value.shape())?);
+    }
     let cast = |value: &Tensor, to: DType| {
         let node = Node::new("", "Cast").with("SrcT", value.dtype()).with("DstT", to);
         KernelEvaluator.evaluate(&node, std::slice::from_ref(value), usize::MAX).ok()?.pop()

@@ -110,4 +110,9 @@ fn a_name_on_another_part_of_a_regrouped_sum_is_no_difference() {
     let after = scratch.file("after", format!("{inputs}; part = AddV2(b, c); y = AddV2(a, part)"));
     let report = report(&[&before, &after, "--values"]);
     assert_eq!(json!([report["parted"], report["regrouped"]]), json!([0, ["part"]]));
+
+    let graph =
+        |name, scale| scratch.file(name, format!("input a: f32[4]; part = Mul(a, {scale}); y = AddV2(part, 100.0)"));
+    let swamped = self::report(&[&graph("before", "1.0"), &graph("after", "2.0"), "--values"]);
+    assert_eq!(names(&swamped), ["part", "y", "y"]);
 }

@@ -66,3 +66,28 @@ fn the_page_of_a_saved_model_begins_with_its_signatures() {
     assert!(pictures[2]["title"].as_str().unwrap().starts_with("__inference"));
     assert!(tfgraph(&["draw", SCALE, "-o", &scratch.path("model.png")]).unwrap_err().contains("dot -Tpng"));
 }
+
+#[test]
+fn a_report_of_another_kind_or_model_is_refused() {
+    let scratch = Scratch::new();
+    let page = scratch.path("model.html");
+    for (flag, report, cause) in [
+        ("--bench", r#"{"nodes": [{"name": "elsewhere", "ms": 1}]}"#, "another model"),
+        ("--bench", r#"{"changes": []}"#, "no list of \"nodes\""),
+        ("--diff", "latency p50", "tfgraph diff --json"),
+    ] {
+        let message = tfgraph(&["draw", SCALE, "-o", &page, flag, &scratch.file("report", report)]).unwrap_err();
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn the_page_has_values_of_every_type() {
+    let scratch = Scratch::new();
+    let graph = r#"a = f16[2]{0.5, -inf}; b = qi8[1]{-3}; c = c64[]{(1, 2)}; d = ["é"]; e = i64[]{9007199254740993}
+        f = f32[0]{}; g = f32[5000]{2}; h = f32[100000,100000]{1}"#;
+    let data = page_data(&tfgraph(&["draw", &scratch.file("graph", graph), "--to", "html"]).unwrap());
+    let first: Vec<_> = data["values"].as_array().unwrap().iter().map(|value| &value["first"]).collect();
+    assert_eq!(json!(first[..6]), json!([["0.5", "-inf"], ["-3"], ["[1.0,2.0]"], ["\"é\""], ["9007199254740993"], []]));
+    assert_eq!((first.len(), &data["values"][6]["range"]), (7, &json!(["2", "2"])));
+}

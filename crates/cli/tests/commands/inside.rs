@@ -100,6 +100,24 @@ fn a_tensor_of_a_branch_has_a_value_only_if_that_is_taken() {
 }
 
 #[test]
+fn a_node_without_outputs_in_a_branch_is_run() {
+    let graph = "function Check(a: bool) -> (b: bool) { check = Assert(a, a) T=[bool]; return b = a }
+        input x: bool[]; y = If(true, x) then_branch=@Check else_branch=@Check Tout=[bool]";
+    assert_eq!(run(graph, "--feed x=true --fetch y/check").unwrap(), "");
+    assert!(run(graph, "--feed x=false --fetch y/check").unwrap_err().contains("assertion failed"));
+}
+
+#[test]
+fn a_fed_tensor_does_not_reorder_the_writes_before_it() {
+    let graph = r#"function F(a: f32, v: resource) -> (b: f32) {
+          set = AssignVariableOp(v, 5.0) dtype=f32; cut = Neg(a) T=f32 ^set; after = Exp(a) T=f32 ^cut
+          read = ReadVariableOp(v) dtype=f32 ^after; sum = AddV2(cut, read) T=f32; return b = sum
+        }
+        input x: f32[]; v = VarHandleOp() dtype=f32 shape=shape[] shared_name="v"; y = F(x, v)"#;
+    assert_eq!(run(graph, "--feed y/cut=1").unwrap(), "6.0");
+}
+
+#[test]
 fn every_name_that_bench_prints_is_fetched() {
     let steps = "steps=f32[1,3,2]{0.5}";
     let report = json(&tfgraph(&["bench", RECURRENT, "--feed", steps, "--duration", "0", "--json"]).unwrap());

@@ -22,10 +22,15 @@ pub(super) struct Tap<'a> {
 impl Tap<'_> {
     /// Gives the tensor to feed or fetch in its place. Each way begins with the site of `caller`.
     pub(super) fn attach(&self, graph: &mut Graph, caller: NodeId, ways: &[&[&Site]]) -> Result<Output> {
-        let mut dtype = DType::F32;
+        let mut dtype = None;
         for way in ways {
             dtype = self.attach_within(graph, caller, way)?;
         }
+        let Some(dtype) = dtype else {
+            let done = graph.add_unique(Node::new("tap/done", "NoOp"), &[]);
+            graph.add_control(caller, done);
+            return Ok(done.into());
+        };
         let variable = self.add_variable(graph, dtype);
         if self.access == Access::Feed {
             let value = add_placeholder(graph, self.name, dtype);
@@ -42,7 +47,7 @@ impl Tap<'_> {
         Ok(read.into())
     }
 
-    fn attach_within(&self, graph: &mut Graph, caller: NodeId, way: &[&Site]) -> Result<DType> {
+    fn attach_within(&self, graph: &mut Graph, caller: NodeId, way: &[&Site]) -> Result<Option<DType>> {
         change_function(graph, caller, way[0].position, |body| {
             let Some(next) = way.get(1) else { return self.attach_in(body) };
             let inner = body.graph.node_named(&next.caller)?;
@@ -51,9 +56,14 @@ impl Tap<'_> {
         })
     }
 
-    fn attach_in(&self, body: &mut Body) -> Result<DType> {
+    /// Gives the tensor's dtype, or none for a node without outputs, which is only run.
+    fn attach_in(&self, body: &mut Body) -> Result<Option<DType>> {
         let graph = &mut body.graph;
         let tensor = Output { node: graph.node_named(self.node)?, port: self.port };
+        if self.access == Access::Fetch && self.port == 0 && graph.output_count(tensor.node) == Ok(0) {
+            body.control_results.push(tensor.node);
+            return Ok(None);
+        }
         graph.check_output(tensor)?;
         let dtype = graph.output_type(tensor)?.dtype;
         let variable = self.add_variable(graph, dtype);
@@ -63,7 +73,7 @@ impl Tap<'_> {
         } else {
             body.control_results.push(add_assign(graph, variable, tensor, dtype));
         }
-        Ok(dtype)
+        Ok(Some(dtype))
     }
 
     fn add_variable(&self, graph: &mut Graph, dtype: DType) -> NodeId {

@@ -48,6 +48,8 @@ function readGraph({ title, isFunction, nodes: rows }) {
   });
   graph.byName = new Map(graph.nodes.map((node) => [node.name, node]));
   graph.args = graph.nodes.filter((node) => node.op === "_Arg");
+  graph.results = graph.nodes.filter((node) => node.op === "_Retval");
+  [graph.args, graph.results].forEach((ports) => ports.forEach((node, position) => (node.position = position)));
   return graph;
 }
 
@@ -65,7 +67,7 @@ function connect(from, to, port) {
 
 // Gives each signature's entries their nodes, with one of its own for each output. Returns what the signatures need.
 function readSignatures() {
-  const [ends, inputs] = [[], []];
+  const [ends, inputs] = [new Map(), []];
   for (const signature of data.signatures) {
     for (const entry of [...signature.inputs, ...signature.outputs]) entry.node = mainGraph.nodes[entry.node];
     for (const input of signature.inputs.filter((entry) => entry.node)) {
@@ -73,13 +75,18 @@ function readSignatures() {
       inputs.push(input.node);
     }
     for (const output of signature.outputs.filter((entry) => entry.node)) {
-      const end = newNode(mainGraph, mainGraph.nodes.length + ends.length, [output.key], "output");
-      connect(output.node, end, output.port);
-      ends.push(Object.assign(end, { signature, keys: [output.key] }));
-      output.end = end;
+      // Signatures often differ only in their names.
+      const id = `${output.node.index}:${output.port} ${output.key}`;
+      if (!ends.has(id)) {
+        const end = newNode(mainGraph, mainGraph.nodes.length + ends.size, [output.key], "output");
+        connect(output.node, end, output.port);
+        ends.set(id, Object.assign(end, { signatures: [], keys: [output.key] }));
+      }
+      output.end = ends.get(id);
+      output.end.signatures.push(signature.name);
     }
   }
-  return neededBy([...ends, ...inputs]);
+  return neededBy([...ends.values(), ...inputs]);
 }
 
 function neededBy(nodes) {
@@ -140,7 +147,7 @@ function nodesAlong(name) {
 function edgeTo(arg, caller) {
   if (!HANDS_ON_INPUTS.test(caller.op) && !functions.has(caller.op)) return undefined;
   const edges = caller.inputs.filter((edge) => edge.port !== null);
-  return edges[edges.length - arg.graph.args.length + arg.graph.args.indexOf(arg)];
+  return edges[edges.length - arg.graph.args.length + arg.position];
 }
 
 // The constant or variable that a node of a trail's last picture is, reads or hands on, if there is one.
@@ -163,6 +170,6 @@ function storedBehind(start, trail) {
 
 // Each op with its nodes, commonest first.
 function byOp(nodes) {
-  const real = nodes.filter((node) => !node.signature);
+  const real = nodes.filter((node) => !node.signatures);
   return [...Map.groupBy(real, (node) => node.op)].sort((a, b) => b[1].length - a[1].length);
 }

@@ -9,7 +9,7 @@ const KINDS = Object.entries({
   activate: /^(Relu6?|LeakyRelu|Elu|Selu|Sigmoid|Tanh|Softplus|Softsign|Erf)$/,
   boundary: /^Placeholder|^_Arg$|^_Retval$|^output$/,
 });
-const [LONGEST_LABEL, TOGGLE_SIZE] = [44, 14];
+const [LONGEST_LABEL, LONGEST_PORT_LABEL, TOGGLE_SIZE] = [44, 15, 14];
 const ruler = document.createElement("canvas").getContext("2d");
 
 function textWidth(text, font) {
@@ -36,11 +36,20 @@ function describeItem(item) {
     const typical = ops.find((op) => pattern.test(op)) ?? "output";
     item.lines = [item.label, `${nodesOf(item).length} nodes: ${typical}${ops.length > 1 ? ", …" : ""}`];
   } else if (node.keys.length) {
-    item.lines = [node.keys.join(", "), node.signature ? `output of ${node.signature.name}` : `input, ${node.name}`];
+    item.lines = [node.keys.join(", "), node.signatures ? outputText(node) : `input, ${node.name}`];
+  } else if (node.position !== undefined) {
+    // A function has many of these side by side, and their long names differ at the end.
+    const name = item.label.length > LONGEST_PORT_LABEL ? `…${item.label.slice(1 - LONGEST_PORT_LABEL)}` : item.label;
+    item.lines = [`${node.op === "_Arg" ? "argument" : "result"} ${node.position}`, name];
   } else {
     item.lines = [node.op, node.calls.length ? `calls ${node.calls.map((call) => call.name).join(", ")}` : item.label];
   }
   item.lines = item.lines.map(shortened);
+}
+
+function outputText({ signatures }) {
+  if (data.signatures.length === 1) return "output";
+  return `of ${signatures.length > 1 ? counted(signatures.length, "signature") : signatures[0]}`;
 }
 
 function measure(item) {

@@ -33,7 +33,7 @@ function inputRow({ from, port }) {
 }
 
 function nodeDetails(node) {
-  if (node.signature) return outputDetails(node);
+  if (node.signatures) return outputDetails(node);
   const usePort = ({ port }) => (port === null ? ", control edge" : port ? `, reads output ${port}` : "");
   const name = node.graph.isFunction ? fullName(node, trail) : undefined;
   const call = ({ name: title, role, graph }) => row(link(title, () => openCall(node, graph)), role === "f" ? "" : role);
@@ -55,7 +55,7 @@ function nodeDetails(node) {
 function outputDetails(end) {
   return [
     element("h2", end.name),
-    element("p", `An output of the signature ${end.signature.name}`),
+    element("p", `An output of the signature ${end.signatures.join(", and of ")}`),
     ...findingDetails([end]),
     ...section("Tensor", end.inputs, inputRow),
   ];
@@ -107,19 +107,19 @@ function scopeDetails(scope) {
 
 function overview() {
   const { graph } = picture;
-  const nodes = picture.nodes.filter((node) => !node.signature);
+  const nodes = picture.nodes.filter((node) => !node.signatures);
   const hidden = picture.nodes.length - nodesOf(root).length;
   const isOutermost = !graph.isFunction;
-  const withCalls = isOutermost && nodes.some((node) => node.calls.length);
+  const reached = isOutermost ? withCalled(nodes) : nodes;
   return [
     element("h2", isOutermost ? data.title : graph.title),
-    ...(isOutermost ? [...markRows(), ...interfaceRows(), ...timeRows()] : functionRows(graph)),
+    ...(isOutermost ? [...markRows(), ...interfaceRows(), ...shortcutRows(reached), ...timeRows()] : functionRows(graph)),
     element("h3", "This picture"),
     element("p", `${counted(nodes.length, "node")}${hidden ? `; ${hidden} are constants or variables, listed as inputs` : ""}.`),
     element("p", "Click for details. Double-click a scope to fold or unfold it, or a call to see its function. " +
       "Drag or scroll to move, and hold Ctrl while scrolling to zoom."),
-    ...(isOutermost ? variableRows(nodes) : []),
-    ...(withCalls ? opRows("Ops, with the functions that it calls", withCalled(nodes)) : opRows("Ops", nodes)),
+    ...variableRows(nodes),
+    ...opRows(reached.length > nodes.length ? "Ops, with the functions that it calls" : "Ops", reached),
   ];
 }
 
@@ -129,10 +129,17 @@ function withCalled(nodes) {
   for (const node of all) {
     for (const { graph } of node.calls.filter((call) => !called.has(call.graph))) {
       called.add(graph);
-      graph.nodes.filter((each) => !/^_(Arg|Retval)$/.test(each.op)).forEach((each) => all.add(each));
+      graph.nodes.filter((each) => each.position === undefined).forEach((each) => all.add(each));
     }
   }
   return [...all];
+}
+
+// An export from Python hides its layers behind a few calls.
+function shortcutRows(nodes) {
+  const [largest] = [...Map.groupBy(nodes, (node) => node.graph)].sort((a, b) => b[1].length - a[1].length)[0] ?? [];
+  if (!largest?.isFunction) return [];
+  return [element("p", "Its largest part is the function ", link(largest.title, () => go(trailTo(largest.picture))), ".")];
 }
 
 function typeRow(node) {
@@ -157,14 +164,13 @@ function interfaceRows() {
 }
 
 function functionRows(graph) {
-  const withOp = (op) => graph.nodes.filter((node) => node.op === op);
   const argumentRow = (arg) => inputRow({ from: arg, port: 0 });
   const callerRow = (node) => nodeRow(node, node.graph.isFunction ? `${node.op} in ${node.graph.title}` : node.op);
   return [
     ...(graph.picture.first ? [] : [element("p", "The model's graph never calls this function.")]),
     ...section("Called by", graph.callers, callerRow),
     ...section("Arguments", graph.args, argumentRow),
-    ...section("Results", withOp("_Retval"), typeRow),
+    ...section("Results", graph.results, typeRow),
   ];
 }
 

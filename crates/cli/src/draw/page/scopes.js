@@ -19,7 +19,7 @@ function buildScopes(nodes) {
     node.item = { label: node.parts.at(-1), name: node.name, node };
     // TensorFlow often names a scope's result as the scope itself.
     const outer = scopeOf(node.parts.slice(0, -1));
-    const namesake = node.signature ? undefined : outer.byLabel.get(node.item.label);
+    const namesake = node.signatures ? undefined : outer.byLabel.get(node.item.label);
     (namesake ?? outer).children.push(node.item);
   }
   tidy(root);

@@ -9,7 +9,7 @@ function search() {
   if (!text) return closeResults();
   const lower = text.toLowerCase();
   const has = (field) => field.toLowerCase().includes(lower);
-  const ends = pictures[0].nodes.filter((node) => node.signature);
+  const ends = pictures[0].nodes.filter((node) => node.signatures);
   const found = ends.filter((end) => has(end.name));
   for (const graph of graphs) {
     // A name from `bench` or from an error begins with those of the calls that lead to it.
@@ -62,7 +62,8 @@ function showResults(next) {
 }
 
 function resultRow(node, position) {
-  const kind = node.signature ? `output of ${node.signature.name}` : node.value ? `${node.op} ${node.value.type}` : node.op;
+  const what = node.value ? `${node.op} ${node.value.type}` : node.op;
+  const kind = node.signatures ? `output of ${node.signatures.join(", ")}` : what;
   const made = row(classed("name", "span", node.name), node.graph.isFunction ? `${kind} in ${node.graph.title}` : kind);
   return Object.assign(made, { id: `result-${position}`, role: "option", onclick: () => choose(position), position });
 }

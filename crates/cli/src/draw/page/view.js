@@ -2,7 +2,7 @@
 
 const [MOST_UNFOLDED_ITEMS, ENOUGH_ITEMS] = [4000, 12];
 // Text of this scale can still be read.
-const LEAST_OPENING_SCALE = 0.85;
+const LEAST_OPENING_SCALE = 0.9;
 const view = byId("view");
 // The picture and its tree of items, the links on the screen, and the item or hidden node that the panel tells of.
 let picture, root, links, selected;
@@ -91,10 +91,11 @@ function unfoldAround(item) {
   for (let scope = item.parent; scope; scope = scope.parent) scope.isOpen = true;
 }
 
-// Leaves open only what it takes to show more than a few boxes, and starts at the top.
+// Leaves open only what it takes to show more than a few boxes between the inputs and the outputs, and starts at the top.
 function foldAll() {
   allItems().forEach((item) => (item.isOpen = false));
-  for (let items; (items = shownItems()).length < ENOUGH_ITEMS; ) {
+  const isWithin = (item) => !item.node?.keys.length && item.node?.position === undefined;
+  for (let items; (items = shownItems().filter(isWithin)).length < ENOUGH_ITEMS; ) {
     const [largest] = items.filter((item) => item.children).sort((a, b) => nodesOf(b).length - nodesOf(a).length);
     if (!largest) break;
     largest.isOpen = true;
