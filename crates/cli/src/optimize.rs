@@ -9,7 +9,7 @@ use clap::Args;
 use serde_json::json;
 use tfgraph_graph_ir::Graph;
 use tfgraph_session::optimizer::{Options, Report, all_passes, optimize};
-use tfgraph_session::{Depth, Format, KernelEvaluator, Model};
+use tfgraph_session::{Depth, Format, KernelEvaluator, Model, TABLE_INITIALIZER};
 
 use crate::args::{FileArgs, ModelArgs};
 use crate::inspect::op_counts;
@@ -100,6 +100,10 @@ impl Optimize {
         resolved.feeds.iter().for_each(|(tensor, _)| item.feed(*tensor));
         resolved.fetches.iter().for_each(|(_, tensor)| item.fetch(*tensor));
         resolved.targets.iter().for_each(|&id| item.keep(id));
+        if let Some(initializer) = item.graph.find(TABLE_INITIALIZER).filter(|_| keys.is_some()) {
+            // A frozen signature needs its tables filled.
+            item.keep(initializer);
+        }
         item.graph.verify().with_context(|| self.model.source.path.display().to_string())?;
         let report = optimize(&mut item, options, &KernelEvaluator)?;
         model.graph = Arc::new(item.graph.sorted());

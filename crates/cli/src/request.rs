@@ -222,7 +222,9 @@ pub(crate) fn with_full_name(error: Error, graph: &Graph) -> Error {
         let rests = error.message().lines().filter_map(|line| line.trim_start().strip_prefix(start));
         rests.filter_map(|rest| Some(rest.split_once('"')?.0)).collect()
     };
-    let Some(&node) = quoted_after("at node \"").first() else { return error };
+    // The error lists only the innermost calls, and none if it arose while a function was compiled.
+    let lacks_calls = error.message().lines().last().is_some_and(|line| line.contains("in function \""));
+    let (&[node], false) = (&quoted_after("at node \"")[..], lacks_calls) else { return error };
     let mut path = quoted_after("called from node \"");
     path.reverse();
     path.push(node);

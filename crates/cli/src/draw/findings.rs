@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde_json::{Value, json};
-use tfgraph_graph_ir::{Graph, split_tensor_name};
+use tfgraph_graph_ir::Graph;
 use tfgraph_session::NodeNames;
 
 use crate::output::one_line;
@@ -46,15 +46,16 @@ fn text(value: &Value) -> Option<String> {
     value.as_str().map(one_line)
 }
 
-/// Each node's full name and its milliseconds.
+/// Each node's full name, its milliseconds, and whether its kernel computes a product or a convolution.
 fn times(report: &Value, graph: &Graph) -> Result<Value> {
     let rows = report["nodes"].as_array().context("it has no list of \"nodes\"")?;
-    let times = rows.iter().map(|row| Some((row["name"].as_str()?, row["ms"].as_f64().filter(|&ms| ms >= 0.0)?)));
-    let times: Vec<_> = times.collect::<Option<_>>().context("a node lacks its \"name\" or its \"ms\"")?;
+    let time =
+        |row: &Value| Some(json!([text(&row["name"])?, row["ms"].as_f64()?.max(0.0), row["gflops"].is_number()]));
+    let times = rows.iter().map(time).collect::<Option<_>>().context("a node lacks its \"name\" or its \"ms\"")?;
     let names = NodeNames::new(graph);
-    let is_of_model = times.is_empty() || times.iter().any(|(name, _)| names.has(split_tensor_name(name).0));
+    let is_of_model = rows.is_empty() || rows.iter().filter_map(|row| row["name"].as_str()).any(|name| names.has(name));
     ensure!(is_of_model, "it is of another model, since none of its nodes is in this one");
-    Ok(times.into_iter().map(|(name, ms)| json!([one_line(name), ms])).collect())
+    Ok(times)
 }
 
 /// For each difference, what it is of, and lines that describe it.

@@ -69,6 +69,12 @@ fn loops_and_tables_come_along() {
 }
 
 #[test]
+fn a_recursive_function_stays_one() {
+    let graph = "function F(a: f32) -> (b: f32) { p = F(a); q = F(p:b:0); return b = q:b:0 }; input x: f32[]; y = F(x)";
+    assert!(extracted(graph, "--fetch y").unwrap().matches("F(").count() < 8);
+}
+
+#[test]
 fn a_cut_that_no_file_can_hold_is_refused() {
     let branch = "input x: f32[]; input p: bool[]; s = Switch(x, p); a = Neg(s); b = Exp(s:1); y = Merge(a, b)";
     assert!(extracted(branch, "--feed a --fetch y").unwrap_err().contains("within a branch"));

@@ -159,5 +159,6 @@ fn a_frozen_model_keeps_its_keys_through_every_form() {
 
     let (status, _, reported) = outcome(&["freeze", COLOURS, "-o", &frozen]);
     assert_eq!(status, 0, "{reported}");
-    assert_eq!(tfgraph(&["run", &frozen, "--feed", "word=green"]).unwrap(), "value = f32[1]{20.0}\n");
+    tfgraph(&["optimize", &frozen, "-o", &small]).unwrap();
+    assert_eq!(tfgraph(&["run", &small, "--feed", "word=green"]).unwrap(), "value = f32[1]{20.0}\n");
 }

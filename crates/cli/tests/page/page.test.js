@@ -160,7 +160,7 @@ test("an unknown rank does not look like a scalar", async (t) => {
 test("nodes are coloured by the times of bench, and a call by those within it", async (t) => {
   const times = JSON.parse(tfgraph("bench", RECURRENT, "--duration", "0", "--json"));
   const slow = times.nodes.find(({ name }) => name.includes("/while/"));
-  times.nodes.forEach((node) => (node.ms = node === slow ? 8 : 0));
+  times.nodes.forEach((node) => Object.assign(node, { ms: node === slow ? 8 : 0, gflops: null }));
   const page = await draw(t, [RECURRENT, "--bench", file(JSON.stringify(times))]);
   assert.deepEqual(await page.locator("text.time").allTextContents(), ["100%"]);
   await page.locator("#panel .row", { hasText: "8 ms, 100%" }).getByRole("link").click();
@@ -171,6 +171,12 @@ test("nodes are coloured by the times of bench, and a call by those within it", 
   assert.notEqual(hot, await fillOf(".item:not(.selected, .open) > rect"));
   await page.uncheck("#times");
   assert.notEqual(hot, await fillOf(".selected > rect"));
+});
+
+test("the time of a fused layer is shown on its product", async (t) => {
+  const model = file("input x: f32[?,64]; product = MatMul(x, f32[64,64]{0.5}); y = Relu(product)");
+  const page = await draw(t, [model, "--bench", file(tfgraph("bench", model, "--duration", "0", "--json"))]);
+  assert.deepEqual(await page.locator(".item:has(> text.time) title").allTextContents(), ["product"]);
 });
 
 test("what diff found is marked", async (t) => {

@@ -7,9 +7,9 @@ use tfgraph_graph_ir::{
     AttrValue, Attrs, FuncRef, Graph, Library, Node, NodeId, Output, Result, Role, Use, invalid_argument,
 };
 
-/// Recursive functions, and those that each call the next one twice, would grow the graph without end.
+/// Functions that each call the next one twice would otherwise grow the graph exponentially.
 const MAX_NODES: usize = 1_000_000;
-const MAX_ROUNDS: usize = 32;
+pub(super) const MAX_DEPTH: usize = 32;
 
 /// In the order of the node's attributes, so a loop's body comes before its condition.
 pub(super) fn funcs_of(library: &Library, node: &Node) -> Vec<FuncRef> {
@@ -72,15 +72,19 @@ impl Opener {
     }
 }
 
-/// Inlines every call that can be, so that the graph shows what depends on what.
+/// Inlines every call that can be, so that the graph shows what depends on what. A recursive one stays.
 pub fn open_calls(graph: &mut Graph) {
     let mut opener = Opener::new(graph);
-    let mut first_unseen = 0;
-    for _ in 0..MAX_ROUNDS {
-        let unseen: Vec<_> = graph.nodes_since(first_unseen).map(|(id, _)| id).collect();
-        first_unseen = graph.id_bound();
-        for id in unseen {
-            opener.open(graph, id);
+    let calls_since = |graph: &Graph, bound| -> Vec<_> {
+        graph.nodes_since(bound).filter_map(|(id, node)| Some((id, callee(&graph.library, node)?.name))).collect()
+    };
+    // Each call, with the functions that it came from.
+    let mut pending: Vec<_> = calls_since(graph, 0).into_iter().map(|call| (call, Vec::new())).collect();
+    while let Some(((call, function), mut outer)) = pending.pop() {
+        let first_new = graph.id_bound();
+        if outer.len() < MAX_DEPTH && !outer.contains(&function) && opener.open(graph, call) {
+            outer.push(function);
+            pending.extend(calls_since(graph, first_new).into_iter().map(|inner| (inner, outer.clone())));
         }
     }
 }

@@ -9,12 +9,11 @@ use std::sync::Arc;
 use hashbrown::{HashMap, HashSet};
 use tfgraph_graph_ir::{Error, Function, Graph, Name, Node, NodeId, Result, Role, error, invalid_argument, suggestion};
 
-use super::callees::funcs_of;
+use super::callees::{MAX_DEPTH, funcs_of};
 use crate::lowering::lower_reached;
 
 /// Recursive functions, and those that each call the next one twice, have no end of names.
 const MAX_SITES: usize = 50_000;
-const MAX_DEPTH: usize = 32;
 const CHOICES_SHOWN: usize = 8;
 
 /// One way to reach a function.

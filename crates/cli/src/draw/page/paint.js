@@ -3,7 +3,7 @@
 // What an op is coloured as. A folded scope takes the colour and op of the first kind that it holds.
 const KINDS = Object.entries({
   flow: /^(Stateful|Stateless)?(PartitionedCall|If|While|Case)$|^(Ref)?(Switch|Merge|Enter|Exit|NextIteration|LoopCond)$/,
-  product: /Conv[23]D|^Conv$|DepthwiseConv|MatMul|Einsum|LSTM|GRU|RNN/,
+  product: PRODUCT,
   normalize: /BatchNorm|^LRN$|Softmax|^Rsqrt$/,
   reduce: /Pool|^(Mean|Sum|Max|Min|Prod|ArgMax|ArgMin|TopKV2)$/,
   activate: /^(Relu6?|LeakyRelu|Elu|Selu|Sigmoid|Tanh|Softplus|Softsign|Erf)$/,

@@ -182,7 +182,7 @@ function variableRows(nodes) {
 
 function timeRows() {
   const timeRow = ({ nodes, ms }) => row(link(nodes.at(-1).name, () => revealAlong(nodes)), timeText(ms));
-  return section("Slowest, each with the nodes fused into it", timedNodes.slice(0, SLOWEST_SHOWN), timeRow);
+  return section("Slowest, each with the nodes that are fused with it", timedNodes.slice(0, SLOWEST_SHOWN), timeRow);
 }
 
 function markRows() {
