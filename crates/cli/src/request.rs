@@ -208,7 +208,7 @@ pub(crate) fn resolve_all(requests: &[&RequestArgs], model: &mut Model, depth: D
 }
 
 fn with_keys(error: Error, name: &str, keys: &BTreeMap<String, TensorInfo>) -> anyhow::Error {
-    if keys.is_empty() || error.code() != tfgraph_session::Code::NotFound {
+    if keys.is_empty() {
         return error.into();
     }
     let hint = suggestion(name, keys.keys().map(String::as_str));

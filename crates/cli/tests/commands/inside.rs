@@ -76,6 +76,14 @@ fn a_fed_tensor_within_a_call_replaces_what_leads_to_it() {
 }
 
 #[test]
+fn a_feed_within_a_function_that_changes_nothing_is_pointed_out() {
+    let scratch = Scratch::new();
+    let graph = scratch.file("graph", CALLS);
+    let (_, _, reported) = outcome(&["run", &graph, "--feed", "x=1", "--feed", "other=2", "--fetch", "negated"]);
+    assert!(reported.contains(r#""other" is fed within a function, but nothing"#), "{reported}");
+}
+
+#[test]
 fn a_tensor_of_a_loop_gives_its_last_value_and_is_fed_for_every_iteration() {
     assert_eq!(
         run(CONTROL, "--feed x=4 --fetch loop/added --fetch loop/sum --fetch less --fetch y").unwrap(),

@@ -7,6 +7,7 @@ mod names;
 mod taps;
 mod unfed;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -81,8 +82,21 @@ impl Exposer {
             readers.into_iter().for_each(|reader| graph.set_input(reader, tensor));
         }
         if self.has_changed && self.depth == Depth::Loops {
-            request.fetches.extend(self.tapped.into_iter().map(Output::from));
+            request.fetches.extend(self.tapped.iter().copied().map(Output::from));
             skip_unfed(Arc::make_mut(graph), &request);
+            self.warn_of_idle_feeds(graph, &request);
+        }
+    }
+
+    /// A key of another signature is often also the name of an argument of its function.
+    fn warn_of_idle_feeds(&self, graph: &Graph, request: &Request) {
+        let needed = graph.needed_by(request.roots(), |tensor| request.feeds.contains(&tensor));
+        let is_idle = |tensor: Output| graph.uses_of(tensor).all(|reader| !needed[reader.node.index()]);
+        let fed = self.exposed.iter().filter(|((_, access), _)| *access == Access::Feed);
+        let inner = fed.filter(|((name, _), _)| graph.output_named(name).is_err());
+        let idle: BTreeSet<_> = inner.filter(|(_, tensor)| is_idle(**tensor)).map(|((name, _), _)| name).collect();
+        for name in idle {
+            tracing::warn!("{name:?} is fed within a function, but nothing that is fetched depends on it");
         }
     }
 

@@ -14,8 +14,13 @@ function classed(className, tag, ...content) {
   return Object.assign(element(tag, ...content), { className });
 }
 
+// A name that breaks between its scopes, if it can.
+function breakable(name) {
+  return name.split(/(?<=\/)/).flatMap((part) => [part, element("wbr")]).slice(0, -1);
+}
+
 function link(text, follow) {
-  const made = Object.assign(element("a", text), { href: "" });
+  const made = Object.assign(element("a", ...breakable(text)), { href: "" });
   made.onclick = (event) => {
     event.preventDefault();
     follow();

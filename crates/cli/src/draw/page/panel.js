@@ -38,9 +38,9 @@ function nodeDetails(node) {
   const name = node.graph.isFunction ? fullName(node, trail) : undefined;
   const call = ({ name: title, role, graph }) => row(link(title, () => openCall(node, graph)), role === "f" ? "" : role);
   return [
-    element("h2", node.name),
+    element("h2", ...breakable(node.name)),
     element("p", node.op, node.keys.length ? `, the input ${node.keys.join(", ")}` : ""),
-    ...(name ? [classed("fetch", "p", "Feed or fetch it as ", element("code", name))] : []),
+    ...(name ? [classed("fetch", "p", "Feed or fetch it as ", element("code", ...breakable(name)))] : []),
     ...findingDetails([node]),
     ...storedDetails(node),
     ...section("Functions", node.calls, call),
@@ -96,7 +96,7 @@ function scopeDetails(scope) {
   const inputs = nodesOf(scope).flatMap((node) => node.inputs.filter((edge) => !inside.has(edge.from)));
   const leaves = (edge) => !inside.has(edge.to) && picture.members.has(edge.to);
   return [
-    element("h2", scope.name),
+    element("h2", ...breakable(scope.name)),
     element("p", `A scope with ${counted(inside.size, "node")}`),
     ...findingDetails(nodesOf(scope)),
     ...section("Inputs", distinct(inputs), inputRow),

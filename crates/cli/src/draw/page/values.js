@@ -1,7 +1,7 @@
 // The value of a constant or a variable, from the summary that values.rs wrote.
 
 const BRIEF_ELEMENTS = 6;
-const [ROW_OF_NUMBERS, ROW_OF_STRINGS] = [4, 1];
+const [ROW_OF_NUMBERS, ROW_OF_STRINGS] = [3, 1];
 
 // One line, as for an input.
 function briefValue({ type, count, first, range }) {
