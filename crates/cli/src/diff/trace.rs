@@ -120,7 +120,8 @@ impl Matcher {
         for (index, relative, value) in gaps {
             if !REGROUPED_OPS.contains(&node.op) || relative <= REGROUPED_GAP {
                 self.widest = self.widest.max(relative);
-            } else if self.matches[index].times == 1 {
+            } else if self.matches[index].times == 1 && value.len() > 1 {
+                // Its readers are told by its value, which for a single number could be any other's.
                 let closed_gap = (GROWTH * self.widest).min(REGROUPED_GAP * relative.min(1.0));
                 self.suspects.push_back(Suspect { index, closed_gap, followers: vec![value.clone()] });
             }

@@ -41,7 +41,7 @@ enum Access {
 pub struct Exposer {
     depth: Depth,
     /// Of the graph as it was, from when a name was first missing.
-    names: Option<(Arc<NodeNames>, Opener)>,
+    names: Option<(NodeNames, Opener)>,
     /// For each call that was inlined, the index of the first node that this added.
     opened: HashMap<NodeId, usize>,
     frames: Option<Frames>,
@@ -129,7 +129,7 @@ impl Exposer {
         let (names, opener) = self.names.get_or_insert_with(|| {
             let names = NodeNames::new(graph);
             *graph = Arc::new(names.graph.clone());
-            (Arc::new(names), Opener::new(Arc::make_mut(graph)))
+            (names, Opener::new(Arc::make_mut(graph)))
         });
         let (node, port) = split_tensor_name(name);
         let port = port.unwrap_or(0);

@@ -64,7 +64,8 @@ function showResults(next) {
 function resultRow(node, position) {
   const what = node.value ? `${node.op} ${node.value.type}` : node.op;
   const kind = node.signatures ? `output of ${node.signatures.join(", ")}` : what;
-  const made = row(classed("name", "span", ...breakable(node.name)), node.graph.isFunction ? `${kind} in ${node.graph.title}` : kind);
+  const name = classed("name", "span", ...breakable(node.name));
+  const made = row(name, node.graph.isFunction ? `${kind} in ${node.graph.title}` : kind);
   return Object.assign(made, { id: `result-${position}`, role: "option", onclick: () => choose(position), position });
 }
 
