@@ -30,6 +30,7 @@ mod quantize;
 mod request;
 mod run;
 mod save;
+mod score;
 mod shrink;
 mod statistics;
 mod verify;
@@ -67,6 +68,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Run),
+    Score(score::Score),
     Optimize(optimize::Optimize),
     Inspect(inspect::Inspect),
     Freeze(freeze::Freeze),
@@ -90,6 +92,7 @@ impl Command {
     fn execute(self) -> Result<ExitCode> {
         match self {
             Self::Run(command) => command.execute(),
+            Self::Score(command) => command.execute(),
             Self::Optimize(command) => command.execute(),
             Self::Inspect(command) => command.execute(),
             Self::Freeze(command) => command.execute(),
