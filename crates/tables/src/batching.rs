@@ -5,7 +5,7 @@ use tfgraph_graph_ir::{Dim, Graph, PartialShape, Shapes};
 use tfgraph_session::KernelEvaluator;
 
 use crate::cells::list_depth;
-use crate::input::Origin;
+use crate::input::{Input, Origin};
 use crate::interface::Port;
 
 const USUAL_BATCH_SIZE: usize = 256;
@@ -45,27 +45,33 @@ fn is_filled_by_one_row((port, origin): &(Port, Origin), schema: &Schema) -> boo
 impl Batching {
     pub(crate) fn of(inputs: &[(Port, Origin)], outputs: &[&Port], schema: &Schema) -> Self {
         let ports = || inputs.iter().map(|(port, _)| port).chain(outputs.iter().copied());
-        if ports().all(is_open) {
-            return Self::Open;
+        let is_matrix = |port: &Port| port.shape.rank().is_some_and(|rank| rank > 1);
+        if inputs.iter().any(|input| is_matrix(&input.0) && is_filled_by_one_row(input, schema)) {
+            return Self::RowByRow;
+        }
+        if inputs.iter().all(|(port, _)| is_open(port)) {
+            let Some(whole) = outputs.iter().find(|port| !is_open(port)) else { return Self::Open };
+            tracing::warn!("output {} has no axis of rows, so each row takes a run of its own", whole.describe());
+            return Self::RowByRow;
         }
         let Some(size) = inputs.iter().find_map(|(port, _)| first_size(port)).filter(|&size| size > 1) else {
             return Self::RowByRow;
         };
         // A lone vector of a fixed length is far more often one row than a batch of single values.
-        let has_matrix = inputs.iter().any(|(port, _)| port.shape.rank().is_some_and(|rank| rank > 1));
+        let has_matrix = inputs.iter().any(|(port, _)| is_matrix(port));
         let all_agree = ports().all(|port| is_open(port) || first_size(port) == Some(size));
-        let is_batch = has_matrix && all_agree && !inputs.iter().any(|input| is_filled_by_one_row(input, schema));
-        if is_batch { Self::Fixed(size) } else { Self::RowByRow }
+        if has_matrix && all_agree { Self::Fixed(size) } else { Self::RowByRow }
     }
 
-    pub(crate) fn input_has_rows(self, port: &Port) -> bool {
-        self != Self::RowByRow || is_open(port) || first_size(port) == Some(1)
+    pub(crate) fn input_has_rows(self, input: &(Port, Origin), schema: &Schema) -> bool {
+        let may_have_one_row = is_open(&input.0) || first_size(&input.0) == Some(1);
+        self != Self::RowByRow || may_have_one_row && !is_filled_by_one_row(input, schema)
     }
 
-    /// Where no input's first axis is open, that of an output counts something else, such as the objects found.
-    pub(crate) fn output_has_rows(self, port: &Port, inputs: &[(Port, Origin)]) -> bool {
-        let follows_an_input =
-            port.shape.rank().is_some() && is_open(port) && inputs.iter().any(|(port, _)| is_open(port));
+    /// Unless an input has an open axis of rows, that of an output counts something else, such as the objects found.
+    pub(crate) fn output_has_rows(self, port: &Port, inputs: &[Input]) -> bool {
+        let is_fed_rows = inputs.iter().any(|input| input.has_rows && is_open(&input.port));
+        let follows_an_input = is_fed_rows && port.shape.rank().is_some() && is_open(port);
         self != Self::RowByRow || follows_an_input || first_size(port) == Some(1)
     }
 

@@ -57,13 +57,13 @@ impl Scorer {
         let fetched: Vec<_> = interface.outputs.iter().map(|(port, _)| port).collect();
         let batching = Batching::of(&bound, &fetched, &table);
         let batch_size = batching.size(options.batch_size, bound.iter().map(|(port, _)| port).chain(fetched));
+        let input = |bound| Input { has_rows: batching.input_has_rows(&bound, &table), port: bound.0, origin: bound.1 };
+        let inputs: Vec<_> = bound.into_iter().map(input).collect();
         let column = |(port, name): (_, String)| {
-            let has_rows = batching.output_has_rows(&port, &bound);
+            let has_rows = batching.output_has_rows(&port, &inputs);
             OutputColumn::new(port, &name, has_rows, options.binary_outputs)
         };
         let outputs = interface.outputs.into_iter().map(column).collect::<Result<Vec<_>, _>>()?;
-        let input = |(port, origin)| Input { has_rows: batching.input_has_rows(&port), port, origin };
-        let inputs: Vec<_> = bound.into_iter().map(input).collect();
 
         let (default_feeds, defaults): (Vec<_>, Vec<_>) = defaults.into_iter().unzip();
         let feeds = inputs.iter().map(|input| input.port.tensor).chain(default_feeds).collect();

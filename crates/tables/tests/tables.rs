@@ -98,7 +98,7 @@ fn a_conversion_that_would_lose_the_value_is_refused() {
         ("u8[?]", integers(&[256]), "256 is outside the range of u8"),
         ("bool[?]", integers(&[2]), "2 is neither true nor false"),
         ("f32[?,2]", texts(&["[1, null]"]), r#""[1, null]" is a list whose item 2 is missing"#),
-        ("f32[?,2]", lists(&[&[1.0]]), r#"[1.0] has 1 values, which does not fit a row of input "x" (f32[?,2])"#),
+        ("f32[?,2]", lists(&[&[1.0]]), r#"[1.0] has one value, which does not fit a row of input "x" (f32[?,2])"#),
     ];
     for (input, column, expected) in cases {
         assert_eq!(refusal(&identity(input), &[("x", column)]), format!("column \"x\": {expected}"));
@@ -179,6 +179,7 @@ fn a_model_without_an_open_batch_still_gives_each_row_its_own_result() {
     assert_eq!(outputs("input x: f32[1,2]; y = Sum(x, 1)", &pairs()), sums);
     assert_eq!(outputs("input x: f32[2]; y = Sum(x, 0)", &pairs()), sums);
     assert_eq!(outputs("input x: f32[?,2]; y = Sum(x, [0, 1])", &pairs()), sums);
+    assert_eq!(outputs("input x: f32[?]; y = Sum(x, 0)", &pairs()), sums);
     assert_eq!(outputs("input x: f32; y = Sum(x, 1)", &pairs()), sums);
     assert_eq!(outputs("input x: i32[]; y = Range(0, x, 1)", &[("x", integers(&[1, 2]))]), ["[0]", "[0, 1]"]);
     assert!(refusal("input x: f32[?,2]; y = Reshape(x, [-1])", &pairs()).contains("is f32[6] for 3 rows"));

@@ -190,7 +190,7 @@ fn explained(failure: &Failure) -> String {
         Some(Remedy::Signature) => "choose one with --signature",
         Some(Remedy::Inputs) => "say which columns fill it with --feed NAME=COLUMN, or gather them: --feed NAME=A,B,C",
         Some(Remedy::Outputs) => "choose outputs and name their columns with --fetch NAME=COLUMN, or --drop a column",
-        Some(Remedy::DecimalComma) => "if it is, add --decimal-comma",
+        Some(Remedy::DecimalComma) => "for decimal commas, add --decimal-comma",
         Some(Remedy::BinaryOutputs) => "keep its bytes with --binary-outputs",
         _ => return failure.error.message().into(),
     };

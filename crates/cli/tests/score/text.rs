@@ -82,6 +82,17 @@ fn json_values_are_written_as_they_were_read() {
 }
 
 #[test]
+fn spaces_around_text_are_warned_of_or_trimmed() {
+    let folder = csv("x, n\n 1, red\n");
+    let (_, printed, reported) = folder.outcome("model in.csv", b"");
+    assert!(
+        printed == "x,n,y\n 1, red,2.0\n" && reported.contains("column \"n\" keeps the spaces"),
+        "{printed}{reported}"
+    );
+    assert_eq!(folder.score("model in.csv --trim"), "x,n,y\n1,red,2.0\n");
+}
+
+#[test]
 fn formulas_are_warned_of_or_escaped() {
     let folder = csv("n,x\n=1+1,-1\n");
     let (_, printed, reported) = folder.outcome("model in.csv", b"");

@@ -60,7 +60,7 @@ impl Problem {
     pub(crate) fn predicate(&self) -> &str {
         match self {
             Self::Missing => "is missing",
-            Self::DecimalComma => "is not a number, unless its comma is a decimal comma",
+            Self::DecimalComma => "is not a number: its comma may group thousands, or be a decimal comma",
             Self::Other(predicate) => predicate,
         }
     }

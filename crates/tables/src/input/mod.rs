@@ -89,6 +89,7 @@ impl Input {
         let misfit = |shape: &[usize]| {
             let has = match shape {
                 [] => "is one value".into(),
+                [1] => "has one value".into(),
                 [count] => format!("has {count} values"),
                 _ => format!("has shape {}", PartialShape::from(shape)),
             };

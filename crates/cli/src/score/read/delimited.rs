@@ -17,6 +17,8 @@ pub(super) struct Delimited {
     position: Position,
     schema: SchemaRef,
     rows: TextRows,
+    trims: bool,
+    has_warned_of_spaces: bool,
 }
 
 impl Delimited {
@@ -42,13 +44,26 @@ impl Delimited {
         // A spreadsheet also saves columns that were only formatted.
         while fields.pop_if(|last| last.name().is_empty()).is_some() {}
         ensure!(!fields.is_empty(), "the header (line {}) names no column", records.line);
-        Ok(Self { records, position, rows: TextRows::new(fields.len()), schema: Arc::new(Schema::new(fields)) })
+        let (rows, schema) = (TextRows::new(fields.len()), Arc::new(Schema::new(fields)));
+        Ok(Self { records, position, schema, rows, trims: dialect.trim, has_warned_of_spaces: false })
     }
 
     fn add_record(&mut self) {
         let (records, width) = (&self.records, self.schema.fields().len());
         let reason = match records.cells() {
             Ok(cells) if records.count >= width && cells.clone().skip(width).all(|cell| cell.trim().is_empty()) => {
+                if self.trims {
+                    return self.rows.push(records.line, cells.map(|cell| Some(cell.trim())));
+                }
+                if !self.has_warned_of_spaces
+                    && let Some(column) = cells.clone().position(is_padded_text)
+                {
+                    let (line, name) = (records.line, self.schema.field(column).name());
+                    tracing::warn!(
+                        "line {line}: the text in column {name:?} keeps the spaces around it; --trim removes them"
+                    );
+                    self.has_warned_of_spaces = true;
+                }
                 return self.rows.push(records.line, cells.map(Some));
             }
             Ok(_) if records.count > width => format!(
@@ -61,6 +76,12 @@ impl Delimited {
         };
         self.rows.push_unparsed(records.line, &records.raw, reason);
     }
+}
+
+/// To a model, ` red` is another word than `red`. Around a number, spaces do no harm.
+fn is_padded_text(cell: &str) -> bool {
+    let is_padded = cell.starts_with(' ') || cell.ends_with(' ');
+    is_padded && !cell.trim().is_empty() && cell.trim().parse::<f64>().is_err()
 }
 
 impl Table for Delimited {

@@ -38,6 +38,9 @@ pub(super) struct Dialect {
     /// Skip this many lines above the header, such as a title.
     #[arg(long, value_name = "LINES", default_value_t = 0)]
     skip_rows: u64,
+    /// Remove the spaces around the text of each cell.
+    #[arg(long)]
+    trim: bool,
     /// Quotation marks are ordinary characters.
     #[arg(long)]
     no_quotes: bool,
