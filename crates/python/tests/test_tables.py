@@ -55,6 +55,15 @@ def test_pandas_keeps_its_index_and_its_dtypes(scale):
     scored = scale.score(frame, inputs={"x": [0, 1]}, outputs={"y": "z"})
     pd.testing.assert_frame_equal(scored[[0, 1, "any"]], frame)
     assert [list(row) for row in scored["z"]] == SCORED["y"]
+    with pytest.raises(tfgraph.Error, match='"any" has no one type'):
+        scale.score(frame, inputs={"x": [0, "any"]})
+
+
+def test_polars_keeps_the_dtypes_that_arrow_lacks(scale):
+    frame = pl.DataFrame({"a": pl.Series([1, 3], dtype=pl.Int128), "b": [2, 4], "none": [None, None]})
+    scored = scale.score(frame.lazy(), inputs={"x": "a..b"})
+    assert scored.drop("y").equals(frame) and scored.drop("y").schema == frame.schema
+    assert scored["y"].to_list() == SCORED["y"]
 
 
 def test_a_long_batch_keeps_its_order_and_its_bad_rows(graph):

@@ -93,11 +93,9 @@ def batches(scoring: _native.Scoring) -> Iterator[Any]:
 def score(session: _native.Session, table: Any, chosen: Choices) -> Any:
     if _is(table, "pandas", "DataFrame"):
         return _score_pandas(session, table, chosen)
-    if _is(table, "polars", "LazyFrame"):
-        table = table.collect()
+    if _is(table, "polars", "DataFrame") or _is(table, "polars", "LazyFrame"):
+        return _score_polars(session, table.lazy().collect(), chosen)
     scoring = start(session, table, chosen)
-    if _is(table, "polars", "DataFrame"):
-        return sys.modules["polars"].DataFrame(scoring.rest())
     if importlib.util.find_spec("pyarrow") is None:
         return scoring.rest()
 
@@ -112,19 +110,34 @@ def score(session: _native.Session, table: Any, chosen: Choices) -> Any:
 
 
 def _score_pandas(session: _native.Session, frame: Any, chosen: Choices) -> Any:
-    """The index and the kept columns never pass through Arrow, which would change some dtypes and refuse others."""
+    """The index and the kept columns come from the frame: Arrow would change some dtypes and refuse others."""
     import pyarrow
 
-    labels = names(frame.columns)
-    header = pyarrow.Table.from_arrays([pyarrow.nulls(0)] * len(labels), names=labels)
-    columns = [pyarrow.nulls(len(frame))] * len(labels)
-    for position in start(session, header, chosen).input_columns:
+    labels, columns, refusals = names(frame.columns), [], {}
+    for position in range(len(labels)):
         try:
-            columns[position] = pyarrow.array(frame.iloc[:, position])
-        except (pyarrow.ArrowException, OverflowError) as error:
-            raise Error(Code.INVALID_ARGUMENT, f'column "{labels[position]}" has no one type: {error}') from None
+            columns.append(pyarrow.array(frame.iloc[:, position]))
+        except (pyarrow.ArrowException, OverflowError, TypeError) as error:
+            columns.append(pyarrow.nulls(len(frame)))
+            refusals[position] = error
 
     scoring = start(session, pyarrow.Table.from_arrays(columns, names=labels), chosen)
+    if refused := [position for position in scoring.input_columns if position in refusals]:
+        raise Error(Code.INVALID_ARGUMENT, f'column "{labels[refused[0]]}" has no one type: {refusals[refused[0]]}')
     scored, kept = pyarrow.table(scoring.rest()), scoring.kept_columns
     added = scored.select(range(len(kept), scored.num_columns)).to_pandas().set_axis(frame.index)
     return sys.modules["pandas"].concat([frame.iloc[:, kept], added], axis=1)
+
+
+def _score_polars(session: _native.Session, frame: Any, chosen: Choices) -> Any:
+    """The kept columns come from the frame, since Polars exports some dtypes in ways that only it reads."""
+    polars = sys.modules["polars"]
+
+    def portable(column: Any) -> Any:
+        if column.dtype in (polars.Null, polars.Object):
+            return polars.Series(column.name, dtype=polars.String).extend_constant(None, len(column))
+        return column.cast(polars.String) if str(column.dtype) in ("Int128", "UInt128") else column
+
+    scoring = start(session, polars.DataFrame([portable(column) for column in frame]), chosen)
+    kept = [frame.to_series(position) for position in scoring.kept_columns]
+    return polars.DataFrame(kept + polars.DataFrame(scoring.rest()).get_columns()[len(kept) :])
