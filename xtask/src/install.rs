@@ -1,4 +1,4 @@
-//! Installing the command and the C library, under a prefix or into an archive.
+//! Installing the command, the server and the C library, under a prefix or into an archive.
 
 use std::env::consts::{ARCH, DLL_EXTENSION, OS};
 use std::fs;
@@ -38,10 +38,12 @@ pub(crate) fn build(profile: &str, selection: &[&str]) -> Result<PathBuf> {
 pub(crate) fn install(prefix: &Path, options: &Options) -> Result<()> {
     // Better now than after a long build.
     fs::create_dir_all(prefix).with_context(|| format!("cannot make {}", prefix.display()))?;
-    let built = build(&options.profile, &["--package", "tfgraph", "--package", "tfgraph-capi"])?;
+    let built = build(&options.profile, &["--package=tfgraph", "--package=tfgraph-capi", "--package=tfgraph-serve"])?;
     lay_out_library(&built, prefix, options.compat)?;
+    for program in ["tfgraph", "tfgraph-serve"] {
+        place(&prefix.join("bin").join(program), |path| fs::copy(built.join(program), path).map(drop))?;
+    }
     let command = built.join("tfgraph");
-    place(&prefix.join("bin/tfgraph"), |path| fs::copy(&command, path).map(drop))?;
     for (shell, file) in COMPLETIONS {
         let script = Command::new(&command).args(["completions", shell]).output()?;
         ensure!(script.status.success(), "tfgraph gave no completions for {shell}");

@@ -29,7 +29,7 @@ enum Task {
     Semver,
     /// Run the benchmarks whose names hold FILTER, or all.
     Bench { filter: Option<String> },
-    /// Build and install the command with its completions, and the C library with its header and pkg-config file.
+    /// Build and install the command with its completions, the server, and the C library with its header and pkg-config file.
     Install {
         /// Where `bin`, `lib`, `include` and `share` are.
         #[arg(long, value_name = "DIR")]

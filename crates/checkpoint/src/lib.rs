@@ -26,6 +26,7 @@ mod index;
 mod install;
 mod mapping;
 mod reader;
+mod records;
 mod shard;
 mod slice;
 mod strings;
@@ -39,5 +40,7 @@ pub use self::files::{local_path, write_whole};
 pub use self::first_format::write_first_format;
 pub use self::mapping::Mapping;
 pub use self::reader::Checkpoint;
+#[doc(hidden)]
+pub use self::records::Records;
 pub use self::slice::Slice;
 pub use self::writer::{Writer, merge};

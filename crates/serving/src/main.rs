@@ -1,1 +1,5 @@
-fn main() {}
+//! The program `tfgraph-serve`.
+
+fn main() -> std::process::ExitCode {
+    tfgraph_serve::main()
+}

@@ -69,6 +69,12 @@ impl Route {
         })
     }
 
+    pub(crate) fn compile(&self, runtime: &Arc<Runtime>, samples: &[Tensor], control: &RunControl) -> Result<()> {
+        check_feed_count(self.feed_count, samples)?;
+        let sorted = self.feed_order.as_ref().map(|order| order.iter().map(|&position| samples[position].clone()));
+        self.plans.prepare_for(runtime, &sorted.map_or_else(|| samples.to_vec(), Vec::from_iter), control)
+    }
+
     #[cfg(test)]
     pub(crate) fn plans(&self) -> &Arc<Plans> {
         &self.plans

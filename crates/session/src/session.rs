@@ -90,6 +90,12 @@ impl Session {
         self.follow(callable.route_in(&self.runtime)?, values, options)
     }
 
+    /// Compiles what a [`call`](Self::call) with values of these dtypes and ranks would, and runs nothing. So the first
+    /// call is as quick as later ones, and no variable or table is touched before it.
+    pub fn compile(&self, callable: &Callable, samples: &[Tensor], options: &RunOptions) -> Result<()> {
+        callable.route_in(&self.runtime)?.compile(&self.runtime, samples, &self.runtime.control(options)?)
+    }
+
     fn follow(&self, route: &Route, values: Vec<Tensor>, options: &RunOptions) -> Result<Vec<Tensor>> {
         let control = self.runtime.control(options)?;
         route.run(&self.runtime, values, &control, |plan, values| self.runtime.executor.run(plan, values, &control))
@@ -209,6 +215,19 @@ mod tests {
     #[test]
     fn a_new_length_compiles_nothing() {
         assert_eq!(plans_after(DOUBLE, |_| {}, |session| (0..100).for_each(|len| double(session, len))), 1);
+    }
+
+    #[test]
+    fn compiling_ahead_makes_the_plan_that_runs_then_take() {
+        let compile = |session: &Session| {
+            let callable = session.prepare(&Request::named(&session.graph(), &["x"], &["y"], &[]).unwrap()).unwrap();
+            session.compile(&callable, &[Tensor::vector(Vec::<i32>::new())], &RunOptions::default()).unwrap();
+        };
+        let compile_and_run = |session: &Session| {
+            compile(session);
+            double(session, 7);
+        };
+        assert_eq!([plans_after(DOUBLE, |_| {}, compile), plans_after(DOUBLE, |_| {}, compile_and_run)], [1, 1]);
     }
 
     #[test]

@@ -89,6 +89,16 @@ impl Plans {
         Ok(results)
     }
 
+    /// Makes sure that there is a plan for such feeds.
+    pub(crate) fn prepare_for(
+        self: &Arc<Self>,
+        runtime: &Arc<Runtime>,
+        values: &[Tensor],
+        control: &RunControl,
+    ) -> Result<()> {
+        self.compile_for(runtime, values, control).map(drop)
+    }
+
     fn check_feed_shapes(&self, runtime: &Runtime, values: &[Tensor]) -> Result<()> {
         for ((feed, declared), value) in self.request.feeds.iter().zip(&self.declared).zip(values) {
             require!(
