@@ -1,7 +1,8 @@
 //! Compiles the C tests and the C example against an installed copy of the library, and runs them.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -9,11 +10,16 @@ use anyhow::{Context, Result, ensure};
 use crate::{compat, compiler, header, install, root, run, target};
 
 /// Each program's source, a flag to compile it with, and its argument.
-const PROGRAMS: [(&str, &str, &str); 7] = [
+const PROGRAMS: [(&str, &str, &str); 12] = [
     ("crates/capi/tests/functions.c", "-DTFGRAPH_API_2017", ""),
     ("crates/capi/tests/functions.c", "-UTFGRAPH_API_2017", ""),
     ("crates/capi/tests/headers.c", "-pedantic", ""),
     ("crates/capi/tests/strings.c", "-O2", ""),
+    ("crates/capi/tests/attributes.c", "-O1", ""),
+    ("crates/capi/tests/graphs.c", "-O1", ""),
+    ("crates/capi/tests/kernels.c", "-O1", ""),
+    ("crates/capi/tests/legacy.c", "-O1", ""),
+    ("crates/capi/tests/values.c", "-O1", ""),
     ("crates/capi/tests/eager.c", "-pthread", ""),
     ("crates/capi/tests/sessions.c", "-pthread", "crates/tests/models/scale"),
     ("examples/c/call_model.c", "-pedantic", "crates/tests/models/scale"),
@@ -22,16 +28,30 @@ const PROGRAMS: [(&str, &str, &str); 7] = [
 /// Every symbol that a release has exported, one to a line.
 const RELEASED_SYMBOLS: &str = include_str!("../../crates/capi/tests/released_symbols.txt");
 
-pub(crate) fn run_all() -> Result<()> {
+/// `runner` is a command that each test program runs under, or empty.
+pub(crate) fn run_all(runner: &[&str]) -> Result<()> {
     let prefix = target().join("c-tests");
     // Dependencies are not built again if they get the features that they have in the tests.
     install::lay_out_library(&install::build("dev", &["--workspace", "--lib", "--tests"])?, &prefix, true)?;
+    let mut uncalled = BTreeSet::from_iter(header::functions());
+    let mut run_program = |argument: &OsStr| {
+        let program = prefix.join("program");
+        // Some systems start a symbol with an underscore, or end it in a version.
+        let imports = output_of(Command::new("nm").arg("-u").arg(&program))?;
+        for symbol in imports.split([' ', '\n', '@']) {
+            uncalled.remove(symbol.trim_start_matches('_'));
+        }
+        let mut words = runner.iter().map(OsStr::new).chain([program.as_os_str(), argument]);
+        run(Command::new(words.next().context("no program")?).args(words).current_dir(root()))
+    };
     for (source, flag, argument) in PROGRAMS {
         println!("{source} {flag}");
         run(compile(&prefix, source).args([flag, "-ltensorflow"]))?;
-        run(Command::new(prefix.join("program")).current_dir(root()).arg(argument))?;
+        run_program(argument.as_ref())?;
     }
-    check_op_library(&prefix)?;
+    run_program(compile_with_op_library(&prefix)?.as_os_str())?;
+    ensure!(uncalled.is_empty(), "no C test calls {uncalled:?}");
+
     check_headers_alone(&prefix)?;
     if cfg!(target_os = "linux") {
         println!("exported symbols");
@@ -42,13 +62,14 @@ pub(crate) fn run_all() -> Result<()> {
     Ok(())
 }
 
-fn check_op_library(prefix: &Path) -> Result<()> {
+/// Makes the program that loads an op library, and gives that library.
+fn compile_with_op_library(prefix: &Path) -> Result<PathBuf> {
     println!("an op library");
     let (program, library) = (prefix.join("program"), prefix.join("libscale_by.so"));
     run(compile(prefix, "examples/c/custom_op.c").args(["-pedantic", "-shared", "-fPIC", "-ltensorflow"]))?;
     std::fs::rename(&program, &library)?;
     run(compile(prefix, "crates/capi/tests/plugins.c").arg("-ltensorflow"))?;
-    run(Command::new(program).current_dir(root()).arg(library))
+    Ok(library)
 }
 
 /// A command that makes `program` in the prefix. It finds the libraries there when it runs.
@@ -97,7 +118,7 @@ fn check_exports(library: &Path, soname: &str, version: &str) -> Result<()> {
     let lost: Vec<_> = RELEASED_SYMBOLS.lines().filter(|symbol| !exported.contains(symbol)).collect();
     ensure!(lost.is_empty(), "{soname} no longer exports {lost:?}");
 
-    let declared = header::functions()?;
+    let declared = header::functions();
     let declared: BTreeSet<&str> = declared.iter().map(String::as_str).collect();
     let unmatched: Vec<_> = declared.symmetric_difference(&exported).collect();
     ensure!(unmatched.is_empty(), "the header and {soname} disagree about {unmatched:?}");

@@ -61,7 +61,7 @@ pub(crate) fn headers() -> impl Iterator<Item = (&'static str, String)> {
 
 /// What only TensorFlow's header has, and `tfgraph.h` does without.
 fn definitions(path: &str) -> String {
-    let codes = header::CODES.split_whitespace();
+    let codes = header::codes();
     match path {
         "xla/tsl/c/tsl_status.h" => {
             let names = codes.chain(STATUS_NAMES.split_whitespace());

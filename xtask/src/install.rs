@@ -67,7 +67,7 @@ pub(crate) fn lay_out_library(built: &Path, prefix: &Path, is_compatible: bool) 
     place(&lib.join("pkgconfig/tensorflow.pc"), |path| fs::write(path, pkg_config("tensorflow", ABI_VERSION)))?;
     let is_elf = DLL_EXTENSION == "so";
     if is_elf {
-        compat::link_library(built, &header::functions()?)?;
+        compat::link_library(built, &header::functions())?;
         place(&lib.join(compat::SONAME), |path| fs::copy(built.join(compat::SONAME), path).map(drop))?;
     }
     let linked = if is_elf { compat::SONAME } else { &shared };

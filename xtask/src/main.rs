@@ -1,15 +1,12 @@
 //! Project chores: `cargo xtask --help` lists them.
 
-mod builders;
 mod c_tests;
 mod compat;
-mod generate;
 mod header;
 mod install;
-mod op_table;
-mod record;
+mod portability;
+mod sanitize;
 mod semver;
-mod tables;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -25,6 +22,12 @@ enum Task {
     Test,
     /// Run only the tests that are written in C.
     TestC,
+    /// Test the vector code under AddressSanitizer, and the thread pool and the C API under Valgrind. For Linux.
+    Sanitize,
+    /// Test the kernels and the digits example for AArch64. Needs that target, aarch64-linux-gnu-gcc and qemu-aarch64.
+    TestArm,
+    /// Check that each crate builds alone and without its default features.
+    CheckAlone,
     /// Check that the crates keep the API of the last release. Needs cargo-semver-checks.
     Semver,
     /// Run the benchmarks whose names hold FILTER, or all.
@@ -60,16 +63,26 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Test => run(cargo().args(["test", "--workspace"])).and_then(|()| c_tests::run_all()),
+        Task::Test => run(cargo().args(["test", "--workspace"])).and_then(|()| c_tests::run_all(&[])),
         Task::Bench { filter } => run(cargo().args(["bench", "--workspace", "--bench", "*", "--"]).args(filter)),
-        Task::TestC => c_tests::run_all(),
+        Task::TestC => c_tests::run_all(&[]),
+        Task::Sanitize => sanitize::run_all(),
+        Task::TestArm => portability::test_arm(),
+        Task::CheckAlone => portability::check_alone(),
         Task::Semver => semver::check(),
         Task::Install { prefix, options } => install::install(&prefix, &options),
         Task::Dist(options) => install::dist(&options),
-        Task::Generate => generate::write(),
-        Task::Record { python, all } => record::write(&python, all),
-        Task::OpTable { python } => op_table::write(&python),
+        Task::Generate => run(&mut derive("generate")),
+        Task::Record { python, all } => run(derive("record").arg(python).args(all.then_some("--all"))),
+        Task::OpTable { python } => run(derive("op-table").arg(python)),
     }
+}
+
+/// A chore of `xtask/derive`, in the caller's folder.
+fn derive(task: &str) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.args(["run", "--manifest-path"]).arg(root().join("xtask/derive/Cargo.toml")).args(["--", task]);
+    command
 }
 
 fn root() -> &'static Path {

@@ -96,11 +96,67 @@ static void metadata_is_empty(void) {
   TF_DeleteBuffer(buffer);
 }
 
+static void handles_and_ops_describe_themselves(void) {
+  TFE_TensorHandle* x = handle_of(integers((int32_t[]){1, 2, 3}, 3));
+  CHECK(TFE_TensorHandleDataType(x) == TF_INT32 && TFE_TensorHandleNumDims(x, status) == 1);
+  CHECK(TFE_TensorHandleNumElements(x, status) == 3 && TFE_TensorHandleDim(x, 0, status) == 3);
+  const char* device = TFE_TensorHandleDeviceName(x, status);
+  CHECK(strstr(device, "CPU:0") && SAME_TEXT(device, TFE_TensorHandleBackingDeviceName(x, status)));
+  TFE_TensorHandle* copy = TFE_TensorHandleCopyToDevice(x, context, device, status);
+  TF_DeviceList* devices = TFE_ContextListDevices(context, status);
+  CHECK(SAME_TEXT(TF_DeviceListName(devices, 0, status), device));
+  TF_DeleteDeviceList(devices);
+
+  TFE_Op* op = TFE_NewOp(context, "AddN", status);
+  TFE_OpSetDevice(op, device, status);
+  TFE_OpAddInputList(op, (TFE_TensorHandle*[]){x, copy}, 2, status);
+  CHECK(SAME_TEXT(TFE_OpGetName(op, status), "AddN") && SAME_TEXT(TFE_OpGetDevice(op, status), device));
+  CHECK(TFE_OpGetContext(op, status) == context && TFE_OpGetFlatInputCount(op, status) == 2);
+  CHECK(TFE_OpGetInputLength(op, "inputs", status) == 2 && TFE_OpGetOutputLength(op, "sum", status) == 1);
+  unsigned char is_list;
+  CHECK(TFE_OpGetAttrType(op, "N", &is_list, status) == TF_ATTR_INT && !is_list);
+  CHECK(TFE_OpNameGetAttrType(context, "Conv2D", "strides", &is_list, status) == TF_ATTR_INT && is_list);
+  CHECK(take(execute(op)) == 2);
+  TFE_DeleteTensorHandle(copy);
+  TFE_DeleteTensorHandle(x);
+}
+
+static void functions_come_and_go(void) {
+  TFE_ContextOptions* options = TFE_NewContextOptions();
+  /* A ConfigProto for one thread. */
+  TFE_ContextOptionsSetConfig(options, "\x10\x01", 2, status);
+  TFE_ContextOptionsSetAsync(options, 1);
+  TFE_Context* own = TFE_NewContext(options, status);
+  TFE_DeleteContextOptions(options);
+
+  graph = TF_NewGraph();
+  TF_Output x = input("x"), y = apply("Square", "y", OF(x));
+  TF_Function* function = TF_GraphToFunction(graph, "Squared", 0, -1, NULL, 1, &x, 1, &y, NULL, NULL, NULL, status);
+  TF_Buffer* encoded = TF_NewBuffer();
+  TF_FunctionToFunctionDef(function, encoded, status);
+  TFE_ContextAddFunction(own, function, status);
+  CHECK(TFE_ContextHasFunction(own, "Squared"));
+  TFE_ContextRemoveFunction(own, "Squared", status);
+  CHECK(!TFE_ContextHasFunction(own, "Squared"));
+
+  TFE_ContextAddFunctionDef(own, encoded->data, encoded->length, status);
+  TFE_ContextClearCaches(own);
+  TFE_Op* call = TFE_NewOp(own, "Squared", status);
+  add_input(call, integers((int32_t[]){7}, 1));
+  CHECK(take(execute(call)) == 49);
+  TF_DeleteBuffer(encoded);
+  TF_DeleteFunction(function);
+  TF_DeleteGraph(graph);
+  TFE_DeleteContext(own);
+}
+
 int main(void) {
   status = TF_NewStatus();
   TFE_ContextOptions* options = TFE_NewContextOptions();
   TFE_ContextOptionsSetDevicePlacementPolicy(options, TFE_DEVICE_PLACEMENT_WARN);
   context = TFE_NewContext(options, status);
+  handles_and_ops_describe_themselves();
+  functions_come_and_go();
   an_attribute_keeps_its_first_value(), inputs_are_lent(), bad_indices();
   a_policy_is_local_to_its_thread(), metadata_is_empty();
   TFE_DeleteContext(context), TFE_DeleteContextOptions(options);

@@ -8,13 +8,6 @@
 
 static int live_kernels;
 
-static bool holds(const void* data, size_t length, const char* text) {
-  for (size_t at = 0; at + strlen(text) <= length; at++) {
-    if (memcmp((const char*)data + at, text, strlen(text)) == 0) return true;
-  }
-  return false;
-}
-
 /* Runs `y` with `x` fed, and frees the value. */
 static TF_Tensor* fetch(TF_Output x, TF_Tensor* value, TF_Output y, TF_Buffer* options, TF_Buffer* metadata) {
   TF_SessionOptions* session_options = TF_NewSessionOptions();

@@ -1,5 +1,6 @@
 /* What the C tests share: checks, and short ways to build and run graphs of 32-bit integers. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tensorflow/c/c_api.h"
@@ -15,6 +16,8 @@ static TF_Graph* graph;
     }                                                                                          \
   } while (0)
 #define CHECK_OK() CHECK(TF_GetCode(status) == TF_OK)
+#define CHECK_CODE(code) CHECK(TF_GetCode(status) == (code))
+#define SAME_TEXT(a, b) (strcmp(a, b) == 0)
 
 typedef struct {
   int count;
@@ -77,4 +80,30 @@ static inline TF_Session* new_session(void) {
   TF_DeleteSessionOptions(options);
   CHECK_OK();
   return session;
+}
+
+static inline bool holds(const void* data, size_t length, const char* text) {
+  for (size_t at = 0; at + strlen(text) <= length; at++) {
+    if (memcmp((const char*)data + at, text, strlen(text)) == 0) return true;
+  }
+  return false;
+}
+
+/* Whether an encoded message holds the text. Frees the buffer. */
+static inline bool mentions(TF_Buffer* buffer, const char* text) {
+  TF_Buffer content = TF_GetBuffer(buffer);
+  bool found = holds(content.data, content.length, text);
+  TF_DeleteBuffer(buffer);
+  return found;
+}
+
+/* The scalar `y` in a new session, with `x` fed. */
+static inline int32_t value_of(TF_Output y, TF_Output x, int32_t fed) {
+  TF_Session* session = new_session();
+  TF_Tensor *value = integers(&fed, 1), *result = NULL;
+  TF_SessionRun(session, NULL, &x, &value, 1, &y, &result, 1, NULL, 0, NULL, status);
+  CHECK_OK();
+  TF_DeleteTensor(value);
+  TF_DeleteSession(session, status);
+  return take(result);
 }

@@ -24,12 +24,13 @@ pub(crate) fn hoist(item: &mut Item, context: &mut Context<'_>) -> Result<()> {
         // A node goes as far out as it can before its users are looked at.
         while let Some(plan) = motion.item.graph.get(id).and_then(|_| motion.plan(id)) {
             let node = &motion.item.graph[id];
+            let is_proven = plan.inner_controls.is_empty() || motion.cannot_fail(id);
             let is_admitted = context.is_enabled(&HOIST_UNPROVEN) && motion.is_float_elementwise(id);
-            if !(plan.inner_controls.is_empty() || is_admitted || motion.cannot_fail(id)) {
+            if !is_proven && !is_admitted {
                 context.refused(&HOIST, node.name(), "it could fail, and the loop might not run it");
                 break;
             }
-            context.fired(&HOIST, node.name());
+            context.fired(if is_proven { &HOIST } else { &HOIST_UNPROVEN }, node.name());
             motion.lift(id, plan);
         }
     }

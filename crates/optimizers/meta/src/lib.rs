@@ -44,7 +44,7 @@ const MAX_BODY_DEPTH: usize = 16;
 pub struct Options {
     /// Who will run the result.
     pub target: Target,
-    /// Whether the report lists every event.
+    /// Whether the report lists every event, and each stage that fires is logged, as within a session.
     pub explain: bool,
     /// No rule fires once this many changes are made. Lower it to bisect a wrong result.
     pub max_changes: Option<usize>,
@@ -167,6 +167,9 @@ fn run_passes(
     let mut seen = std::collections::HashSet::new();
     let mut events = context.events.take().unwrap_or_default();
     events.retain(|event| event.refusal.is_none() || seen.insert(event.clone()));
+    for event in events.iter().filter(|event| event.refusal.is_none()) {
+        tracing::debug!(fired = event.stage, "explain");
+    }
     Ok(Report { changes: context.changes(), settled, events })
 }
 

@@ -60,7 +60,7 @@ pub(crate) fn write(python: &Path, all: bool) -> Result<()> {
     script.env("TF_ENABLE_ONEDNN_OPTS", "0").env("TF_CPP_MIN_LOG_LEVEL", "3");
     // Only that device has kernels for XLA's ops.
     script.env("TF_XLA_FLAGS", "--tf_xla_enable_xla_devices");
-    run(script.arg(root().join("xtask/src/record.py")).arg(scratch.path()))?;
+    run(script.arg(root().join("xtask/derive/src/record.py")).arg(scratch.path()))?;
 
     for (path, lines) in files {
         let mut text = String::new();
