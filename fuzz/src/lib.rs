@@ -5,6 +5,8 @@ mod choices;
 mod findings;
 pub mod graph;
 mod memory;
+pub mod records;
+pub mod requests;
 pub mod stablehlo;
 pub mod text;
 

@@ -1,9 +1,6 @@
 //! The two text forms: whatever is read can be printed, and that reads back the same.
 
-use std::sync::Arc;
-
-use tfgraph_functions::Runtime;
-use tfgraph_graph_ir::{FuncRef, Function, Graph, Shapes};
+use tfgraph_graph_ir::{Graph, Shapes};
 use tfgraph_proto::text;
 use tfgraph_session::Model;
 
@@ -34,13 +31,7 @@ pub fn compact_text(input: &[u8]) {
 fn examine(graph: &Graph) {
     let printed = graph.to_string();
     Shapes::infer(graph, None);
-    // The compact form has shorthands for references, so one that is malformed in a function may read back as another.
-    let runtime = Runtime::new(graph);
-    let is_sound = |function: &Arc<Function>| {
-        function.returns.len() == function.signature.outputs.len()
-            && runtime.instantiate(&FuncRef::new(function.name().clone())).is_ok()
-    };
-    if graph.verify().is_ok() && graph.library.functions().all(is_sound) {
+    if graph.verify().is_ok() {
         let again: Graph = printed.parse().unwrap_or_else(|error| panic!("the listing is refused\n{error}\n{printed}"));
         assert!(again.to_string() == printed, "the listing changes\n{printed}\n{again}");
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tfgraph_graph_ir::{FuncRef, Node, Role};
+use tfgraph_graph_ir::{FuncRef, Library, Node, Role};
 
 use crate::{Body, Runtime, callee};
 
@@ -17,17 +17,25 @@ pub struct Called {
     pub first_argument: usize,
 }
 
+/// The functions of a conditional, a loop or any kind of call, in the order of [`Called::funcs`].
+pub fn functions_of(library: &Library, node: &Node) -> Option<Vec<FuncRef>> {
+    let named = |names: [&str; 2]| names.into_iter().map(|name| node.attr::<&FuncRef>(name).ok().cloned()).collect();
+    match node.role() {
+        Role::If => named(["then_branch", "else_branch"]),
+        Role::Case => Some(node.attr::<Vec<&FuncRef>>("branches").ok()?.into_iter().cloned().collect()),
+        Role::While => named(["cond", "body"]),
+        _ => Some(vec![callee(library, node)?]),
+    }
+}
+
 /// None if the node runs no function, or one cannot be instantiated.
 pub fn bodies_of(runtime: &Runtime, node: &Node) -> Option<Called> {
-    let named = |names: [&str; 2]| names.into_iter().map(|name| node.attr::<&FuncRef>(name).ok().cloned()).collect();
-    let (funcs, first_argument): (Option<Vec<FuncRef>>, _) = match node.role() {
-        Role::If => (named(["then_branch", "else_branch"]), 1),
-        Role::Case => (Some(node.attr::<Vec<&FuncRef>>("branches").ok()?.into_iter().cloned().collect()), 1),
-        Role::While => (named(["cond", "body"]), 0),
-        Role::Call => (Some(vec![callee(runtime.library(), node)?]), 0),
+    let first_argument = match node.role() {
+        Role::If | Role::Case => 1,
+        Role::While | Role::Call => 0,
         _ => return None,
     };
-    let funcs = funcs?;
+    let funcs = functions_of(runtime.library(), node)?;
     let bodies = funcs.iter().map(|func| runtime.instantiate(func).ok()).collect::<Option<_>>()?;
     Some(Called { funcs, bodies, first_argument })
 }

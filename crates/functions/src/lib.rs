@@ -37,7 +37,7 @@ mod writer;
 pub use self::backprop::{add_gradients, add_weighted_gradients, symbolic_gradient};
 pub use self::body::Body;
 #[doc(hidden)]
-pub use self::called::{Called, bodies_of};
+pub use self::called::{Called, bodies_of, functions_of};
 pub use self::cleanup::{optimize_graph, remove_dead_nodes, remove_identity_nodes, remove_list_array_converters};
 pub use self::deduplicate::{Protection, deduplicate};
 pub use self::gradients::{Backward, has_gradient, register_gradient};

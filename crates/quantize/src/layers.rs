@@ -1,6 +1,7 @@
 //! Finds the constant weights of a frozen graph, and the layers that read them.
 
 use tfgraph_functions::{Runtime, bodies_of};
+use tfgraph_graph_ir::fused::IntegerLayer;
 use tfgraph_graph_ir::{
     DType, Dim, Equation, FrameId, Frames, Graph, Node, NodeId, Output, Result, Shapes, Tensor, Use,
 };
@@ -13,8 +14,6 @@ use crate::samples::Interface;
 /// Fewer weights are not worth their steps.
 const FEWEST_WEIGHTS: usize = 1024;
 const DEEPEST_CALL: usize = 16;
-/// The most products that a sum of 32 bits can hold.
-const DEEPEST_SUM: usize = 1 << 16;
 
 /// A constant in eight bits.
 pub(crate) struct Rounded {
@@ -164,7 +163,7 @@ impl Finder {
         let flag = |name| node.attr(name) == Ok(true);
         let dense = |depth: usize, is_plain: bool| {
             let is_matrix = input.rank() == Some(2) && input.dim(1) == Dim::from(depth);
-            if is_plain && depth <= DEEPEST_SUM { Kind::Dense { depth, is_matrix } } else { UNUSUAL }
+            if is_plain && depth <= IntegerLayer::DEEPEST_SUM { Kind::Dense { depth, is_matrix } } else { UNUSUAL }
         };
         let has_channels = |channels: usize| input.dim(3) == channels.into() && node.attr("data_format") == Ok("NHWC");
         let last = shape.len() - 1;
@@ -186,7 +185,7 @@ impl Finder {
             }
             ("Conv2D", 1, &[rows, columns, inputs, _]) => (
                 3,
-                if has_channels(inputs) && rows * columns * inputs <= DEEPEST_SUM {
+                if has_channels(inputs) && rows * columns * inputs <= IntegerLayer::DEEPEST_SUM {
                     Kind::Convolution
                 } else {
                     UNUSUAL

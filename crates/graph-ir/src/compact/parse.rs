@@ -154,8 +154,11 @@ impl Cursor<'_> {
             function.attrs = self.attrs()?;
         }
         self.expect("{")?;
+        let mut has_shorthands = true;
         while self.next_statement() && self.peek() != Some('}') {
-            if self.eat_keyword("return") {
+            if self.eat_keyword("verbatim") {
+                has_shorthands = false;
+            } else if self.eat_keyword("return") {
                 let (is_control, name, ()) = (self.eat("^"), Name::from(self.name()?), self.expect("=")?);
                 if is_control {
                     function.signature.control_outputs.push(name.clone());
@@ -170,7 +173,9 @@ impl Cursor<'_> {
             }
         }
         self.expect("}")?;
-        spell_out_references(&mut function, library)?;
+        if has_shorthands {
+            spell_out_references(&mut function, library)?;
+        }
         Ok(function)
     }
 }

@@ -10,7 +10,7 @@ use super::values::is_literal_word;
 use super::{Listing, literal_name};
 use crate::{
     Arg, ArgType, AttrDef, AttrValue, Attrs, Complex32, Complex64, DType, Element, Function, GRAPH_DEF_VERSION, Graph,
-    Node, NodeId, PartialShape, Signature, Tensor, Use, bf16, f16, join,
+    Node, NodeId, PartialShape, Signature, Tensor, Use, bf16, f16, join, split_tensor_name,
 };
 
 /// A name, in backquotes if it would not read back bare.
@@ -232,6 +232,16 @@ fn spelled(reference: &str) -> String {
     )
 }
 
+/// Whether a reference, which is then malformed, would be read as a shorthand for another.
+fn has_short_references(function: &Function) -> bool {
+    let mut nodes: HashSet<&str> = function.body.iter().map(|item| &**item.node.name()).collect();
+    for argument in &function.signature.inputs {
+        nodes.remove(&*argument.name);
+    }
+    let mut references = function.body.iter().flat_map(|item| &item.inputs).chain(function.returns.values());
+    references.any(|reference| nodes.contains(split_tensor_name(reference).0))
+}
+
 impl Display for Function {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "function {}", self.signature)?;
@@ -239,6 +249,9 @@ impl Display for Function {
             write!(f, " with {}", self.attrs)?;
         }
         f.write_str(" {\n")?;
+        if has_short_references(self) {
+            f.write_str("  verbatim\n")?;
+        }
         self.arg_attrs.iter().try_for_each(|(position, attrs)| writeln!(f, "  argument {position} {attrs}"))?;
         for item in &self.body {
             let data = item.inputs.iter().filter(|input| !input.starts_with('^'));

@@ -86,6 +86,8 @@ pub struct IntegerLayer {
 impl IntegerLayer {
     /// The name of its op.
     pub const OP: &str = "_IntegerLayer";
+    /// The most products that one of its sums of 32 bits can hold.
+    pub const DEEPEST_SUM: usize = 1 << 16;
 
     pub(super) fn declare(ops: &mut Registry) {
         ops.declare("_ToLevels(values: f32) -> (levels: u8) [grid: list(float)]");

@@ -45,18 +45,8 @@ pub(crate) const RULES: &[Rule] = &[
     ),
 ];
 
-fn permutation(transpose: NodeRef<'_>) -> Result<Vec<usize>, Skip> {
-    let order = transpose.input(1).ints()?;
-    let mut sorted = order.clone();
-    sorted.sort_unstable();
-    let fits = transpose.input(0).shape().rank().is_none_or(|rank| rank == order.len())
-        && transpose.input(1).shape().rank() == Some(1);
-    Skip::unless(fits && sorted.into_iter().eq(0..order.len() as i64))?;
-    Ok(order.into_iter().map(|axis| axis as usize).collect())
-}
-
 fn identity_transpose(transpose: NodeRef<'_>) -> Result<Patch, Skip> {
-    Skip::unless(permutation(transpose)?.is_sorted())?;
+    Skip::unless(transpose.permutation()?.is_sorted())?;
     Ok(Patch::forward(transpose.input(0)))
 }
 
@@ -68,14 +58,14 @@ fn with_vector(op: &str, x: Value<'_>, vector: Vec<i32>) -> Patch {
 
 fn merge_transposes(outer: NodeRef<'_>) -> Result<Patch, Skip> {
     let inner = outer.input(0).produced_by(&["Transpose"])?;
-    let (p, q) = (permutation(inner)?, permutation(outer)?);
+    let (p, q) = (inner.permutation()?, outer.permutation()?);
     Skip::require(p.len() == q.len(), "the permutations differ in rank")?;
     Ok(with_vector("Transpose", inner.input(0), q.into_iter().map(|axis| p[axis] as i32).collect()))
 }
 
 fn transpose_to_reshape(transpose: NodeRef<'_>) -> Result<Patch, Skip> {
     let dims = transpose.input(0).shape().dims().ok_or(Skip::NoMatch)?;
-    let keeps_order = permutation(transpose)?.into_iter().filter(|&axis| dims[axis] != Dim::Known(1)).is_sorted();
+    let keeps_order = transpose.permutation()?.into_iter().filter(|&axis| dims[axis] != Dim::Known(1)).is_sorted();
     Skip::unless(transpose.target() == Target::Session && keeps_order)?;
     Ok(with_vector("Reshape", transpose.input(0), transpose.output(0).reshape_target()?))
 }
@@ -110,7 +100,7 @@ fn transpose_into_product(product: NodeRef<'_>) -> Result<Patch, Skip> {
 }
 
 fn swaps_last_axes(value: Value<'_>) -> bool {
-    value.producer().and_then(permutation).is_ok_and(
+    value.producer().and_then(NodeRef::permutation).is_ok_and(
         |order| matches!(order[..], [ref batch @ .., a, b] if a == b + 1 && b == batch.len() && batch.is_sorted()),
     )
 }

@@ -92,6 +92,18 @@ impl<'a> NodeRef<'a> {
         self.view.item.graph.output_count(self.id).unwrap_or(0)
     }
 
+    /// For a `Transpose` with a valid, constant order: the axis of its input that each of its axes comes from.
+    #[doc(hidden)]
+    pub fn permutation(self) -> Result<Vec<usize>, Skip> {
+        let order = self.input(1).ints()?;
+        let is_vector = self.input(1).shape().rank() == Some(1);
+        let fits_input = self.input(0).shape().rank().is_none_or(|rank| rank == order.len());
+        let mut sorted = order.clone();
+        sorted.sort_unstable();
+        Skip::unless(is_vector && fits_input && sorted.into_iter().eq(0..order.len() as i64))?;
+        Ok(order.into_iter().map(|axis| axis as usize).collect())
+    }
+
     /// Tries `matches` on the two inputs of a commutative op, in one order and then the other.
     pub fn either_order<T>(self, matches: impl Fn(Value<'a>, Value<'a>) -> Result<T, Skip>) -> Result<T, Skip> {
         let (a, b) = (self.input(0), self.input(1));

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use tfgraph_functions::{Body, Runtime, callee};
+use tfgraph_functions::{Body, Runtime, functions_of};
 use tfgraph_graph_ir::fused::holds_byte_weights;
 use tfgraph_graph_ir::{
     AttrValue, DType, Fact, FuncRef, Name, Node, NodeId, Output, PartialShape, Result, Role, Shapes, Tensor,
@@ -64,7 +64,7 @@ pub fn specialize(item: &mut Item, context: &mut Context<'_>, optimize: &mut Opt
     // Users first: what they drop is then unused for the nodes before them.
     for id in order.into_iter().rev() {
         let node = &specializer.item.graph[id];
-        let Some((kind, funcs)) = functions_of(&runtime, node) else { continue };
+        let Some((kind, funcs)) = kind_and_functions(&runtime, node) else { continue };
         let is_left = |func: &FuncRef| {
             let count = copies.entry(func.name.clone()).and_modify(|count| *count += 1).or_default();
             *count >= MAX_COPIES
@@ -90,19 +90,14 @@ pub fn specialize(item: &mut Item, context: &mut Context<'_>, optimize: &mut Opt
     Ok(())
 }
 
-fn functions_of(runtime: &Runtime, node: &Node) -> Option<(Kind, Vec<FuncRef>)> {
-    let named = |names: [&str; 2]| {
-        names.into_iter().map(|name| node.attr::<&FuncRef>(name).ok().cloned()).collect::<Option<Vec<_>>>()
+fn kind_and_functions(runtime: &Runtime, node: &Node) -> Option<(Kind, Vec<FuncRef>)> {
+    let kind = match node.role() {
+        _ if node.is_pure() => return None,
+        Role::If | Role::Case => Kind::Branches,
+        Role::While => Kind::While,
+        _ => Kind::Call,
     };
-    match node.role() {
-        _ if node.is_pure() => None,
-        Role::If => Some((Kind::Branches, named(["then_branch", "else_branch"])?)),
-        Role::Case => {
-            Some((Kind::Branches, node.attr::<Vec<&FuncRef>>("branches").ok()?.into_iter().cloned().collect()))
-        }
-        Role::While => Some((Kind::While, named(["cond", "body"])?)),
-        _ => Some((Kind::Call, vec![callee(runtime.library(), node)?])),
-    }
+    Some((kind, functions_of(runtime.library(), node)?))
 }
 
 struct Specializer<'a, 'c, 'o> {

@@ -134,20 +134,12 @@ fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
     Ok(Patch::new().finish_with(attention.to_node(), inputs))
 }
 
-/// The axis of its input that each axis of a `Transpose` comes from.
-fn permutation(transpose: NodeRef<'_>, rank: usize) -> Result<Vec<usize>, Skip> {
-    let order = transpose.input(1).ints()?;
-    let is_whole = order.len() == rank && (0..rank as i64).all(|axis| order.contains(&axis));
-    Skip::unless(is_whole && transpose.input(1).shape().rank() == Some(1))?;
-    Ok(order.into_iter().map(|axis| axis as usize).collect())
-}
-
 fn read_through_transposes(node: NodeRef<'_>) -> Result<Patch, Skip> {
     let (mut attention, mut inputs) = (Attention::read(&node)?, Vec::from_iter(node.operands()));
     let movable = if attention.has_earlier { 1 } else { 3 };
     for (input, labels) in inputs.iter_mut().zip(&mut attention.labels).take(movable) {
         let Ok(transpose) = input.produced_by(&["Transpose"]) else { continue };
-        let Ok(order) = permutation(transpose, labels.len()) else { continue };
+        let Some(order) = transpose.permutation().ok().filter(|order| order.len() == labels.len()) else { continue };
         let mut letters: Vec<(usize, char)> = order.into_iter().zip(labels.chars()).collect();
         letters.sort_unstable();
         let letters: String = letters.into_iter().map(|(_, letter)| letter).collect();
@@ -163,7 +155,8 @@ fn read_through_transposes(node: NodeRef<'_>) -> Result<Patch, Skip> {
 fn write_transposed(transpose: NodeRef<'_>) -> Result<Patch, Skip> {
     let node = transpose.input(0).solely_produced_by(&["_Attention"])?;
     let mut attention = Attention::read(&node)?;
-    let (order, letters) = (permutation(transpose, attention.output.len())?, attention.output.as_bytes());
+    let (order, letters) = (transpose.permutation()?, attention.output.as_bytes());
+    Skip::unless(order.len() == letters.len())?;
     attention.output = order.into_iter().map(|axis| char::from(letters[axis])).collect();
     Skip::unless(attention.output.ends_with('V'))?;
     Ok(Patch::new().finish_with(attention.to_node(), node.operands()))

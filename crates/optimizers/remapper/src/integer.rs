@@ -26,8 +26,7 @@ pub(crate) const LOOKUP: Rule = Rule::exact(
     look_up,
 );
 
-/// The most products that a layer's sums of 32 bits can hold, and that a depthwise layer sums exactly.
-const DEEPEST: usize = 1 << 16;
+/// The most products that a depthwise layer sums exactly.
 const DEEPEST_DEPTHWISE: usize = 512;
 
 /// Constant weights behind a `Dequantize`.
@@ -101,7 +100,7 @@ fn fuse_layer(node: NodeRef<'_>) -> Result<Patch, Skip> {
         Product::Depthwise(_) => 2..4,
     })?;
     let depth = weights.levels.len() / steps.len();
-    Skip::require(depth <= DEEPEST, "its sums could overflow")?;
+    Skip::require(depth <= IntegerLayer::DEEPEST_SUM, "its sums could overflow")?;
     if let Some(scale) = &parts.scale {
         steps.iter_mut().zip(scale.as_slice::<f32>()?).for_each(|(step, factor)| *step *= factor);
     }

@@ -29,3 +29,10 @@ fn a_gather_checks_the_element_shape_that_it_declares() {
     let error = session(graph(text), false).run(&[], &["y"]).unwrap_err();
     assert!(error.code() == Code::InvalidArgument && error.message().contains("holds i32[]"), "{error}");
 }
+
+#[test]
+fn a_function_with_malformed_references_reads_back_as_it_is() {
+    let text =
+        "function F(a: f32) -> (b: f32) {\n  verbatim\n  n = Neg(a) T=f32\n  m = Abs(n:7) T=f32\n  return b = m\n}\n";
+    assert_eq!(tfgraph_tests::graph(text).to_string(), text);
+}

@@ -2,11 +2,8 @@
 //!
 //! They unpack their levels into `f64`, which holds every sum exactly, and leave the work to the float kernels.
 
-use tfgraph_graph_ir::Node;
-
 use super::cast::cast;
 use crate::support::*;
-use crate::{Kernel, make_kernel};
 
 pub(super) fn register(kernels: &mut Registry) {
     kernels.add("QuantizeV2", quantize);
@@ -89,16 +86,8 @@ fn narrowed(context: &Context<'_>, levels: Tensor, dtype: DType) -> Result<Tenso
 }
 
 /// The `f64` kernel of a float op, with the attributes that it shares with this node.
-fn float_kernel(site: &Site<'_>, op: &str) -> Result<Box<dyn Kernel>> {
-    let mut node = Node::new(site.node.name().clone(), op);
-    node.attrs = site.node.attrs.clone();
-    make_kernel(&Site::new(&node.with("T", DType::F64), site.context, Vec::new())?)
-}
-
-fn apply(context: &Context<'_>, kernel: &dyn Kernel, inputs: &mut [Tensor]) -> Result<Tensor> {
-    let mut outputs = Vec::new();
-    kernel.compute(context, inputs, &mut outputs)?;
-    outputs.pop().ok_or_else(|| error!(Internal, "a float kernel gave no output"))
+fn float_kernel(site: &Site<'_>, op: &str) -> Result<Delegate> {
+    Delegate::renamed(site, op, |node| node.with("T", DType::F64))
 }
 
 fn quantize(site: &Site<'_>) -> Made {
@@ -198,9 +187,9 @@ fn multiply(site: &Site<'_>, op: &str) -> Made {
         let [a, b] = operand_ranges(inputs)?;
         require!(a.min < a.max && b.min < b.max, "the maximum of each operand must be above its minimum");
         let centred = |x: &Tensor, zero: f64| widened(context, x, |level| level - zero);
-        let operands = &mut [centred(&inputs[0], a.level(0.0))?, centred(&inputs[1], b.level(0.0))?];
+        let operands = [centred(&inputs[0], a.level(0.0))?, centred(&inputs[1], b.level(0.0))?];
         let [min, max] = limits(dtype).map(|level| a.step() as f32 * b.step() as f32 * level as f32);
-        Range { dtype, min, max }.push(context, apply(context, &*inner, operands)?, outputs)
+        Range { dtype, min, max }.push(context, inner.first(context, operands)?, outputs)
     })
 }
 
@@ -218,8 +207,8 @@ fn add(site: &Site<'_>, op: &str, headroom: i32) -> Made {
             let (start, step) = (convert(0.0), convert(1.0) - convert(0.0));
             widened(context, x, |level| if rounds_step { start + level * step } else { convert(level) })
         };
-        let operands = &mut [levels(&inputs[0], a)?, levels(&inputs[1], b)?];
-        to.push(context, apply(context, &*inner, operands)?, outputs)
+        let operands = [levels(&inputs[0], a)?, levels(&inputs[1], b)?];
+        to.push(context, inner.first(context, operands)?, outputs)
     })
 }
 
@@ -244,7 +233,7 @@ fn keep_range(site: &Site<'_>, op: &str) -> Made {
             _ if truncates => (level * (1.0 + 1e-12)).trunc(),
             _ => level.round(),
         };
-        range.push(context, widened(context, &apply(context, &*inner, operands)?, whole)?, outputs)
+        range.push(context, widened(context, &inner.first(context, operands)?, whole)?, outputs)
     })
 }
 
@@ -262,6 +251,6 @@ fn concat(site: &Site<'_>) -> Made {
         for (piece, from) in operands[1..].iter_mut().zip(ranges) {
             *piece = widened(context, piece, |level| to.level(from.value(level)))?;
         }
-        to.push(context, apply(context, &*inner, operands)?, outputs)
+        to.push(context, inner.first(context, operands)?, outputs)
     })
 }
