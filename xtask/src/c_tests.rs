@@ -34,13 +34,8 @@ pub(crate) fn run_all(runner: &[&str]) -> Result<()> {
     // Dependencies are not built again if they get the features that they have in the tests.
     install::lay_out_library(&install::build("dev", &["--workspace", "--lib", "--tests"])?, &prefix, true)?;
     let mut uncalled = BTreeSet::from_iter(header::functions());
-    let mut run_program = |argument: &OsStr| {
-        let program = prefix.join("program");
-        // Some systems start a symbol with an underscore, or end it in a version.
-        let imports = output_of(Command::new("nm").arg("-u").arg(&program))?;
-        for symbol in imports.split([' ', '\n', '@']) {
-            uncalled.remove(symbol.trim_start_matches('_'));
-        }
+    let program = prefix.join("program");
+    let run_program = |argument: &OsStr| {
         let mut words = runner.iter().map(OsStr::new).chain([program.as_os_str(), argument]);
         run(Command::new(words.next().context("no program")?).args(words).current_dir(root()))
     };
@@ -48,8 +43,12 @@ pub(crate) fn run_all(runner: &[&str]) -> Result<()> {
         println!("{source} {flag}");
         run(compile(&prefix, source).args([flag, "-ltensorflow"]))?;
         run_program(argument.as_ref())?;
+        cross_off_imports(&mut uncalled, &program)?;
     }
-    run_program(compile_with_op_library(&prefix)?.as_os_str())?;
+    let op_library = compile_with_op_library(&prefix)?;
+    run_program(op_library.as_os_str())?;
+    cross_off_imports(&mut uncalled, &program)?;
+    cross_off_imports(&mut uncalled, &op_library)?;
     ensure!(uncalled.is_empty(), "no C test calls {uncalled:?}");
 
     check_headers_alone(&prefix)?;
@@ -58,6 +57,14 @@ pub(crate) fn run_all(runner: &[&str]) -> Result<()> {
         check_exports(&prefix.join("lib/libtfgraph.so"), "libtfgraph.so", "")?;
         check_exports(&prefix.join("lib").join(compat::SONAME), compat::SONAME, "@@tensorflow")?;
         check_linked_programs(&prefix)?;
+    }
+    Ok(())
+}
+
+fn cross_off_imports(functions: &mut BTreeSet<String>, binary: &Path) -> Result<()> {
+    // Some systems start a symbol with an underscore, or end it in a version.
+    for symbol in output_of(Command::new("nm").arg("-u").arg(binary))?.split([' ', '\n', '@']) {
+        functions.remove(symbol.trim_start_matches('_'));
     }
     Ok(())
 }

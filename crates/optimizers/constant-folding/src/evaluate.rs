@@ -15,16 +15,16 @@ pub(crate) const RULES: &[Rule] = &[
     bytes::FROM_TRAINING,
     Rule::exact("fold-constants", "f(constants) => constant, up to a size limit", &[], fold_constants),
     Rule::exact(
-        "fold-shapes",
-        "Shape, Rank, Size and what is computed from them => constant, where shapes say so",
-        &[],
-        fold_inferred,
-    ),
-    Rule::exact(
         "fold-broadcast-args",
         "BroadcastGradientArgs(s, t) => constants, where shapes say which axes broadcast",
         &["BroadcastGradientArgs"],
         fold_broadcast_args,
+    ),
+    Rule::exact(
+        "fold-shapes",
+        "Shape, Rank, Size and what is computed from them => constant, where shapes say so",
+        &[],
+        fold_inferred,
     ),
     Rule::exact(
         "fold-frozen-gather",

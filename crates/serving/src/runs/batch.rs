@@ -2,6 +2,7 @@
 //!
 //! A batch that fails or is slow proves nothing about its members, so each of them then runs alone.
 
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use tfgraph_graph_ir::{Bytes, DType, Result, Shape, Tensor, invalid_argument, require};
@@ -9,7 +10,7 @@ use tfgraph_session::RunOptions;
 
 use super::job::Job;
 use super::queue::Queue;
-use super::trust::{Trust, agree};
+use super::trust::{Members, Trust, agree};
 use crate::metrics::Metrics;
 use crate::models::{Route, Servable};
 use crate::pb::BatchingParameters;
@@ -55,29 +56,44 @@ impl Batching {
 
 pub(super) fn run(mut jobs: Vec<Job>, singles: &Queue, metrics: Option<&Metrics>) {
     jobs.retain(Job::is_awaited);
-    if jobs.len() < 2 {
+    let Some(first) = jobs.first() else { return };
+    let (servable, route) = (first.servable.clone(), first.route.clone());
+    let Some(trust) = route.trust.as_ref().filter(|trust| trust.may_batch()) else {
         return jobs.into_iter().for_each(|job| singles.take_over(job));
-    }
-    let (servable, route) = (jobs[0].servable.clone(), jobs[0].route.clone());
+    };
     let batch =
         Batch { servable: &servable, route: &route, requests: jobs.iter().map(|job| job.inputs.clone()).collect() };
-    let trust = route.trust.as_ref().filter(|trust| trust.may_batch());
+    let patience = trust.patience(batch.rows());
+    if jobs.len() == 1 {
+        return run_alone(jobs, singles, patience);
+    }
+    if trust.wants_trial(batch.members()) {
+        run_alone(jobs, singles, patience);
+        return batch.put_on_trial(trust);
+    }
 
-    let Some(trust) = trust.filter(|trust| !trust.wants_trial()) else {
-        jobs.into_iter().for_each(|job| singles.take_over(job));
-        return trust.into_iter().for_each(|trust| batch.put_on_trial(trust));
-    };
     // Half of its time stays with each request, to run alone in.
     let halves = jobs.iter().filter_map(Job::time_left).map(|time| time / 2);
     let start = Instant::now();
-    let Ok(answers) = batch.run_as_one(halves.fold(trust.patience(batch.rows()), Duration::min)) else {
-        return jobs.into_iter().for_each(|job| singles.take_over(job));
+    let Ok(answers) = batch.run_as_one(halves.fold(patience, Duration::min)) else {
+        return run_alone(jobs, singles, patience);
     };
     if let Some(metrics) = metrics {
         metrics.run(start.elapsed());
         metrics.batch(jobs.iter().map(|job| start - job.arrival));
     }
     jobs.into_iter().zip(answers).for_each(|(job, outputs)| job.answer(Ok(outputs)));
+}
+
+/// Waits for them, since the next batch gathers only while this thread is busy; but not for an endless one.
+fn run_alone(jobs: Vec<Job>, singles: &Queue, patience: Duration) {
+    let (end, all_ended) = mpsc::channel();
+    for mut job in jobs {
+        job.end = Some(end.clone());
+        singles.take_over(job);
+    }
+    drop(end);
+    let _ = all_ended.recv_timeout(patience);
 }
 
 struct Batch<'a> {
@@ -93,6 +109,13 @@ fn rows_of(request: &[Tensor]) -> usize {
 impl Batch<'_> {
     fn rows(&self) -> usize {
         self.requests.iter().map(|request| rows_of(request)).sum()
+    }
+
+    fn members(&self) -> Members {
+        // By their bytes, since a NaN equals nothing.
+        let is_same = |(a, b): (&Tensor, &Tensor)| if a.dtype().is_float() { a.bytes() == b.bytes() } else { a == b };
+        let equals_first = |request: &Vec<Tensor>| request.iter().zip(&self.requests[0]).all(is_same);
+        if self.requests.iter().all(equals_first) { Members::Equal } else { Members::Various }
     }
 
     fn run(&self, inputs: &[Tensor], timeout: Duration) -> Result<Vec<Tensor>> {
@@ -125,10 +148,6 @@ impl Batch<'_> {
 
     /// Runs the requests together and alone, for no client, and tells `trust` whether that made a difference.
     fn put_on_trial(&self, trust: &Trust) {
-        // Equal requests would have the same mean or maximum together as alone.
-        if self.requests.iter().all(|request| *request == self.requests[0]) {
-            return;
-        }
         let Some(_turn) = trust.start_trial() else { return };
         let start = Instant::now();
         let alone: Result<Vec<_>> = self.requests.iter().map(|request| self.run(request, LONGEST_TRIAL)).collect();
@@ -138,7 +157,7 @@ impl Batch<'_> {
         let together = self.run_as_one(LONGEST_TRIAL + start.elapsed());
         let same = |together: Vec<Vec<Tensor>>| together.iter().flatten().zip(alone.iter().flatten()).all(agree);
         if together.is_ok_and(same) {
-            trust.confirm(time_for_a_row);
+            trust.confirm(self.members(), time_for_a_row);
         } else {
             trust.withdraw();
             let (name, version) = (&self.servable.name, self.servable.version);

@@ -1,6 +1,6 @@
 //! One request's run.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use tfgraph_graph_ir::{Error, Result, Tensor, error};
@@ -19,6 +19,8 @@ pub(super) struct Job {
     pub(super) cancellation: Cancellation,
     deadline: Option<Instant>,
     reply: oneshot::Sender<Result<Vec<Tensor>>>,
+    /// Dropped with the job, which tells a batch thread that it has ended.
+    pub(super) end: Option<mpsc::Sender<()>>,
 }
 
 pub(super) fn too_late() -> Error {
@@ -34,7 +36,7 @@ impl Job {
     ) -> (Self, oneshot::Receiver<Result<Vec<Tensor>>>) {
         let (reply, outputs) = oneshot::channel();
         let cancellation = Cancellation::default();
-        (Self { servable, route, inputs, arrival: Instant::now(), cancellation, deadline, reply }, outputs)
+        (Self { servable, route, inputs, arrival: Instant::now(), cancellation, deadline, reply, end: None }, outputs)
     }
 
     pub(super) fn is_awaited(&self) -> bool {

@@ -11,6 +11,13 @@ use tfgraph_graph_ir::{DType, Tensor};
 const FIRST_TRIALS: u32 = 4;
 const BATCHES_BETWEEN_TRIALS: u32 = 256;
 
+/// Equal requests have the same mean or maximum together as alone, so their trials say nothing of various ones.
+#[derive(Clone, Copy)]
+pub(super) enum Members {
+    Equal,
+    Various,
+}
+
 #[derive(Default)]
 pub(crate) struct Trust {
     record: Mutex<Record>,
@@ -20,7 +27,8 @@ pub(crate) struct Trust {
 #[derive(Default)]
 struct Record {
     is_withdrawn: bool,
-    trials_passed: u32,
+    /// For each kind of [`Members`].
+    trials_passed: [u32; 2],
     batches: u32,
     time_for_a_row: Duration,
 }
@@ -35,10 +43,10 @@ impl Trust {
     }
 
     /// Asked once for each batch.
-    pub(super) fn wants_trial(&self) -> bool {
+    pub(super) fn wants_trial(&self, members: Members) -> bool {
         let mut record = self.record();
         record.batches = record.batches.wrapping_add(1);
-        record.trials_passed < FIRST_TRIALS || record.batches.is_multiple_of(BATCHES_BETWEEN_TRIALS)
+        record.trials_passed[members as usize] < FIRST_TRIALS || record.batches.is_multiple_of(BATCHES_BETWEEN_TRIALS)
     }
 
     /// One at a time, so that trials cannot hold all threads.
@@ -46,9 +54,10 @@ impl Trust {
         self.trial.try_lock().ok()
     }
 
-    pub(super) fn confirm(&self, time_for_a_row: Duration) {
+    pub(super) fn confirm(&self, members: Members, time_for_a_row: Duration) {
         let mut record = self.record();
-        record.trials_passed = record.trials_passed.saturating_add(1);
+        let passed = &mut record.trials_passed[members as usize];
+        *passed = passed.saturating_add(1);
         record.time_for_a_row = time_for_a_row;
     }
 
