@@ -2,12 +2,14 @@
 
 use std::io::Read;
 
-use tfgraph_graph_ir::{Bytes, Error, Result, error};
+use tfgraph_graph_ir::{Bytes, Error, Result, error, require};
 
 use crate::checksum::mask;
 
 const LENGTH_BYTES: u64 = 8;
 const CHECKSUM_BYTES: u64 = 4;
+/// A compressed file could otherwise ask for any amount of memory.
+const LONGEST_RECORD: u64 = 256 << 20;
 
 /// The records of a TFRecord file, up to the first error.
 #[derive(Debug)]
@@ -43,8 +45,9 @@ fn read_record(source: &mut impl Read) -> Result<Option<Bytes>> {
     }
     let length = verified(header, LENGTH_BYTES)?;
     let length = u64::from_le_bytes(length.try_into().map_err(|_| truncated())?);
+    require!(length <= LONGEST_RECORD, "it is over {} MiB", LONGEST_RECORD >> 20);
 
-    let record = read_up_to(source, length.saturating_add(CHECKSUM_BYTES))?;
+    let record = read_up_to(source, length + CHECKSUM_BYTES)?;
     Ok(Some(verified(record, length)?.into()))
 }
 
@@ -60,14 +63,14 @@ fn verified(mut bytes: Vec<u8>, length: u64) -> Result<Vec<u8>> {
     let (content, checksum) =
         bytes.split_last_chunk().filter(|(content, _)| content.len() as u64 == length).ok_or_else(truncated)?;
     if mask(crc32c::crc32c(content)) != u32::from_le_bytes(*checksum) {
-        return Err(error!(DataLoss, "its checksum is wrong, so the file is corrupt or no TFRecord file"));
+        return Err(error!(DataLoss, "its checksum is wrong"));
     }
     bytes.truncate(length as usize);
     Ok(bytes)
 }
 
 fn truncated() -> Error {
-    error!(DataLoss, "the file ends in the middle of it")
+    error!(DataLoss, "the file ends within it")
 }
 
 #[cfg(test)]
