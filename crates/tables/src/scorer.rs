@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, Schema, SchemaRef};
+use tfgraph_functions::{Purity, Runtime};
 use tfgraph_graph_ir::{Output, Result, Tensor, error, invalid_argument, require};
 use tfgraph_session::{Callable, Request, RunOptions, SavedModel};
 
@@ -112,6 +113,14 @@ impl Scorer {
     /// The most rows that one run of the model takes. A larger batch is cut up.
     pub fn batch_size(&self) -> usize {
         self.batch_size
+    }
+
+    /// Whether a run may change the model's state or draw random numbers, so that the order of runs matters.
+    pub fn has_effects(&self) -> bool {
+        let graph = &*self.model.model().graph;
+        let needed = graph.needed_by(self.outputs.iter().map(|output| output.port.tensor.node), |_| false);
+        let functions = Runtime::new(graph);
+        graph.nodes().any(|(id, node)| needed[id.index()] && functions.purity(node) == Purity::Writes)
     }
 
     /// The batch's rows in their order, with the outputs added.

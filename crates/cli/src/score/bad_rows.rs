@@ -1,6 +1,5 @@
 //! The file of rows that could not be scored.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -10,7 +9,7 @@ use arrow_select::take::take;
 use tfgraph_tables::record_field;
 
 use super::read::{Chunk, Table};
-use super::write::{Sink, Target};
+use super::write::{Out, Sink, Target};
 
 /// It has the input's columns, and then each row's number, its fault, and its text if that could not be parsed.
 pub(super) struct BadRows<'a> {
@@ -21,7 +20,7 @@ pub(super) struct BadRows<'a> {
 }
 
 impl<'a> BadRows<'a> {
-    pub(super) fn new(target: &Target, out: &'a mut (dyn Write + Send), table: &dyn Table) -> Result<Self> {
+    pub(super) fn new(target: &Target, out: Out<'a>, table: &dyn Table) -> Result<Self> {
         let mut fields: Vec<Field> = table.schema().fields().iter().map(|field| Field::clone(field)).collect();
         fields.pop_if(|last| *last == record_field());
         let width = fields.len();

@@ -4,6 +4,7 @@ mod bad_rows;
 mod format;
 mod pipeline;
 mod read;
+mod results;
 mod write;
 
 use std::path::{Path, PathBuf};
@@ -17,8 +18,9 @@ use tfgraph_tables::{Failure, Options, Remedy, Scorer};
 
 use self::bad_rows::BadRows;
 use self::format::Format;
-use self::pipeline::{Results, Tally};
+use self::pipeline::{Pipeline, Tally};
 use self::read::{Dialect, Table};
+use self::results::Results;
 use self::write::{Target, is_standard_stream};
 use crate::args::{ModelArgs, SessionArgs};
 use crate::{output, progress};
@@ -98,17 +100,19 @@ impl Score {
         let needs_types = [&results].into_iter().chain(&rejects).any(|target| target.format == Format::Parquet);
         let mut table = read::open(&self.input, from, &self.dialect, needs_types)?;
         let model = Arc::new(self.session.start(model)?);
+        let has_threads = model.session().engine().threads() > 1;
         let scorer = Scorer::new(model, table.schema(), &self.options(from));
-        let scorer = scorer.map_err(|failure| self.mismatch(&failure, &*table))?;
+        let scorer = Arc::new(scorer.map_err(|failure| self.mismatch(&failure, &*table))?);
 
         progress::step("scoring");
         let began = Instant::now();
         let tally = results.write(|out| {
             let results = Results::new(&results, out, &scorer, &mut *table, rejects.is_some())?;
-            let Some(rejects) = &rejects else { return pipeline::run(&self.input, table, &scorer, results, None) };
+            let start = |table| Pipeline::start(&self.input, table, &scorer, has_threads, rejects.is_some());
+            let Some(rejects) = &rejects else { return results.write(&scorer, start(table)?, None) };
             rejects.write(|out| {
                 let bad_rows = BadRows::new(rejects, out, &*table)?;
-                pipeline::run(&self.input, table, &scorer, results, Some(bad_rows))
+                results.write(&scorer, start(table)?, Some(bad_rows))
             })
         })?;
         self.summarize(&tally, began.elapsed().as_secs_f64())

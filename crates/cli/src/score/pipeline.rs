@@ -1,28 +1,29 @@
-//! Reading, running and writing side by side, with a few chunks between them.
+//! Reading and running on threads of their own, a few chunks ahead of the writer.
 
-use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use arrow_array::{BooleanArray, RecordBatch};
-use arrow_select::filter::filter_record_batch;
+use arrow_array::RecordBatch;
 use tfgraph_session::RunOptions;
-use tfgraph_tables::{Scored, Scorer};
+use tfgraph_tables::{Failure, Scorer};
+use tracing::Span;
 
-use super::bad_rows::BadRows;
 use super::explained;
-use super::format::Format;
 use super::read::{BadRow, Chunk, Table};
-use super::write::{Sink, Splice, Target};
 
 /// A chunk is several runs long, so that threads seldom wait for each other.
 const RUNS_IN_A_CHUNK: usize = 8;
-const QUEUED_CHUNKS: usize = 2;
+/// A run that is shared among all cores waits whenever reading or writing takes one of them. A second run fills those gaps.
+const LANES: usize = 2;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 const GO_ON: &str = "to set such rows aside and go on, add --bad-rows FILE";
+
+/// The last message is None or an error, so that a thread that dies cannot pass for the end of the file.
+type Message<T> = Result<Option<T>>;
 
 #[derive(Default)]
 pub(super) struct Tally {
@@ -32,139 +33,106 @@ pub(super) struct Tally {
     pub(super) first_bad: Option<String>,
 }
 
-/// Where the good rows go.
-pub(super) struct Results<'a> {
-    sink: Box<dyn Sink + 'a>,
-    /// Whether the sink has the kept columns by itself.
-    takes_outputs_alone: bool,
+/// Gives each chunk with its outputs, in their order. Its threads are never joined, since the reader may wait for a pipe
+/// without end.
+pub(super) struct Pipeline {
+    input: String,
+    /// Chunks go to the lanes by turns.
+    lanes: Vec<Receiver<Message<(Chunk, RecordBatch)>>>,
+    taken: usize,
+    pub(super) tally: Tally,
+    /// The line of progress shows the span that was opened last.
+    progress: Option<Span>,
+    shown_at: Instant,
 }
 
-impl<'a> Results<'a> {
-    /// Also tells the table which columns need decoding.
-    pub(super) fn new(
-        target: &Target,
-        out: &'a mut (dyn Write + Send),
-        scorer: &Scorer,
-        table: &mut dyn Table,
+impl Pipeline {
+    pub(super) fn start(
+        input: &Path,
+        table: Box<dyn Table>,
+        scorer: &Arc<Scorer>,
+        has_threads: bool,
         skips_rows: bool,
     ) -> Result<Self> {
-        if !skips_rows {
-            if target.format == Format::Parquet
-                && let Some(source) = table.parquet_file()?
-            {
-                table.decode_only(scorer.input_columns());
-                return Ok(Self { sink: Box::new(Splice::new(source, scorer, out)?), takes_outputs_alone: true });
-            }
-            table.decode_only(&[scorer.input_columns(), scorer.kept_columns()].concat());
+        let (mut entrances, mut lanes) = (Vec::new(), Vec::new());
+        for _ in 0..if has_threads && !scorer.has_effects() { LANES } else { 1 } {
+            let (entrance, chunks) = sync_channel::<Message<Chunk>>(1);
+            let (exit, lane) = sync_channel(1);
+            let scorer = scorer.clone();
+            thread::Builder::new().spawn(move || {
+                let scored = |chunk: Message<Chunk>| chunk?.map(|chunk| score(chunk, &scorer, skips_rows)).transpose();
+                let _ = chunks.into_iter().try_for_each(|chunk| exit.send(scored(chunk)).ok());
+            })?;
+            entrances.push(entrance);
+            lanes.push(lane);
         }
-        Ok(Self { sink: target.sink(out, scorer.schema(), table)?, takes_outputs_alone: false })
+        let rows = scorer.batch_size().saturating_mul(RUNS_IN_A_CHUNK);
+        thread::Builder::new().spawn(move || read(table, rows, &entrances))?;
+
+        let (input, tally) = (input.display().to_string(), Tally::default());
+        Ok(Self { input, lanes, taken: 0, tally, progress: None, shown_at: Instant::now() })
     }
 
-    fn write(&mut self, scorer: &Scorer, chunk: &Chunk, outputs: RecordBatch) -> Result<()> {
-        let mut rows = if self.takes_outputs_alone { outputs } else { scorer.join(&chunk.batch, &outputs)? };
-        if !chunk.bad_rows.is_empty() {
-            let mut is_good = vec![true; rows.num_rows()];
-            for bad in &chunk.bad_rows {
-                is_good[bad.index] = false;
+    fn take(&mut self) -> Message<(Chunk, RecordBatch)> {
+        let message = self.lanes[self.taken % self.lanes.len()].recv().context("it is too damaged to read")?;
+        self.taken += 1;
+        let tally = &mut self.tally;
+        let Some((chunk, outputs)) = message? else {
+            if let (0, Some(first)) = (tally.scored, &tally.first_bad) {
+                bail!("none of its {} rows can be scored; the first is {first}", tally.bad);
             }
-            rows = filter_record_batch(&rows, &BooleanArray::from(is_good))?;
-        }
-        self.sink.write(&rows)
-    }
-}
-
-pub(super) fn run(
-    input: &Path,
-    table: Box<dyn Table>,
-    scorer: &Scorer,
-    mut results: Results<'_>,
-    mut bad_rows: Option<BadRows<'_>>,
-) -> Result<Tally> {
-    let chunks = read_ahead(table, scorer.batch_size().saturating_mul(RUNS_IN_A_CHUNK))?;
-    let skips_rows = bad_rows.is_some();
-    let tally = thread::scope(|scope| {
-        let (sender, scored) = sync_channel::<(Chunk, RecordBatch)>(QUEUED_CHUNKS);
-        let writer = thread::Builder::new().spawn_scoped(scope, || -> Result<()> {
-            for (chunk, outputs) in scored {
-                results.write(scorer, &chunk, outputs)?;
-                if let Some(bad_rows) = &mut bad_rows {
-                    bad_rows.write(&chunk)?;
-                }
-            }
-            Ok(())
-        })?;
-        let tally = score_all(&chunks, scorer, skips_rows, sender).with_context(|| input.display().to_string());
-        writer.join().map_err(|_| anyhow!("a bug in tfgraph stopped the writing"))??;
-        tally
-    })?;
-
-    if let (0, Some(first)) = (tally.scored, &tally.first_bad) {
-        bail!("{}: none of its {} rows can be scored; the first is {first}", input.display(), tally.bad);
-    }
-    results.sink.finish()?;
-    bad_rows.map_or(Ok(()), BadRows::finish)?;
-    Ok(tally)
-}
-
-/// The last message is None or an error. The thread is never joined, since it may wait for a pipe without end.
-fn read_ahead(mut table: Box<dyn Table>, rows: usize) -> Result<Receiver<Result<Option<Chunk>>>> {
-    let (sender, chunks) = sync_channel(QUEUED_CHUNKS);
-    thread::Builder::new().spawn(move || {
-        loop {
-            let chunk = table.next(rows);
-            let is_last = !matches!(chunk, Ok(Some(_)));
-            if sender.send(chunk).is_err() || is_last {
-                break;
-            }
-        }
-    })?;
-    Ok(chunks)
-}
-
-/// Ends early if the writer has failed.
-fn score_all(
-    chunks: &Receiver<Result<Option<Chunk>>>,
-    scorer: &Scorer,
-    skips_rows: bool,
-    writer: SyncSender<(Chunk, RecordBatch)>,
-) -> Result<Tally> {
-    let mut tally = Tally::default();
-    let (mut shown, mut shown_at) = (None, Instant::now());
-    while let Some(mut chunk) = chunks.recv().context("it is too damaged to read")?? {
-        if let Some(bad) = chunk.bad_rows.first().filter(|_| !skips_rows) {
-            bail!("{}: {}\n  {GO_ON}", chunk.place(bad.index), bad.reason);
-        }
-        let scored = scorer.run(&chunk.batch, &RunOptions::default()).map_err(|failure| match failure.row {
-            Some(index) => anyhow!("{}: {}\n  {GO_ON}", chunk.place(index), explained(&failure)),
-            None => anyhow!("{}: {}", failure.error.code(), explained(&failure)),
-        })?;
-        add_bad_rows(&mut chunk, &scored);
+            return Ok(None);
+        };
 
         tally.scored += chunk.batch.num_rows() - chunk.bad_rows.len();
         tally.bad += chunk.bad_rows.len();
         if let Some(bad) = chunk.bad_rows.first() {
             tally.first_bad.get_or_insert_with(|| format!("{}: {}", chunk.place(bad.index), bad.reason));
         }
-        if shown_at.elapsed() > PROGRESS_INTERVAL {
-            // The line of progress shows the span that was opened last.
-            drop(shown.take());
+        if self.shown_at.elapsed() > PROGRESS_INTERVAL {
             let percent = chunk.fraction.map(|fraction| (100.0 * fraction) as u8);
-            shown = Some(tracing::debug_span!("scored", rows = tally.scored, percent));
-            shown_at = Instant::now();
+            drop(self.progress.take());
+            self.progress = Some(tracing::debug_span!("scored", rows = tally.scored, percent));
+            self.shown_at = Instant::now();
         }
-        if writer.send((chunk, scored.outputs)).is_err() {
+        Ok(Some((chunk, outputs)))
+    }
+}
+
+impl Iterator for Pipeline {
+    type Item = Result<(Chunk, RecordBatch)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.take().with_context(|| self.input.clone()).transpose()
+    }
+}
+
+fn read(mut table: Box<dyn Table>, rows: usize, lanes: &[SyncSender<Message<Chunk>>]) {
+    for lane in lanes.iter().cycle() {
+        let chunk = table.next(rows);
+        let is_last = !matches!(chunk, Ok(Some(_)));
+        if lane.send(chunk).is_err() || is_last {
             break;
         }
     }
-    Ok(tally)
 }
 
-/// A row that could not be parsed has no values, so the parser's reason is the one to keep.
-fn add_bad_rows(chunk: &mut Chunk, scored: &Scored) {
-    let bad_row = |failure: &tfgraph_tables::Failure| {
+/// Adds the rows that cannot be scored to the chunk's bad ones.
+fn score(mut chunk: Chunk, scorer: &Scorer, skips_rows: bool) -> Result<(Chunk, RecordBatch)> {
+    if let Some(bad) = chunk.bad_rows.first().filter(|_| !skips_rows) {
+        bail!("{}: {}\n  {GO_ON}", chunk.place(bad.index), bad.reason);
+    }
+    let scored = scorer.run(&chunk.batch, &RunOptions::default()).map_err(|failure| match failure.row {
+        Some(index) => anyhow!("{}: {}\n  {GO_ON}", chunk.place(index), explained(&failure)),
+        None => anyhow!("{}: {}", failure.error.code(), explained(&failure)),
+    })?;
+
+    let bad_row = |failure: &Failure| {
         Some(BadRow { index: failure.row?, reason: explained(failure).replace("\n  ", "; "), unparsed: None })
     };
     chunk.bad_rows.extend(scored.bad_rows.iter().filter_map(bad_row));
+    // A row that could not be parsed has no values, so the parser's reason, which comes first, is the one to keep.
     chunk.bad_rows.sort_by_key(|bad| bad.index);
     chunk.bad_rows.dedup_by_key(|bad| bad.index);
+    Ok((chunk, scored.outputs))
 }

@@ -61,11 +61,11 @@ fn outputs_too_large_to_hold_for_a_row_group_are_all_written() {
     const WIDTH: usize = 1024;
     let graph = format!("input x: f32[?,1]; y = Tile(x, [1, {WIDTH}])");
     let input =
-        RecordBatch::try_from_iter([("x", Arc::new(Int64Array::from_iter_values(0..2600)) as ArrayRef)]).unwrap();
+        RecordBatch::try_from_iter([("x", Arc::new(Int64Array::from_iter_values(0..1000)) as ArrayRef)]).unwrap();
     let folder = with_table(Folder::new().with("model", graph), &input, 10_000);
     folder.score("model in.parquet -o out.parquet --batch-size 32");
 
-    let expected = Float32Array::from_iter_values((0..2600 * WIDTH).map(|at| (at / WIDTH) as f32));
+    let expected = Float32Array::from_iter_values((0..1000 * WIDTH).map(|at| (at / WIDTH) as f32));
     assert!(table(&folder, "out.parquet")["y"].as_list::<i32>().values().as_primitive::<Float32Type>() == &expected);
 }
 

@@ -27,6 +27,15 @@ fn rows_keep_their_order_and_their_cells() {
 }
 
 #[test]
+fn a_model_with_state_sees_the_rows_in_order() {
+    let graph = r#"input x: i32[?]; n = VariableV2() dtype=i32 shape=shape[]
+        start = Assign(n, 0); init_all_tables = NoOp() ^start; count = AssignAdd(n, 1); y = Mul(x, count)"#;
+    let folder = csv(format!("x\n{}", "1\n".repeat(400))).with("model", graph);
+    let expected: String = (1..=400).map(|count| format!("1,{count}\n")).collect();
+    assert_eq!(folder.score("model in.csv --batch-size 1 --threads 2"), format!("x,y\n{expected}"));
+}
+
+#[test]
 fn flags_gather_rename_and_choose_columns() {
     let folder = csv("id,a,b\n1,10,20\n");
     assert_eq!(folder.score("SCALE in.csv --feed x=a,b --drop a,b --fetch y=z"), "id,z\n1,\"[21.0,61.0]\"\n");

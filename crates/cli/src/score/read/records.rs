@@ -1,10 +1,9 @@
 //! TFRecord files of `tf.Example`s, as a table with a column for each feature.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use arrow_array::{ArrayRef, BinaryArray, Float32Array, Int64Array, LargeBinaryArray, ListArray, RecordBatch};
 use arrow_array::{StringArray, UInt64Array};
 use arrow_buffer::OffsetBuffer;
@@ -16,7 +15,7 @@ use tfgraph_proto::{Feature, Message, SequenceExample};
 use tfgraph_tables::record_field;
 
 use super::source::{self, Position, Source};
-use super::{BadRow, Chunk, MAX_CHUNK_BYTES, MAX_COLUMNS, MAX_ROW_BYTES, Table};
+use super::{BadRow, Chunk, MAX_CHUNK_BYTES, MAX_COLUMNS, Table};
 
 type Features = BTreeMap<String, Feature>;
 
@@ -185,51 +184,28 @@ impl Table for Records {
     }
 }
 
-/// Each record is its length in eight bytes, the checksum of those, its content, and the checksum of that.
+/// The file's records, counted.
 struct Frames {
-    bytes: source::Bytes,
+    records: tfgraph_checkpoint::Records<source::Bytes>,
     position: Position,
     count: u64,
-}
-
-fn masked_checksum(bytes: &[u8]) -> [u8; 4] {
-    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
 }
 
 impl Frames {
     fn new(source: &Source) -> Result<Self> {
         let (bytes, position) = source.bytes()?;
-        Ok(Self { bytes, position, count: 0 })
+        Ok(Self { records: tfgraph_checkpoint::Records::new(bytes), position, count: 0 })
     }
 
     fn next(&mut self) -> Result<Option<Bytes>> {
-        if self.bytes.fill_buf()?.is_empty() {
-            return Ok(None);
-        }
+        let Some(record) = self.records.next() else { return Ok(None) };
         self.count += 1;
-        self.read().map(Some).with_context(|| match self.count {
-            1 => "it is no TFRecord file, plain or gzipped, or its first record is damaged".into(),
-            count => format!("record {count}"),
-        })
-    }
-
-    fn read(&mut self) -> Result<Bytes> {
-        let mut length = [0; 8];
-        self.read_checked(&mut length)?;
-        let length = u64::from_le_bytes(length);
-        ensure!(length <= MAX_ROW_BYTES as u64, "it is over {} MiB", MAX_ROW_BYTES >> 20);
-        let mut content = vec![0; length as usize];
-        self.read_checked(&mut content)?;
-        Ok(content.into())
-    }
-
-    fn read_checked(&mut self, bytes: &mut [u8]) -> Result<()> {
-        let mut checksum = [0; 4];
-        match self.bytes.read_exact(bytes).and_then(|()| self.bytes.read_exact(&mut checksum)) {
-            Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => bail!("the file ends within it"),
-            other => other?,
+        match record {
+            Ok(record) => Ok(Some(record)),
+            Err(error) if self.count == 1 => {
+                bail!("it is no TFRecord file, plain or gzipped, or it is damaged: {}", error.message())
+            }
+            Err(error) => bail!("{}", error.message()),
         }
-        ensure!(checksum == masked_checksum(bytes), "its checksum is wrong");
-        Ok(())
     }
 }

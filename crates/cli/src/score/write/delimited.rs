@@ -1,7 +1,5 @@
 //! CSV and TSV.
 
-use std::io::Write;
-
 use anyhow::{Context, Result};
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
@@ -12,10 +10,10 @@ use arrow_schema::{DataType, FieldRef, SchemaRef};
 use jiter::Jiter;
 use tfgraph_tables::is_json;
 
-use super::{Sink, json};
+use super::{Out, Sink, json};
 
 pub(super) struct Delimited<'a> {
-    out: &'a mut (dyn Write + Send),
+    out: Out<'a>,
     delimiter: u8,
     formulas: Formulas,
 }
@@ -35,12 +33,7 @@ fn is_formula(cell: &[u8]) -> bool {
 }
 
 impl<'a> Delimited<'a> {
-    pub(super) fn new(
-        out: &'a mut (dyn Write + Send),
-        schema: &SchemaRef,
-        delimiter: u8,
-        escapes: bool,
-    ) -> Result<Self> {
+    pub(super) fn new(out: Out<'a>, schema: &SchemaRef, delimiter: u8, escapes: bool) -> Result<Self> {
         let mut this = Self { out, delimiter, formulas: if escapes { Formulas::Escape } else { Formulas::WarnOnce } };
         let mut text = this.text();
         for field in schema.fields() {

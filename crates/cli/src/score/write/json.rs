@@ -1,6 +1,5 @@
 //! JSON: the lines of a JSON Lines file, and the lists within the cells of CSV.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -13,17 +12,17 @@ use arrow_json::{Encoder, EncoderFactory, EncoderOptions};
 use arrow_schema::{ArrowError, DataType, FieldRef, SchemaRef};
 use tfgraph_tables::is_json;
 
-use super::Sink;
+use super::{Out, Sink};
 
 pub(super) struct JsonLines<'a> {
-    out: &'a mut (dyn Write + Send),
+    out: Out<'a>,
     /// Each column's name, as `"name":`.
     keys: Vec<String>,
     text: Vec<u8>,
 }
 
 impl<'a> JsonLines<'a> {
-    pub(super) fn new(out: &'a mut (dyn Write + Send), schema: &SchemaRef) -> Self {
+    pub(super) fn new(out: Out<'a>, schema: &SchemaRef) -> Self {
         let keys = schema.fields().iter().map(|field| format!("{}:", serde_json::Value::from(&**field.name())));
         Self { out, keys: keys.collect(), text: Vec::new() }
     }

@@ -3,6 +3,7 @@
 mod delimited;
 mod json;
 mod parquet;
+mod spill;
 mod splice;
 
 use std::collections::HashSet;
@@ -18,7 +19,9 @@ use super::format::Format;
 use super::read::Table;
 use crate::output;
 
-pub(super) trait Sink: Send {
+pub(super) type Out<'a> = &'a mut (dyn Write + Send);
+
+pub(super) trait Sink {
     fn write(&mut self, batch: &RecordBatch) -> Result<()>;
 
     /// Completes the file.
@@ -46,14 +49,14 @@ impl Target {
     }
 
     /// The file appears only if `fill` succeeds.
-    pub(super) fn write<T>(&self, fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<T>) -> Result<T> {
+    pub(super) fn write<T>(&self, fill: impl FnOnce(Out<'_>) -> Result<T>) -> Result<T> {
         if is_standard_stream(&self.path) {
             return if io::stdout().is_terminal() { fill(&mut Terminal(Vec::new())) } else { fill(&mut io::stdout()) };
         }
         // Most faults in filling are the input's, and must not be reported as faults in writing.
         let mut filled = None;
         let written = output::write_file(&self.path, |file| {
-            let result = filled.insert(fill(&mut Named { file, path: &self.path }));
+            let result = filled.insert(fill(&mut Named { file, path: &self.path, unsynced: 0 }));
             if result.is_ok() { Ok(()) } else { Err(anyhow!("it was given up")) }
         });
         match (filled, written) {
@@ -62,12 +65,7 @@ impl Target {
         }
     }
 
-    pub(super) fn sink<'a>(
-        &self,
-        out: &'a mut (dyn Write + Send),
-        schema: &SchemaRef,
-        table: &dyn Table,
-    ) -> Result<Box<dyn Sink + 'a>> {
+    pub(super) fn sink<'a>(&self, out: Out<'a>, schema: &SchemaRef, table: &dyn Table) -> Result<Box<dyn Sink + 'a>> {
         let mut names = HashSet::new();
         let repeated = schema.fields().iter().map(|field| field.name()).find(|&name| !names.insert(name));
         Ok(match (self.format, repeated) {
@@ -82,17 +80,27 @@ impl Target {
     }
 }
 
-/// A file whose errors name it.
+/// A file whose errors name it. It goes to the disk as it grows, so that little is left to wait for at the end.
 struct Named<'a> {
     file: &'a mut std::fs::File,
     path: &'a Path,
+    unsynced: usize,
 }
 
 impl Write for Named<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        const MOST_UNSYNCED: usize = 16 << 20;
         let named =
             |error: io::Error| io::Error::new(error.kind(), format!("cannot write {}: {error}", self.path.display()));
-        self.file.write(bytes).map_err(named)
+        if self.unsynced >= MOST_UNSYNCED {
+            self.unsynced = 0;
+            if self.file.metadata().is_ok_and(|metadata| metadata.is_file()) {
+                self.file.sync_data().map_err(named)?;
+            }
+        }
+        let count = self.file.write(bytes).map_err(named)?;
+        self.unsynced += count;
+        Ok(count)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,6 +1,5 @@
 //! Parquet.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -12,14 +11,14 @@ use parquet::basic::{Compression, Type};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use tfgraph_tables::is_json;
 
-use super::Sink;
+use super::{Out, Sink};
 use crate::score::read::Table;
 
 /// A row group is held in memory until it is complete.
 const ROW_GROUP_BYTES: usize = 32 << 20;
 
 pub(super) struct Parquet<'a> {
-    writer: ArrowWriter<&'a mut (dyn Write + Send)>,
+    writer: ArrowWriter<Out<'a>>,
     schema: SchemaRef,
 }
 
@@ -43,7 +42,7 @@ pub(super) fn properties(schema: &Schema) -> Result<WriterProperties> {
 }
 
 impl<'a> Parquet<'a> {
-    pub(super) fn new(out: &'a mut (dyn Write + Send), schema: &SchemaRef, table: &dyn Table) -> Result<Self> {
+    pub(super) fn new(out: Out<'a>, schema: &SchemaRef, table: &dyn Table) -> Result<Self> {
         let stored = |field: &FieldRef| match table.json_type(field.name()).filter(|_| is_json(field)) {
             Some(data_type) => Arc::new(Field::new(field.name(), data_type, true)),
             None => field.clone(),

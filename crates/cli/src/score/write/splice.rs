@@ -1,44 +1,39 @@
 //! From Parquet to Parquet: the kept columns are copied as they are stored, and only the outputs are encoded.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::ops::Range;
+use std::io::{self, Write};
 use std::sync::Arc;
+use std::thread;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use arrow_array::RecordBatch;
 use arrow_schema::Schema;
-use parquet::arrow::arrow_writer::{
-    ArrowColumnWriter, ArrowRowGroupWriterFactory, PageKey, PageStore, PageStoreArgs, PageStoreFactory, compute_leaves,
-};
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
-use parquet::file::writer::SerializedFileWriter;
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::types::Type;
-use tfgraph_graph_ir::Bytes;
 use tfgraph_tables::Scorer;
 
-use super::Sink;
+use super::Out;
 use super::parquet::properties;
+use super::spill::Spilling;
 use crate::score::read::ParquetFile;
 
-/// Takes the outputs alone. The result has the source's row groups.
+const MISCOUNTED: &str = "the input's columns do not have as many rows as its footer says";
+
+/// The result has the source's row groups.
 pub(in crate::score) struct Splice<'a> {
     source: ParquetFile,
     /// The source's leaf columns to copy, in their new order.
     kept_leaves: Vec<usize>,
-    writer: SerializedFileWriter<&'a mut (dyn Write + Send)>,
+    writer: SerializedFileWriter<Out<'a>>,
     factory: ArrowRowGroupWriterFactory,
-    /// The source's row group that the next row belongs to, and how many of its rows have come.
-    group: usize,
-    rows: usize,
-    outputs: Vec<ArrowColumnWriter>,
 }
 
 impl<'a> Splice<'a> {
-    pub(in crate::score) fn new(source: ParquetFile, scorer: &Scorer, out: &'a mut (dyn Write + Send)) -> Result<Self> {
+    pub(in crate::score) fn new(source: ParquetFile, scorer: &Scorer, out: Out<'a>) -> Result<Self> {
         let kept = scorer.kept_columns();
         let outputs = Arc::new(Schema::new(&scorer.schema().fields()[kept.len()..]));
         let stored_outputs = ArrowSchemaConverter::new().convert(&outputs)?.root_schema_ptr();
@@ -60,132 +55,77 @@ impl<'a> Splice<'a> {
         let pattern = SerializedFileWriter::new(io::sink(), stored_outputs, properties.clone())?;
         let factory =
             ArrowRowGroupWriterFactory::try_new(&pattern, outputs)?.with_page_store_factory(Arc::new(Spilling));
-        let writer = SerializedFileWriter::new(out, Arc::new(root), properties)?;
-        Ok(Self { source, kept_leaves, writer, outputs: factory.create_column_writers(0)?, factory, group: 0, rows: 0 })
+        Ok(Self { source, kept_leaves, writer: SerializedFileWriter::new(out, Arc::new(root), properties)?, factory })
     }
 
-    /// The row group that the next row belongs to, once the empty ones are passed.
-    fn current_group(&mut self) -> Option<&RowGroupMetaData> {
-        let groups = self.source.metadata.row_groups();
-        while groups.get(self.group)?.num_rows() <= 0 {
-            self.group += 1;
-        }
-        groups.get(self.group)
-    }
-
-    fn encode(&mut self, outputs: &RecordBatch) -> Result<()> {
-        let mut writers = self.outputs.iter_mut();
-        for (field, array) in outputs.schema_ref().fields().iter().zip(outputs.columns()) {
-            for (leaf, writer) in compute_leaves(field, array)?.iter().zip(&mut writers) {
-                writer.write(leaf)?;
+    /// Writes the whole file. `outputs` has the outputs alone, for every row of the source.
+    pub(in crate::score) fn write(mut self, outputs: impl Iterator<Item = Result<RecordBatch>>) -> Result<()> {
+        let mut outputs = Outputs { batches: outputs, rest: None };
+        for (index, stored) in self.source.metadata.row_groups().iter().filter(|group| group.num_rows() > 0).enumerate()
+        {
+            let mut encoders = self.factory.create_column_writers(index)?;
+            let mut group = self.writer.next_row_group()?;
+            thread::scope(|scope| {
+                let copy = || copy_columns(&self.source.file, stored, &self.kept_leaves, &mut group);
+                let copying = thread::Builder::new().spawn_scoped(scope, copy)?;
+                outputs.encode(stored.num_rows() as usize, &mut encoders)?;
+                copying.join().map_err(|_| anyhow!("the input is too damaged to copy"))?
+            })?;
+            for encoder in encoders {
+                encoder.close()?.append_to_row_group(&mut group)?;
             }
+            group.close()?;
         }
-        self.rows += outputs.num_rows();
-        Ok(())
-    }
-
-    fn close_group(&mut self) -> Result<()> {
-        let stored = self.source.metadata.row_group(self.group);
-        let mut group = self.writer.next_row_group()?;
-        for column in self.kept_leaves.iter().map(|&leaf| stored.column(leaf)) {
-            let copied = ColumnCloseResult {
-                bytes_written: column.compressed_size() as u64,
-                rows_written: self.rows as u64,
-                metadata: column.clone(),
-                bloom_filter: None,
-                column_index: None,
-                offset_index: None,
-            };
-            group.append_column(&self.source.file, copied)?;
-        }
-        for output in std::mem::replace(&mut self.outputs, self.factory.create_column_writers(self.group + 1)?) {
-            output.close()?.append_to_row_group(&mut group)?;
-        }
-        group.close()?;
-        (self.group, self.rows) = (self.group + 1, 0);
-        Ok(())
-    }
-}
-
-const MISCOUNTED: &str = "the input's columns do not have as many rows as its footer says";
-
-impl Sink for Splice<'_> {
-    fn write(&mut self, outputs: &RecordBatch) -> Result<()> {
-        let mut start = 0;
-        while start < outputs.num_rows() {
-            let group_rows = self.current_group().map_or(0, |group| group.num_rows() as usize);
-            let count = (group_rows - self.rows).min(outputs.num_rows() - start);
-            ensure!(count > 0, MISCOUNTED);
-            self.encode(&outputs.slice(start, count))?;
-            start += count;
-            if self.rows == group_rows {
-                self.close_group()?;
-            }
-        }
-        Ok(())
-    }
-
-    fn finish(mut self: Box<Self>) -> Result<()> {
-        ensure!(self.current_group().is_none(), MISCOUNTED);
+        ensure!(outputs.next()?.is_none(), MISCOUNTED);
         Ok(self.writer.into_inner()?.flush()?)
     }
 }
 
-/// The source decides how long a row group is, so an output's pages wait in a temporary file once there are many.
-#[derive(Debug)]
-struct Spilling;
-
-impl PageStoreFactory for Spilling {
-    fn create(&self, _: &PageStoreArgs<'_>) -> Result<Box<dyn PageStore>, ParquetError> {
-        Ok(Box::new(Pages::default()))
-    }
-}
-
-#[derive(Default)]
-struct Pages {
-    pages: Vec<Page>,
-    bytes_held: usize,
-    file: Option<File>,
-}
-
-enum Page {
-    Held(Bytes),
-    Spilled(Range<u64>),
-}
-
-impl Pages {
-    const MOST_BYTES_HELD: usize = 8 << 20;
-
-    fn file(&mut self) -> io::Result<&mut File> {
-        let file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;
-        Ok(self.file.insert(file))
-    }
-}
-
-impl PageStore for Pages {
-    fn put(&mut self, page: Bytes) -> Result<PageKey, ParquetError> {
-        let page = if self.bytes_held + page.len() <= Self::MOST_BYTES_HELD {
-            self.bytes_held += page.len();
-            Page::Held(page)
-        } else {
-            let file = self.file()?;
-            let start = file.seek(SeekFrom::End(0))?;
-            file.write_all(&page)?;
-            Page::Spilled(start..start + page.len() as u64)
+fn copy_columns(
+    file: &File,
+    stored: &RowGroupMetaData,
+    leaves: &[usize],
+    group: &mut SerializedRowGroupWriter<'_, Out<'_>>,
+) -> Result<()> {
+    for column in leaves.iter().map(|&leaf| stored.column(leaf)) {
+        let copied = ColumnCloseResult {
+            bytes_written: column.compressed_size() as u64,
+            rows_written: stored.num_rows() as u64,
+            metadata: column.clone(),
+            bloom_filter: None,
+            column_index: None,
+            offset_index: None,
         };
-        self.pages.push(page);
-        Ok(PageKey::new(self.pages.len() as u64 - 1))
+        group.append_column(file, copied)?;
+    }
+    Ok(())
+}
+
+/// Batches, which may straddle row groups.
+struct Outputs<I> {
+    batches: I,
+    rest: Option<RecordBatch>,
+}
+
+impl<I: Iterator<Item = Result<RecordBatch>>> Outputs<I> {
+    fn next(&mut self) -> Result<Option<RecordBatch>> {
+        self.rest.take().map(Ok).or_else(|| self.batches.next()).transpose()
     }
 
-    fn take(&mut self, key: PageKey) -> Result<Bytes, ParquetError> {
-        match std::mem::replace(&mut self.pages[key.get() as usize], Page::Held(Bytes::new())) {
-            Page::Held(page) => Ok(page),
-            Page::Spilled(range) => {
-                let mut page = vec![0; (range.end - range.start) as usize];
-                self.file()?.seek(SeekFrom::Start(range.start))?;
-                self.file()?.read_exact(&mut page)?;
-                Ok(page.into())
+    fn encode(&mut self, mut rows: usize, encoders: &mut [ArrowColumnWriter]) -> Result<()> {
+        while rows > 0 {
+            let batch = self.next()?.context(MISCOUNTED)?;
+            let count = rows.min(batch.num_rows());
+            self.rest = (count < batch.num_rows()).then(|| batch.slice(count, batch.num_rows() - count));
+            rows -= count;
+
+            let mut encoders = encoders.iter_mut();
+            for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+                for (leaf, encoder) in compute_leaves(field, &array.slice(0, count))?.iter().zip(&mut encoders) {
+                    encoder.write(leaf)?;
+                }
             }
         }
+        Ok(())
     }
 }
