@@ -1,7 +1,7 @@
 //! From Parquet to Parquet: the kept columns are copied as they are stored, and only the outputs are encoded.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 use std::thread;
 
