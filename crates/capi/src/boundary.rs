@@ -3,12 +3,17 @@
 use std::alloc::Layout;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Once;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use tfgraph_graph_ir::{Error, Result, error, invalid_argument};
 use tfgraph_session::FlushDenormals;
 
 use crate::status::TF_Status;
+
+/// Locks a mutex, even if a thread panicked while it held it.
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Runs the body of an entry point and reports how it ended in `status`, which may be NULL.
 pub(crate) unsafe fn guarded<T>(status: *mut TF_Status, on_error: T, body: impl FnOnce() -> Result<T>) -> T {

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::ffi::{CString, c_char, c_int};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tfgraph_graph_ir::{Attrs, Graph, NodeId, Output, Result, Shapes, error, require};
 
-use crate::boundary::{borrow, borrow_mut, c_string, quietly, text};
+use crate::boundary::{borrow, borrow_mut, c_string, locked, quietly, text};
 use crate::while_loop::LoopPart;
 
 /// A graph that threads may add to while sessions run it.
@@ -100,7 +100,7 @@ impl TF_Graph {
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, GraphState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.state)
     }
 
     /// Locks the graph to change it.

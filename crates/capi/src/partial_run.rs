@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_int};
 use std::ptr::null;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tfgraph_graph_ir::{Result, Tensor, invalid_argument};
 use tfgraph_session::{PartialRun, Request};
 
-use crate::boundary::{borrow, c_string, guarded, put, text};
+use crate::boundary::{borrow, c_string, guarded, locked, put, text};
 use crate::graph::{TF_Operation, TF_Output};
 use crate::session::{TF_Session, run_with_tensors};
 use crate::status::TF_Status;
@@ -18,10 +18,6 @@ use crate::tensor::{TF_Tensor, owned};
 /// A session's unfinished partial runs, by handle.
 #[derive(Default)]
 pub(crate) struct PartialRuns(Mutex<BTreeMap<String, Arc<Mutex<PartialRun>>>>);
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl TF_Session {
     pub(crate) unsafe fn begin_partial_run(
@@ -34,19 +30,19 @@ impl TF_Session {
         let (run, name) =
             (PartialRun::new(self.current(), &plan()?)?, COUNT.fetch_add(1, Ordering::Relaxed).to_string());
         unsafe { put(handle, c_string(&name).into_raw().cast_const()) }?;
-        lock(&self.partial_runs.0).insert(name, Arc::new(Mutex::new(run)));
+        locked(&self.partial_runs.0).insert(name, Arc::new(Mutex::new(run)));
         Ok(())
     }
 
     pub(crate) fn resume_partial_run(&self, handle: &str, stage: &Request, values: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let run = lock(&self.partial_runs.0).get(handle).cloned();
+        let run = locked(&self.partial_runs.0).get(handle).cloned();
         let run = run.ok_or_else(|| invalid_argument!("Must run 'setup' before performing partial runs!"))?;
         // The values outlast this call.
         let values = values.into_iter().map(owned).collect::<Result<_>>()?;
-        let mut run = lock(&run);
+        let mut run = locked(&run);
         let results = run.resume(self.current(), stage, values);
         if run.is_finished() {
-            lock(&self.partial_runs.0).remove(handle);
+            locked(&self.partial_runs.0).remove(handle);
         }
         results
     }

@@ -59,11 +59,12 @@ impl Checkpoint {
     /// As [`open`](Self::open), if `check` accepts the path of each file that will be read.
     pub fn open_checked(prefix: impl Into<PathBuf>, check: &dyn Fn(&Path) -> Result<()>) -> Result<Self> {
         // Reading a pipe or a device might never end.
-        let check = |path: &Path| match check(path).map(|()| path.metadata())? {
-            Ok(found) if !found.is_file() => {
-                Err(error!(FailedPrecondition, "{} is not a regular file", path.display()))
+        let check = |path: &Path| -> Result<()> {
+            check(path)?;
+            if path.metadata().is_ok_and(|found| !found.is_file()) {
+                return Err(error!(FailedPrecondition, "{} is not a regular file", path.display()));
             }
-            _ => Ok(()),
+            Ok(())
         };
         let prefix = prefix.into();
         let path = index_path(&prefix);
@@ -198,7 +199,8 @@ impl Checkpoint {
         let (dtype, shape) = header(entry)?;
         let (path, count) =
             (shard_path(&self.prefix, entry.shard_id, self.index.shard_count), shape.iter().product::<usize>());
-        let (offset, size, io) = (entry.offset as u64, entry.size as u64, |error| unreadable(&path, error));
+        let (offset, size) = (entry.offset as u64, entry.size as u64);
+        let io = |error| unreadable(&path, error);
         // A variant's tensors have the byte order of their writer too, and do not say so.
         if dtype == DType::Resource || dtype == DType::Variant && self.index.is_big_endian {
             return Err(error!(Unimplemented, "this {dtype} tensor cannot be restored"));

@@ -164,7 +164,12 @@ fn cut_out(mut graph: Graph, cuts: &[Cut], resolved: &Resolved) -> Result<Part> 
 
     // The model's own inputs stay, under their keys, as far as they are still needed.
     inputs.retain(|(_, input)| cuts.iter().all(|cut| cut.tensor != *input));
-    let keyed: Vec<_> = resolved.keyed_inputs(&graph).collect();
+    add_needed_inputs(&graph, &needed, resolved, &mut inputs);
+    Ok(Part { graph, inputs, outputs })
+}
+
+fn add_needed_inputs(graph: &Graph, needed: &[bool], resolved: &Resolved, inputs: &mut Vec<(String, Output)>) {
+    let keyed: Vec<_> = resolved.keyed_inputs(graph).collect();
     for (id, node) in graph.nodes().filter(|(id, _)| needed[id.index()]) {
         let key = keyed.iter().find(|(_, tensor)| tensor.node == id).map(|(key, _)| &**key);
         let is_input = node.role() == Role::Input { has_default: false } || key.is_some() && node.role().is_input();
@@ -172,7 +177,6 @@ fn cut_out(mut graph: Graph, cuts: &[Cut], resolved: &Resolved) -> Result<Part> 
             inputs.push((key.unwrap_or(node.name()).into(), id.into()));
         }
     }
-    Ok(Part { graph, inputs, outputs })
 }
 
 /// How many conditionals of dataflow control flow are around each node.

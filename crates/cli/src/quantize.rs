@@ -71,7 +71,10 @@ impl Quantize {
     }
 
     fn print_json(&self, report: &Report, [before, after]: [u64; 2]) -> Result<()> {
-        let layer = |LayerReport { name, op, weights, treatment, reason, .. }: &LayerReport| json!({"name": name, "op": op, "weights": weights, "treatment": names(*treatment).0, "reason": reason});
+        let layer = |LayerReport { name, op, weights, treatment, reason, .. }: &LayerReport| {
+            let (treatment, _) = names(*treatment);
+            json!({"name": name, "op": op, "weights": weights, "treatment": treatment, "reason": reason})
+        };
         output::print_json(&json!({
             "bytes_before": before, "bytes_after": after, "samples": self.samples.len(), "closeness": report.closeness,
             "layers": report.layers.iter().map(layer).collect::<Vec<_>>(),

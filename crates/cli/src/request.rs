@@ -179,9 +179,11 @@ impl RequestArgs {
                 Some(output) => model.graph.output_named(&output.name),
                 None => exposer.fetch(&mut model.graph, &name, &outputs),
             };
-            match tensor.map_err(|error| with_keys(error, &name, &signature.outputs))? {
-                tensor if model.graph.output_count(tensor.node) == Ok(0) => resolved.targets.push(tensor.node),
-                tensor => resolved.fetches.push((name, tensor)),
+            let tensor = tensor.map_err(|error| with_keys(error, &name, &signature.outputs))?;
+            if model.graph.output_count(tensor.node) == Ok(0) {
+                resolved.targets.push(tensor.node);
+            } else {
+                resolved.fetches.push((name, tensor));
             }
         }
         Ok(resolved)
@@ -224,7 +226,11 @@ pub(crate) fn with_full_name(error: Error, graph: &Graph) -> Error {
     };
     // The error lists only the innermost calls, and none if it arose while a function was compiled.
     let lacks_calls = error.message().lines().last().is_some_and(|line| line.contains("in function \""));
-    let (&[node], false) = (&quoted_after("at node \"")[..], lacks_calls) else { return error };
+    if lacks_calls {
+        return error;
+    }
+    let &[node] = &quoted_after("at node \"")[..] else { return error };
+
     let mut path = quoted_after("called from node \"");
     path.reverse();
     path.push(node);

@@ -38,7 +38,9 @@ pub(crate) fn shrink(graph: &mut Graph, original: &Model, keeps_names: bool) -> 
     for function in graph.library.clone().functions() {
         let mut function = Function::clone(function);
         if original.library.get(function.name()).is_none() {
-            function.body.iter_mut().for_each(|item| drop_notes(&mut item.node.attrs));
+            for item in &mut function.body {
+                drop_notes(&mut item.node.attrs);
+            }
         }
         if !keeps_names {
             shorten_names(&mut function, &captured);
@@ -96,10 +98,16 @@ fn shorten_names(function: &mut Function, captured: &HashSet<&str>) {
     };
     for item in &mut function.body {
         item.node = item.node.copy_as(renamed.get(item.node.name()).map_or(&**item.node.name(), String::as_str));
-        item.inputs.iter_mut().for_each(|input| *input = respelled(input));
+        for input in &mut item.inputs {
+            *input = respelled(input);
+        }
     }
-    function.returns.values_mut().for_each(|tensor| *tensor = respelled(tensor));
-    function.control_returns.values_mut().for_each(|node| *node = respelled(node).into());
+    for tensor in function.returns.values_mut() {
+        *tensor = respelled(tensor);
+    }
+    for node in function.control_returns.values_mut() {
+        *node = respelled(node).into();
+    }
 }
 
 /// Each signature gets its own copies of the loops that it runs, and they often come out the same.

@@ -38,6 +38,7 @@ mod slot;
 mod spread;
 mod sync;
 mod tape;
+mod timing;
 mod watch;
 
 pub use self::engine::Engine;

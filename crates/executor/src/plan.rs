@@ -16,9 +16,10 @@ use tfgraph_kernels::{
 use crate::code::{Action, Code, Program};
 use crate::compile::compile;
 use crate::engine::Engine;
-use crate::machine::{KernelRun, Machine, Observer, Position};
+use crate::machine::{Machine, Observer};
 use crate::pool::Pool;
 use crate::reschedule::Reorderable;
+use crate::timing::{SerialTimes, Stopwatch};
 use crate::watch::{Computed, Watcher};
 
 /// How deep calls may nest. A conditional or loop in functional form counts as a call.
@@ -284,59 +285,5 @@ impl Parallel for CountingForks<'_> {
     fn for_each(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
         self.forks.fetch_add(usize::from(tasks > 1), Relaxed);
         self.pool.for_each(tasks, task);
-    }
-}
-
-/// Times the kernels of the main program that keep to one thread.
-struct SerialTimes<'a> {
-    forks: &'a AtomicUsize,
-    times: Vec<Duration>,
-}
-
-impl Observer for SerialTimes<'_> {
-    fn kernel(
-        &mut self,
-        at: Position<'_>,
-        inputs: &mut [Tensor],
-        outputs: &mut Vec<Tensor>,
-        run: &mut KernelRun<'_>,
-    ) -> Result<()> {
-        let (forks, start) = (self.forks.load(Relaxed), Instant::now());
-        run(inputs, outputs)?;
-        if let Some(position) = at.in_main().filter(|_| self.forks.load(Relaxed) == forks) {
-            self.times[position] = start.elapsed();
-        }
-        Ok(())
-    }
-}
-
-struct Stopwatch<'a> {
-    report: &'a mut dyn FnMut(NodeTiming),
-    multiply_adds: &'a AtomicU64,
-}
-
-impl Observer for Stopwatch<'_> {
-    fn kernel(
-        &mut self,
-        at: Position<'_>,
-        inputs: &mut [Tensor],
-        outputs: &mut Vec<Tensor>,
-        run: &mut KernelRun<'_>,
-    ) -> Result<()> {
-        let shapes = |tensors: &[Tensor]| tensors.iter().map(|tensor| Shape::from_slice(tensor.shape())).collect();
-        let (label, input_shapes, start) = (at.label(), shapes(inputs), Instant::now());
-        run(inputs, outputs)?;
-        let duration = start.elapsed();
-        (self.report)(NodeTiming {
-            name: label.name.clone(),
-            path: at.path(),
-            op: label.op,
-            start,
-            duration,
-            inputs: input_shapes,
-            outputs: shapes(outputs),
-            multiply_adds: self.multiply_adds.swap(0, Relaxed),
-        });
-        Ok(())
     }
 }

@@ -106,7 +106,7 @@ impl Spread {
     /// The variables after an iteration that starts with these, if there is one.
     fn next(&self, runner: Runner<'_>, variables: &[Tensor]) -> Option<Vec<Tensor>> {
         let goes_on = is_true(runner.run(self.condition, variables)?.first()?).ok()?;
-        goes_on.then(|| runner.run(self.advance, variables))?
+        if goes_on { runner.run(self.advance, variables) } else { None }
     }
 
     /// Puts one iteration's items into their lists.

@@ -126,12 +126,12 @@ impl Lowering<'_> {
         let node = &graph[id];
         let dtypes = |ports: Vec<PortType>| ports.iter().map(|port| port.dtype).collect::<Vec<DType>>();
         let is_stateful = self.library.get(&function.name).is_some_and(|function| function.signature.is_stateful);
-        let mut call =
-            Node::new(node.name().clone(), if is_stateful { "StatefulPartitionedCall" } else { "PartitionedCall" })
-                .with("Tin", dtypes(graph.input_types(id)?))
-                .with("Tout", dtypes(graph.output_types(id)?))
-                .with("f", function)
-                .on(node.device.clone());
+        let op = if is_stateful { "StatefulPartitionedCall" } else { "PartitionedCall" };
+        let mut call = Node::new(node.name().clone(), op)
+            .with("Tin", dtypes(graph.input_types(id)?))
+            .with("Tout", dtypes(graph.output_types(id)?))
+            .with("f", function)
+            .on(node.device.clone());
         // Notes such as `_output_shapes` and `_gradient_op_type` hold for the call too.
         for (name, value) in node.attrs.iter().filter(|(name, _)| name.starts_with('_') && !name.starts_with("_Xla")) {
             call.attrs.set(name, value.clone());

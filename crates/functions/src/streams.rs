@@ -21,7 +21,9 @@ pub fn name_random_streams(graph: &mut Graph) {
         Copier { original: &original, library: (*original).clone(), seeded, copies: 0, callers: Vec::new() };
     for name in &copier.seeded {
         let mut function = (**original.get(name).expect("it was found there")).clone();
-        function.body.iter_mut().for_each(|item| name_stream(&mut item.node, name));
+        for item in &mut function.body {
+            name_stream(&mut item.node, name);
+        }
         copier.library.replace(function);
     }
     for id in graph.ids() {

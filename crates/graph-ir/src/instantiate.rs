@@ -75,11 +75,20 @@ struct Builder<'a> {
     arguments: HashMap<&'a str, Range<usize>>,
 }
 
-impl Builder<'_> {
+/// The name of one tensor of an argument or a result.
+fn element_name(arg: &Arg, index: usize) -> String {
+    if arg.is_list() { format!("{}_{index}", arg.name) } else { arg.name.to_string() }
+}
+
+impl<'a> Builder<'a> {
     fn build(&mut self) -> Result<()> {
-        let (function, signature) = (self.function, &self.function.signature);
-        let element_name =
-            |arg: &Arg, index| if arg.is_list() { format!("{}_{index}", arg.name) } else { arg.name.to_string() };
+        self.add_args()?;
+        let nodes = self.add_nodes()?;
+        self.add_results(&nodes)
+    }
+
+    fn add_args(&mut self) -> Result<()> {
+        let signature = &self.function.signature;
         for arg in &signature.inputs {
             let start = self.body.args.len();
             for (index, port) in signature.port_types(std::slice::from_ref(arg), self.attrs)?.into_iter().enumerate() {
@@ -89,6 +98,12 @@ impl Builder<'_> {
             require!(earlier.is_none(), "Duplicated arg name: {}", arg.name);
         }
 
+        Ok(())
+    }
+
+    /// Adds the body's nodes with their edges, and gives them by name.
+    fn add_nodes(&mut self) -> Result<HashMap<&'a str, NodeId>> {
+        let function = self.function;
         let mut nodes = HashMap::with_capacity(function.body.len());
         for item in &function.body {
             require!(!matches!(item.node.op(), "_Arg" | "_Retval"), "{} cannot be part of a function body", item.node);
@@ -111,13 +126,17 @@ impl Builder<'_> {
             }
         }
 
+        Ok(nodes)
+    }
+
+    fn add_results(&mut self, nodes: &HashMap<&str, NodeId>) -> Result<()> {
+        let function = self.function;
+        let signature = &function.signature;
         for arg in &signature.outputs {
             let source =
                 function.returns.get(&arg.name).ok_or_else(|| invalid_argument!("Return {} missing.", arg.name))?;
-            let (values, ports) = (
-                self.resolve(source, &format_args!("result {:?}", arg.name), &nodes)?,
-                signature.port_types(std::slice::from_ref(arg), self.attrs)?,
-            );
+            let values = self.resolve(source, &format_args!("result {:?}", arg.name), nodes)?;
+            let ports = signature.port_types(std::slice::from_ref(arg), self.attrs)?;
             let fits = |(&value, port): (&Output, &crate::PortType)| {
                 self.body.graph.dtype(value).is_none_or(|dtype| dtype == port.dtype)
             };
@@ -127,12 +146,8 @@ impl Builder<'_> {
                 arg.name
             );
             for (index, (value, port)) in values.into_iter().zip(ports).enumerate() {
-                self.body.graph.add_result(
-                    &mut self.body.results,
-                    &format!("{}_RetVal", element_name(arg, index)),
-                    value,
-                    port.dtype,
-                );
+                let name = format!("{}_RetVal", element_name(arg, index));
+                self.body.graph.add_result(&mut self.body.results, &name, value, port.dtype);
             }
         }
         for name in function.control_returns.values() {

@@ -4,11 +4,13 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use hashbrown::HashMap;
 use tfgraph_checkpoint::Mapping;
 use tfgraph_graph_ir::{BufferPool, Bytes, Error, Object, Result, error};
+
+use crate::support::locked;
 
 /// Which files a graph may touch. A model is a program: its ops can read and write any path they are given.
 #[derive(Clone, Debug, Default)]
@@ -140,7 +142,7 @@ impl Environment {
         name: &str,
         make: impl FnOnce() -> T,
     ) -> Result<Arc<T>> {
-        let mut resources = self.resources.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut resources = locked(&self.resources);
         let resource = resources.entry((container.into(), name.into())).or_insert_with(|| Arc::new(make()));
         resource.clone().downcast().map_err(|_| error!(InvalidArgument, "resource {name:?} exists with another type"))
     }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard, Weak};
 use tfgraph_graph_ir::{DType, Name, Result, Tensor, error};
 
 use crate::Environment;
+use crate::support::locked;
 
 /// A tensor that can be assigned. Readers share its memory, so an update in place copies only while one is left.
 pub struct Variable {
@@ -52,7 +53,7 @@ impl Variable {
     #[doc(hidden)]
     pub fn lend(&self, holder: Option<&Weak<dyn Holder>>) -> Option<Tensor> {
         if let Some(holder) = holder {
-            let mut holders = self.holders.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut holders = locked(&self.holders);
             holders.retain(|other| other.strong_count() > 0 && !Weak::ptr_eq(other, holder));
             holders.push(holder.clone());
             self.has_holders.store(true, Ordering::Relaxed);
@@ -87,7 +88,7 @@ impl Variable {
     /// Locks the value to change it.
     pub fn write(&self) -> RwLockWriteGuard<'_, Option<Tensor>> {
         if self.has_holders.load(Ordering::Relaxed) && self.has_holders.swap(false, Ordering::Relaxed) {
-            let holders = std::mem::take(&mut *self.holders.lock().unwrap_or_else(PoisonError::into_inner));
+            let holders = std::mem::take(&mut *locked(&self.holders));
             holders.iter().filter_map(Weak::upgrade).for_each(|holder| holder.let_go(self));
         }
         let mut slot = self.value.write().unwrap_or_else(PoisonError::into_inner);

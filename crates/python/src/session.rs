@@ -43,7 +43,9 @@ impl Settings {
         options.threads = self.threads;
         options.timeout = timeout.map_err(|error| invalid_argument!("the timeout is no time: {error}"))?;
         options.memory_limit = self.memory_limit;
-        options.optimizer.take_if(|_| !self.optimize);
+        if !self.optimize {
+            options.optimizer = None;
+        }
         options.strict_arithmetic = self.strict_arithmetic;
         options.precision = match &*self.precision {
             "full" => Precision::Full,

@@ -145,7 +145,10 @@ fn share_equal(pairs: &[[&Tensor; 2]]) -> Result<f64> {
     let (mut equal, mut all) = (0, 0);
     for [new, old] in pairs {
         all += old.len().max(new.len());
-        for index in 0..if new.shape() == old.shape() { old.len() } else { 0 } {
+        if new.shape() != old.shape() {
+            continue;
+        }
+        for index in 0..old.len() {
             equal += usize::from(new.section(index, &[])? == old.section(index, &[])?);
         }
     }

@@ -9,19 +9,12 @@ use tfgraph_optimizer_core::Guards;
 use tfgraph_session::KernelEvaluator;
 
 use crate::calibrate::Range;
+use crate::rounding::{Rounded, round};
 use crate::samples::Interface;
 
 /// Fewer weights are not worth their steps.
 const FEWEST_WEIGHTS: usize = 1024;
 const DEEPEST_CALL: usize = 16;
-
-/// A constant in eight bits.
-pub(crate) struct Rounded {
-    pub(crate) levels: Tensor,
-    pub(crate) axis: usize,
-    /// For each index along that axis, the value of level 127.
-    pub(crate) tops: Vec<f32>,
-}
 
 pub(crate) struct Weights {
     pub(crate) constant: NodeId,
@@ -86,8 +79,8 @@ impl Network {
         let finder = Finder { runtime: Runtime::new(graph), shapes };
 
         let (mut weights, mut layers) = (Vec::new(), Vec::new());
-        for (id, node) in graph.nodes().filter(|(_, node)| node.op() == "Const" && node.attr("dtype") == Ok(DType::F32))
-        {
+        let is_float_constant = |node: &Node| node.op() == "Const" && node.attr("dtype") == Ok(DType::F32);
+        for (id, node) in graph.nodes().filter(|(_, node)| is_float_constant(node)) {
             let value: Tensor = node.attr("value")?;
             let mut own = Vec::new();
             if value.rank() >= 2 {
@@ -107,10 +100,12 @@ impl Network {
                     layer.kind = Kind::Other("another layer reads its weights along another axis");
                 }
             }
-            let rounded = match value.len() {
-                _ if item.is_preserved(id) => Err("its weights are fed or fetched"),
-                ..FEWEST_WEIGHTS => Err("it has too few weights to gain"),
-                _ => round(&value, axis)?.ok_or("its weights are not all finite"),
+            let rounded = if item.is_preserved(id) {
+                Err("its weights are fed or fetched")
+            } else if value.len() < FEWEST_WEIGHTS {
+                Err("it has too few weights to gain")
+            } else {
+                round(&value, axis)?.ok_or("its weights are not all finite")
             };
             weights.push(Weights { constant: id, len: value.len(), rounded });
             layers.append(&mut own);
@@ -183,14 +178,10 @@ impl Finder {
                 let is_plain = kept.first() == Some(&summed) && equation.inputs[0].ends_with(&labels[..summed]);
                 (kept.into_iter().max_by_key(|&axis| shape[axis])?, dense(shape[..summed].iter().product(), is_plain))
             }
-            ("Conv2D", 1, &[rows, columns, inputs, _]) => (
-                3,
-                if has_channels(inputs) && rows * columns * inputs <= IntegerLayer::DEEPEST_SUM {
-                    Kind::Convolution
-                } else {
-                    UNUSUAL
-                },
-            ),
+            ("Conv2D", 1, &[rows, columns, inputs, _]) => {
+                let is_plain = has_channels(inputs) && rows * columns * inputs <= IntegerLayer::DEEPEST_SUM;
+                (3, if is_plain { Kind::Convolution } else { UNUSUAL })
+            }
             ("DepthwiseConv2dNative", 1, &[_, _, channels, multiplier]) => {
                 (2, if has_channels(channels) && multiplier == 1 { Kind::Convolution } else { UNUSUAL })
             }
@@ -203,32 +194,4 @@ impl Finder {
             _ => return None,
         })
     }
-}
-
-/// Gives each index along `axis` the 255 levels that span its greatest magnitude. None if a weight is not finite.
-fn round(weights: &Tensor, axis: usize) -> Result<Option<Rounded>> {
-    let (values, channels) = (weights.as_slice::<f32>()?, weights.shape()[axis]);
-    if !values.iter().all(|value| value.is_finite()) {
-        return Ok(None);
-    }
-    let run: usize = weights.shape()[axis + 1..].iter().product();
-    // Zero would make an empty range, which TensorFlow's tools refuse.
-    let mut tops = vec![127.0 * f32::MIN_POSITIVE; channels];
-    for slab in values.chunks_exact(channels * run) {
-        for (top, own) in tops.iter_mut().zip(slab.chunks_exact(run)) {
-            *top = own.iter().fold(*top, |top, value| top.max(value.abs()));
-        }
-    }
-
-    let mut levels = Tensor::zeros(DType::QI8, weights.shape())?;
-    let slabs = levels.bytes_mut()?.chunks_exact_mut(channels * run).zip(values.chunks_exact(channels * run));
-    for (levels, slab) in slabs {
-        for ((levels, own), top) in levels.chunks_exact_mut(run).zip(slab.chunks_exact(run)).zip(&tops) {
-            for (level, value) in levels.iter_mut().zip(own) {
-                let exact = value / top * 127.0;
-                *level = ((exact + 0.5f32.copysign(exact)) as i8).cast_unsigned();
-            }
-        }
-    }
-    Ok(Some(Rounded { levels: levels.to_weight(), axis, tops }))
 }

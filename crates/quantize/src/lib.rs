@@ -18,6 +18,7 @@ mod calibrate;
 mod choose;
 mod closeness;
 mod layers;
+mod rounding;
 mod samples;
 mod write;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tfgraph_graph_ir::{
-    DType, Graph, Output, PartialShape, Result, Role, Tensor, invalid_argument, require, suggestion,
+    DType, Error, Graph, Output, PartialShape, Result, Role, Tensor, invalid_argument, require, suggestion,
 };
 use tfgraph_session::optimizer::Item;
 use tfgraph_session::{Model, Request, SignatureDef, TABLE_INITIALIZER, TensorInfo};
@@ -76,8 +76,12 @@ impl Interface {
         let (feeds, fetches) = (outputs(&graph, &self.feeds)?, outputs(&graph, &self.fetches)?);
         let initializer = graph.find(TABLE_INITIALIZER);
         let mut item = Item::new(graph);
-        feeds.into_iter().for_each(|feed| item.feed(feed));
-        fetches.into_iter().for_each(|fetch| item.fetch(fetch));
+        for feed in feeds {
+            item.feed(feed);
+        }
+        for fetch in fetches {
+            item.fetch(fetch);
+        }
         if let Some(initializer) = initializer {
             item.keep(initializer);
         }
@@ -128,13 +132,7 @@ fn call_of(
     for (name, value) in &sample.inputs {
         let tensor = match signature.inputs.get(name) {
             Some(input) => graph.output_named(&input.name)?,
-            None => graph.output_named(name).map_err(|_| {
-                let placeholders = model.likely_inputs().into_iter().map(|input| graph.output_name(input));
-                let keys: Vec<_> = signature.inputs.keys().cloned().collect();
-                let inputs = if keys.is_empty() { placeholders.collect() } else { keys };
-                let hint = suggestion(name, inputs.iter().map(String::as_str));
-                invalid_argument!("the model has no input {name:?}; its inputs are {inputs:?}{hint}")
-            })?,
+            None => graph.output_named(name).map_err(|_| no_such_input(model, signature, name))?,
         };
         check_value(graph, tensor, value).map_err(|error| error.about(format_args!("input {name:?}")))?;
         require!(feeds.insert(tensor, value.clone()).is_none(), "input {name:?} is given under two names");
@@ -166,6 +164,16 @@ fn call_of(
     Ok(Call { name: sample.name.clone(), feeds, fetches })
 }
 
+fn no_such_input(model: &Model, signature: &SignatureDef, name: &str) -> Error {
+    let inputs: Vec<String> = if signature.inputs.is_empty() {
+        model.likely_inputs().into_iter().map(|input| model.graph.output_name(input)).collect()
+    } else {
+        signature.inputs.keys().cloned().collect()
+    };
+    let hint = suggestion(name, inputs.iter().map(String::as_str));
+    invalid_argument!("the model has no input {name:?}; its inputs are {inputs:?}{hint}")
+}
+
 fn check_value(graph: &Graph, tensor: Output, value: &Tensor) -> Result<()> {
     let dtype = graph.dtype(tensor).unwrap_or(value.dtype());
     require!(dtype == value.dtype(), "it must be {dtype}, but is {}", value.describe());
@@ -178,5 +186,8 @@ fn check_value(graph: &Graph, tensor: Output, value: &Tensor) -> Result<()> {
         _ if dtype.is_float() => value.to_f64s()?.iter().position(|value| value.is_nan()),
         _ => None,
     };
-    first_nan.map_or(Ok(()), |index| Err(invalid_argument!("element {index} is NaN")))
+    match first_nan {
+        Some(index) => Err(invalid_argument!("element {index} is NaN")),
+        None => Ok(()),
+    }
 }

@@ -9,7 +9,8 @@ use tfgraph_session::optimizer::{Options, optimize};
 use crate::Treatment;
 use crate::calibrate::Range;
 use crate::choose::Plan;
-use crate::layers::{Kind, Network, Rounded};
+use crate::layers::{Kind, Network};
+use crate::rounding::Rounded;
 use crate::samples::Interface;
 
 pub(crate) fn graph(network: &Network, plan: &Plan) -> Result<Graph> {

@@ -71,8 +71,11 @@ impl Route {
 
     pub(crate) fn compile(&self, runtime: &Arc<Runtime>, samples: &[Tensor], control: &RunControl) -> Result<()> {
         check_feed_count(self.feed_count, samples)?;
-        let sorted = self.feed_order.as_ref().map(|order| order.iter().map(|&position| samples[position].clone()));
-        self.plans.prepare_for(runtime, &sorted.map_or_else(|| samples.to_vec(), Vec::from_iter), control)
+        let sorted: Vec<Tensor> = match &self.feed_order {
+            Some(order) => order.iter().map(|&position| samples[position].clone()).collect(),
+            None => samples.to_vec(),
+        };
+        self.plans.prepare_for(runtime, &sorted, control)
     }
 
     #[cfg(test)]

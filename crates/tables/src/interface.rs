@@ -114,12 +114,8 @@ fn choose(graph: &Graph, outputs: &[Port], key: &str) -> Result<Port> {
         Err(error) if outputs.is_empty() => Err(error),
         Err(_) => {
             let keys = || outputs.iter().map(|port| &*port.key);
-            Err(error!(
-                NotFound,
-                "there is no output {key:?}; the model has {}{}",
-                listed(keys()),
-                suggestion(key, keys())
-            ))
+            let (choices, hint) = (listed(keys()), suggestion(key, keys()));
+            Err(error!(NotFound, "there is no output {key:?}; the model has {choices}{hint}"))
         }
     }
 }

@@ -111,12 +111,8 @@ impl OutputColumn {
             let count = shape[..axis].iter().product();
             check_fits_offsets(array.len())?;
             let item = Arc::new(Field::new_list_field(array.data_type().clone(), true));
-            array = Arc::new(ListArray::try_new(
-                item,
-                OffsetBuffer::from_repeated_length(shape[axis], count),
-                array,
-                None,
-            )?);
+            let offsets = OffsetBuffer::from_repeated_length(shape[axis], count);
+            array = Arc::new(ListArray::try_new(item, offsets, array, None)?);
         }
         Ok(array.slice(0, rows))
     }

@@ -16,10 +16,14 @@ struct LastPattern(Mutex<Option<(Bytes, Arc<Pattern>)>>);
 impl LastPattern {
     fn get(&self, source: Bytes, compile: fn(&[u8]) -> Result<Pattern>) -> Result<Arc<Pattern>> {
         let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        match &*last {
-            Some((known, pattern)) if *known == source => Ok(pattern.clone()),
-            _ => Ok(last.insert((source.clone(), Arc::new(compile(&source)?))).1.clone()),
+        if let Some((known, pattern)) = &*last
+            && *known == source
+        {
+            return Ok(pattern.clone());
         }
+        let pattern = Arc::new(compile(&source)?);
+        *last = Some((source, pattern.clone()));
+        Ok(pattern)
     }
 }
 

@@ -9,7 +9,7 @@ use std::thread::{self, ThreadId};
 use tfgraph_graph_ir::{Attrs, DType, Function, Graph, Library, Node, Result, Tensor, require};
 use tfgraph_session::{Request, RunOptions, Session};
 
-use crate::boundary::{array, borrow, from_handle, guarded, into_handle, quietly, text};
+use crate::boundary::{array, borrow, from_handle, guarded, into_handle, locked, quietly, text};
 use crate::buffer::TF_Buffer;
 use crate::devices::TF_DeviceList;
 use crate::function::TF_Function;
@@ -52,7 +52,7 @@ impl TFE_Context {
     }
 
     fn thread_policies(&self) -> MutexGuard<'_, ThreadPolicies> {
-        self.thread_policies.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.thread_policies)
     }
 
     fn change_library(&self, change: impl FnOnce(&mut Library) -> Result<()>) -> Result<()> {

@@ -39,7 +39,9 @@ impl TF_OpKernelContext {
     }
 
     pub(super) fn finish(self, outputs: &mut Vec<Tensor>) -> Result<()> {
-        self.failure.map_or(Ok(()), Err)?;
+        if let Some(failure) = self.failure {
+            return Err(failure);
+        }
         for (port, (dtype, output)) in self.outputs.into_iter().enumerate() {
             let output = output.ok_or_else(|| error!(Internal, "the kernel did not set its output {port}"))?.lend()?;
             require!(
@@ -91,7 +93,9 @@ pub unsafe extern "C" fn TF_GetInput(
         guarded(status, (), || {
             let (_, input) =
                 borrow(ctx)?.inputs.get(i as usize).ok_or_else(|| error!(OutOfRange, "there is no input {i}"))?;
-            put(tensor, null_mut()).map(|()| *tensor = into_handle(input.clone()))
+            // A handle that was made for a NULL pointer would leak.
+            put(tensor, null_mut())?;
+            put(tensor, into_handle(input.clone()))
         })
     }
 }
@@ -121,7 +125,8 @@ pub unsafe extern "C" fn TF_SetOutput(
     unsafe {
         guarded(status, (), || {
             let tensor = borrow(tensor)?.clone();
-            borrow_mut(ctx)?.output(i).map(|output| output.1 = Some(tensor))
+            borrow_mut(ctx)?.output(i)?.1 = Some(tensor);
+            Ok(())
         })
     }
 }

@@ -39,8 +39,8 @@ impl TF_OpDefinitionBuilder {
         let mut source = String::new();
         for (field, specs) in [("input_arg", &self.inputs), ("output_arg", &self.outputs)] {
             for spec in specs {
-                source +=
-                    &format!("{field} {{ {} }}\n", arg_text(spec, &mut attrs).map_err(|error| about(spec, error))?);
+                let arg = arg_text(spec, &mut attrs).map_err(|error| about(spec, error))?;
+                source += &format!("{field} {{ {arg} }}\n");
             }
         }
         source.extend(attrs.iter().map(Attr::to_text));
@@ -54,7 +54,9 @@ impl TF_OpDefinitionBuilder {
     }
 
     fn register(mut self) -> Result<()> {
-        self.mistake.take().map_or(Ok(()), Err)?;
+        if let Some(mistake) = self.mistake.take() {
+            return Err(mistake);
+        }
         let signature = self.signature().map_err(|error| error.about(format_args!("op {:?}", self.name)))?;
         let op = Op::register(OpDef::parse(&signature.to_string())?.shape(shapes::infer))?;
         if let Some(function) = self.shape_function {

@@ -10,8 +10,7 @@ use tfgraph_kernels::{Context, Kernel, Site, has_kernel, register_kernel};
 
 use super::construction::TF_OpKernelConstruction;
 use super::context::TF_OpKernelContext;
-use super::locked;
-use crate::boundary::{Builder, borrow_mut, from_handle, guarded, into_handle, text};
+use crate::boundary::{Builder, borrow_mut, from_handle, guarded, into_handle, locked, text};
 use crate::status::TF_Status;
 use crate::tensor::{TF_DataType, dtype_of};
 
@@ -47,7 +46,9 @@ impl TF_KernelBuilder {
     }
 
     fn register(mut self) -> Result<()> {
-        self.mistake.take().map_or(Ok(()), Err)?;
+        if let Some(mistake) = self.mistake.take() {
+            return Err(mistake);
+        }
         if self.device != "CPU" {
             return Ok(());
         }
@@ -59,7 +60,10 @@ impl TF_KernelBuilder {
         }
         kernels.entry(self.op.clone()).or_default().push(self);
         drop(kernels);
-        op.filter(|_| is_first).map_or(Ok(()), connect)
+        match op {
+            Some(op) if is_first => connect(op),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -78,7 +82,11 @@ fn make(site: &Site<'_>) -> Result<Box<dyn Kernel>> {
     let state = functions.create.map_or(null_mut(), |create| unsafe { create(&mut construction) });
     let output_types = site.outputs.iter().map(|port| port.dtype).collect();
     let kernel = Foreign { functions, state, name: site.node.name().clone(), output_types };
-    construction.failure.map_or(Ok(Box::new(kernel)), Err)
+    // A kernel that failed is dropped, which frees its state.
+    match construction.failure {
+        Some(failure) => Err(failure),
+        None => Ok(Box::new(kernel)),
+    }
 }
 
 struct Foreign {
@@ -147,7 +155,8 @@ pub unsafe extern "C" fn TF_KernelBuilder_TypeConstraint(
     unsafe {
         guarded(status, (), || {
             let constraint = (text(attr_name)?.into(), dtype_of(r#type)?);
-            borrow_mut(kernel_builder).map(|builder| builder.constraints.push(constraint))
+            borrow_mut(kernel_builder)?.constraints.push(constraint);
+            Ok(())
         })
     }
 }

@@ -11,8 +11,7 @@ use std::sync::Mutex;
 use tfgraph_graph_ir::{Op, Result, error};
 use tfgraph_proto::wire::put_message;
 
-use super::locked;
-use crate::boundary::{c_bytes, from_handle, guarded, into_handle};
+use crate::boundary::{c_bytes, from_handle, guarded, into_handle, locked};
 use crate::buffer::TF_Buffer;
 use crate::status::TF_Status;
 

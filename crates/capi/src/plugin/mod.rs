@@ -8,12 +8,6 @@ mod library;
 mod shapes;
 mod spec;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Text that is not NUL-terminated.
 #[repr(C)]
 pub struct TF_StringView {

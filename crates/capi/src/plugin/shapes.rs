@@ -7,8 +7,7 @@ use std::sync::Mutex;
 
 use tfgraph_graph_ir::{DType, Dim, Inference, Node, Op, PartialShape, Result, invalid_argument, require};
 
-use super::locked;
-use crate::boundary::{borrow, borrow_mut, from_handle, guarded, into_handle, put, quietly, text};
+use crate::boundary::{borrow, borrow_mut, from_handle, guarded, into_handle, locked, put, quietly, text};
 use crate::status::TF_Status;
 use crate::tensor::TF_DataType;
 
@@ -59,7 +58,8 @@ unsafe fn derive(
     unsafe {
         guarded(status, (), || {
             let changed = change(borrow(handle)?.0.clone())?;
-            borrow_mut(result).map(|result| result.0 = changed)
+            borrow_mut(result)?.0 = changed;
+            Ok(())
         })
     }
 }
@@ -127,7 +127,8 @@ pub unsafe extern "C" fn TF_ShapeInferenceContextSetOutput(
                 .outputs
                 .get_mut(i as usize)
                 .ok_or_else(|| invalid_argument!("there is no output {i}"))?;
-            borrow(handle).map(|shape| *output = shape.0.clone())
+            *output = borrow(handle)?.0.clone();
+            Ok(())
         })
     }
 }

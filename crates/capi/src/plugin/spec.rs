@@ -111,11 +111,18 @@ impl<'a> Attr<'a> {
             text += &format!(" has_minimum: true minimum: {minimum}");
         }
         if let Some(default) = self.default {
-            let field =
-                if matches!(self.kind, "string" | "int" | "float" | "bool") { &self.kind[..1] } else { self.kind };
-            let value = format!("{field}: {default}");
-            text +=
-                &format!(" default_value {{ {} }}", if self.is_list { format!("list {{ {value} }}") } else { value });
+            let field = match self.kind {
+                "string" => "s",
+                "int" => "i",
+                "float" => "f",
+                "bool" => "b",
+                other => other,
+            };
+            let mut value = format!("{field}: {default}");
+            if self.is_list {
+                value = format!("list {{ {value} }}");
+            }
+            text += &format!(" default_value {{ {value} }}");
         }
         text + " }\n"
     }

@@ -2,6 +2,7 @@
 
 mod compare;
 mod gap;
+mod report;
 mod trace;
 mod values;
 

@@ -2,14 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use serde_json::{Value, json};
 use tfgraph_graph_ir::{Output, Tensor, split_tensor_name};
 use tfgraph_session::{Computed, Depth, Model, Precision, RunOptions, SessionOptions};
 
-use super::trace::{Match, Matcher, Recording};
+use super::report::Report;
+use super::trace::{Matcher, Recording};
 use crate::args::{FileArgs, PrecisionArg, SessionArgs, start_with};
 use crate::made_up::{self, Inputs, Sizes};
-use crate::output::{self, one_line};
 use crate::request::{Feed, RequestArgs, Resolved, with_full_name};
 use crate::{feed, progress};
 
@@ -56,7 +55,9 @@ impl ValueArgs {
         let mut as_written = SessionArgs::with_files(&self.files).options();
         let mut second_options = as_written.clone();
         as_written.optimizer = None;
-        second_options.optimizer.take_if(|_| !self.optimizes_second());
+        if !self.optimizes_second() {
+            second_options.optimizer = None;
+        }
         second_options.precision = self.precision.map_or(Precision::Full, Into::into);
 
         let mut resolved = self.request.resolve(&mut first, Depth::Loops).context("the first model")?;
@@ -99,9 +100,9 @@ impl ValueArgs {
         let (key, signature) = resolved.signature.clone().unwrap_or_default();
         let signatures = second.signatures();
         let only = signatures.first_key_value().filter(|_| signatures.len() == 1);
-        let (own_key, own) =
-            signatures.get_key_value(&key).or(only).map(|(key, own)| (key.clone(), own.clone())).unzip();
-        let own = own.unwrap_or_default();
+        let chosen = signatures.get_key_value(&key).or(only);
+        let own_key = chosen.map(|(key, _)| key.clone());
+        let own = chosen.map(|(_, own)| own.clone()).unwrap_or_default();
         let is_node = |name: &str| second.graph.find(split_tensor_name(name).0).is_some();
 
         let mut request =
@@ -172,82 +173,4 @@ fn watch(
         Ok(())
     });
     Ok(results.map_err(|error| with_full_name(error, &started.model().graph))?)
-}
-
-pub(super) struct Report {
-    matches: Vec<Match>,
-    tolerance: f64,
-    made_up: Value,
-}
-
-impl Report {
-    fn parted(&self) -> impl Iterator<Item = &Match> {
-        self.matches.iter().filter(|found| found.parts_at.is_some() && !found.is_regrouped)
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.parted().next().is_none()
-    }
-
-    pub(super) fn print(&self, as_json: bool) -> Result<()> {
-        let regrouped: Vec<_> =
-            self.matches.iter().filter(|found| found.is_regrouped).map(|found| &found.name).collect();
-        let (compared, parted) = (self.matches.len() - regrouped.len(), self.parted().count());
-        if as_json {
-            return output::print_json(&json!({
-                "compared": compared, "parted": parted, "tolerance": self.tolerance, "regrouped": regrouped,
-                "made_up": self.made_up, "tensors": self.parted().map(Match::to_json).collect::<Value>(),
-            }));
-        }
-
-        if parted > 0 {
-            output::print(format_args!("{:>10} {:>9} {:>17}  tensor", "difference", "relative", "elements"))?;
-        }
-        self.parted().try_for_each(|found| output::print(found.row()))?;
-        if let Some(first) = regrouped.first() {
-            let count = regrouped.len();
-            output::report(format_args!(
-                "{count} differ where what is computed from them agrees, as {first} does: regrouped"
-            ));
-        }
-        let kept = self.matches.iter().filter(|found| !found.is_regrouped);
-        let widest = kept.map(|found| found.gap.relative).fold(0.0, f64::max);
-        output::report(match parted {
-            0 if widest == 0.0 => format!("all {compared} matching tensors are equal"),
-            0 => format!("all {compared} matching tensors agree, to within {widest:.1e} of their largest magnitudes"),
-            _ => format!(
-                "{parted} of {compared} matching tensors part by more than {} of their largest magnitudes",
-                self.tolerance
-            ),
-        });
-        Ok(())
-    }
-}
-
-impl Match {
-    fn note(&self) -> Option<String> {
-        let time = self.parts_at.filter(|_| self.times > 1).map(|time| format!("from time {time} of {}", self.times));
-        let is_random =
-            self.op.is_some_and(|op| op.starts_with("Random") || matches!(op, "TruncatedNormal" | "Multinomial"));
-        let random = is_random.then(|| "it draws random numbers".into());
-        let notes: Vec<_> = self.gap.mismatch.clone().into_iter().chain(time).chain(random).collect();
-        (!notes.is_empty()).then(|| notes.join(", "))
-    }
-
-    fn row(&self) -> String {
-        let gap = &self.gap;
-        let elements = format!("{}/{}", gap.differing, gap.elements);
-        let name = self.op.map_or_else(|| format!("result {}", self.name), |op| format!("{} ({op})", self.name));
-        let note = self.note().map(|note| format!(": {note}")).unwrap_or_default();
-        one_line(&format!("{:>10.2e} {:>9.2e} {elements:>17}  {name}{note}", gap.largest, gap.relative))
-    }
-
-    fn to_json(&self) -> Value {
-        let number = |number: f64| if number.is_finite() { json!(number) } else { json!("inf") };
-        json!({
-            "name": self.name, "op": self.op, "is_result": self.op.is_none(), "difference": number(self.gap.largest),
-            "relative": number(self.gap.relative), "differing": self.gap.differing, "elements": self.gap.elements,
-            "note": self.note(),
-        })
-    }
 }

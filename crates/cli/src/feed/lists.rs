@@ -80,7 +80,9 @@ impl<'a> Reader<'a> {
 
     fn eat(&mut self, token: char) -> bool {
         self.rest = self.rest.trim_start();
-        self.rest.strip_prefix(token).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(token) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn end(&mut self) -> Result<()> {

@@ -4,7 +4,7 @@ mod strings;
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
-use tfgraph_graph_ir::{Code, DType, Dim, Output, PartialShape, Tensor, element_count};
+use tfgraph_graph_ir::{Bytes, Code, DType, Dim, Output, PartialShape, Tensor, element_count};
 use tfgraph_session::{Error, Model};
 
 use self::strings::Content;
@@ -13,6 +13,7 @@ use crate::request::{Resolved, with_full_name};
 
 /// A size that was not asked for is not tried if it makes an input larger than this.
 const MOST_GUESSED_ELEMENTS: usize = 1 << 22;
+const MOST_GUESSED_STRINGS: usize = 224;
 
 /// What to take for the dimensions that a placeholder leaves open.
 #[derive(Clone, Copy)]
@@ -80,7 +81,10 @@ impl Inputs {
     }
 
     pub(crate) fn to_json(&self) -> Value {
-        let entry = |(name, value, content): (_, &Tensor, _)| json!({"name": name, "dtype": value.dtype().name(), "shape": value.shape(), "content": content});
+        let entry = |(name, value, content): (_, &Tensor, _)| {
+            let dtype = value.dtype().name();
+            json!({"name": name, "dtype": dtype, "shape": value.shape(), "content": content})
+        };
         self.made_up().map(entry).collect()
     }
 }
@@ -104,7 +108,7 @@ pub(crate) fn until_accepted<T>(
         let shape_of = |input: &Wanted| sizes.fill(input.shape.dims().or(rank.dims()).unwrap_or_default());
         let shapes: Vec<_> = wanted.iter().map(shape_of).collect();
         let is_huge = |(input, shape): (&Wanted, &Vec<usize>)| {
-            let most = if input.content.is_some() { 224 } else { MOST_GUESSED_ELEMENTS };
+            let most = if input.content.is_some() { MOST_GUESSED_STRINGS } else { MOST_GUESSED_ELEMENTS };
             input.shape.to_shape().is_none() && !element_count(shape).is_ok_and(|count| count <= most)
         };
         if tried.contains(&shapes) || !tried.is_empty() && wanted.iter().zip(&shapes).any(is_huge) {
@@ -122,10 +126,13 @@ pub(crate) fn until_accepted<T>(
         };
         let is_refusal = matches!(error.code(), Code::InvalidArgument | Code::OutOfRange | Code::DataLoss)
             && !error.message().contains("has no kernel for");
-        if wanted.is_empty() || !is_refusal && first_refusal.is_none() {
-            return Err(inputs.lines().fold(with_full_name(error, &model.graph), Error::at).into());
+        if first_refusal.is_none() {
+            let error = inputs.lines().fold(with_full_name(error, &model.graph), Error::at);
+            if wanted.is_empty() || !is_refusal {
+                return Err(error.into());
+            }
+            first_refusal = Some(error);
         }
-        first_refusal.get_or_insert_with(|| inputs.lines().fold(with_full_name(error, &model.graph), Error::at));
         tried.push(shapes);
     }
 
@@ -161,9 +168,7 @@ impl Wanted {
         let mut value = Tensor::zeros(self.dtype, shape)?;
         let Some(content) = &self.content else { return numbers(self.dtype, shape, self.tensor.node.index()) };
         let variants = content.variants()?;
-        for (element, variant) in
-            value.as_mut_slice::<tfgraph_graph_ir::Bytes>()?.iter_mut().zip(variants.iter().cycle())
-        {
+        for (element, variant) in value.as_mut_slice::<Bytes>()?.iter_mut().zip(variants.iter().cycle()) {
             element.clone_from(variant);
         }
         Ok(value)

@@ -55,7 +55,9 @@ type Results = Vec<(String, Tensor)>;
 
 impl Run {
     pub(crate) fn execute(mut self) -> Result<()> {
-        self.output.as_deref().map_or(Ok(()), output::check_destination)?;
+        if let Some(path) = &self.output {
+            output::check_destination(path)?;
+        }
         let mut model = self.model.open_with(self.session.mapping())?;
         let saver = self.saving.prepare(&model)?;
         self.calls.name_batch_feeds()?;
@@ -68,7 +70,9 @@ impl Run {
 
         let mut options = self.session.options();
         options.files.writable.extend(saver.iter().map(|saver| saver.folder().into()));
-        options.optimizer.take_if(|_| self.check_numerics);
+        if self.check_numerics {
+            options.optimizer = None;
+        }
         options.shows_constants = self.check_numerics;
         let started = start_with(model, options)?;
         let (earlier, last) = self.make_calls(&started, &resolved, saver.is_some())?;
@@ -113,9 +117,10 @@ impl Run {
 
     fn call(&self, started: &SavedModel, resolved: &Resolved, feeds: &[(Output, Tensor)]) -> Result<Results> {
         let (request, values) = resolved.request_with(feeds);
-        let results = match self.check_numerics {
-            true => numerics::run_checked(started.session(), &request, values)?,
-            false => started.session().run_request(&request, values, &RunOptions::default()),
+        let results = if self.check_numerics {
+            numerics::run_checked(started.session(), &request, values)?
+        } else {
+            started.session().run_request(&request, values, &RunOptions::default())
         };
         let results = results.map_err(|error| explained(error, started.model(), resolved, feeds))?;
         Ok(resolved.fetches.iter().map(|(name, _)| name.clone()).zip(results).collect())
@@ -137,16 +142,18 @@ impl Run {
         if self.output.is_none() {
             return print_values(results);
         }
-        results
-            .iter()
-            .try_for_each(|(name, tensor)| output::print(output::one_line(&format!("{name}: {}", tensor.describe()))))
+        for (name, tensor) in results {
+            output::print(output::one_line(&format!("{name}: {}", tensor.describe())))?;
+        }
+        Ok(())
     }
 }
 
 fn print_values(results: &Results) -> Result<()> {
-    results
-        .iter()
-        .try_for_each(|(name, tensor)| output::print(output::one_line(&format!("{name} = {tensor:.ELEMENTS_SHOWN$}"))))
+    for (name, tensor) in results {
+        output::print(output::one_line(&format!("{name} = {tensor:.ELEMENTS_SHOWN$}")))?;
+    }
+    Ok(())
 }
 
 fn to_json(results: &Results, with_values: bool) -> Value {
@@ -160,12 +167,12 @@ fn to_json(results: &Results, with_values: bool) -> Value {
 /// A run stops at the first placeholder that it misses, and does not know its key.
 fn explained(error: Error, model: &Model, resolved: &Resolved, feeds: &[(Output, Tensor)]) -> Error {
     let graph = &model.graph;
-    let missing = resolved.unfed(graph).into_iter().map(Output::from);
-    missing.filter(|tensor| feeds.iter().all(|(fed, _)| fed != tensor)).fold(
-        with_full_name(error, graph),
-        |error, tensor| {
-            let wanted = describe::tensor_type(graph.dtype(tensor), &resolved.input_shape(model, tensor));
-            error.at(format_args!("missing: --feed {}=VALUE, of type {wanted}", resolved.input_name(graph, tensor)))
-        },
-    )
+    let mut error = with_full_name(error, graph);
+    let unfed = resolved.unfed(graph).into_iter().map(Output::from);
+    for tensor in unfed.filter(|tensor| feeds.iter().all(|(fed, _)| fed != tensor)) {
+        let name = resolved.input_name(graph, tensor);
+        let wanted = describe::tensor_type(graph.dtype(tensor), &resolved.input_shape(model, tensor));
+        error = error.at(format_args!("missing: --feed {name}=VALUE, of type {wanted}"));
+    }
+    error
 }

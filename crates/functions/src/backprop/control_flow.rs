@@ -6,7 +6,7 @@ use tfgraph_cc_ops::{Input, Scope};
 use tfgraph_graph_ir::{Attrs, DType, FuncRef, Graph, Node, Output, Result, Role, require};
 
 use super::replay::{Replay, call, dtypes, function_of, with_results};
-use super::{Backprop, Style, is_smooth, zeros_for};
+use super::{Backprop, Style, is_smooth, or_zeros, zeros_for};
 use crate::gradients::Grads;
 use crate::{Body, callee};
 
@@ -31,8 +31,10 @@ fn picked(tensors: &[Output], places: &[usize]) -> Vec<Output> {
 impl Request<'_> {
     pub(super) fn gradients(&self) -> Grads {
         require!(self.depth < MAX_DEPTH, "functions are nested beyond the limit of {MAX_DEPTH}, or call themselves");
+        if self.wanted.is_empty() {
+            return Ok(Vec::new());
+        }
         let (places, gradients) = match self.node.role() {
-            _ if self.wanted.is_empty() => return Ok(Vec::new()),
             Role::While => self.of_loop()?,
             Role::If => self.of_branches(vec![self.node.attr("then_branch")?, self.node.attr("else_branch")?])?,
             Role::Case => self.of_branches(self.node.attr("branches")?)?,
@@ -59,11 +61,7 @@ impl Request<'_> {
             dtypes(self.scope, like).into_iter().map(|dtype| body.add_arg("gradient", dtype)).collect();
         with_results(body, |scope| {
             let gradients = Backprop::new(scope, Style::Expanded, self.depth + 1).run(ys.into_iter().zip(dys), &xs)?;
-            Ok(gradients
-                .into_iter()
-                .zip(xs)
-                .map(|(gradient, x)| gradient.unwrap_or_else(|| zeros_for(scope, x)))
-                .collect())
+            Ok(or_zeros(scope, gradients, &xs))
         })
     }
 

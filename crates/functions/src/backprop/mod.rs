@@ -7,9 +7,7 @@ use std::cell::OnceCell;
 
 use hashbrown::{HashMap, HashSet};
 use tfgraph_cc_ops::Scope;
-use tfgraph_graph_ir::{
-    Attrs, DType, FuncRef, Graph, Node, NodeId, Op, Output, Result, Role, Shapes, error, invalid_argument, require,
-};
+use tfgraph_graph_ir::{Attrs, DType, FuncRef, Graph, Node, NodeId, Op, Output, Result, Role, Shapes, error, require};
 
 use self::control_flow::Request;
 use self::replay::variable_type;
@@ -34,6 +32,11 @@ fn zeros_for(scope: &Scope, value: Output) -> Output {
         }
         _ => scope.zeros_like(value),
     }
+}
+
+/// The gradient of each of `xs`, with zeros where it has none.
+fn or_zeros(scope: &Scope, gradients: Vec<Option<Output>>, xs: &[Output]) -> Vec<Output> {
+    gradients.into_iter().zip(xs).map(|(gradient, &x)| gradient.unwrap_or_else(|| zeros_for(scope, x))).collect()
 }
 
 /// Whether a tensor can have a gradient.
@@ -83,7 +86,9 @@ impl<'a> Backprop<'a> {
 
     /// The gradient of each of `xs`; none if nothing flows there.
     fn run(&mut self, seeds: impl IntoIterator<Item = (Output, Output)>, xs: &[Output]) -> Result<Vec<Option<Output>>> {
-        seeds.into_iter().for_each(|(y, dy)| self.pending.entry(y).or_default().push(dy));
+        for (y, dy) in seeds {
+            self.pending.entry(y).or_default().push(dy);
+        }
         let ys: Vec<_> = self.pending.keys().map(|y| y.node).collect();
         let between = self.scope.with_graph(|graph| nodes_between(graph, xs, &ys))?;
         self.scope.with_graph(|graph| self.note_varying(graph, xs, &between));
@@ -122,9 +127,11 @@ impl<'a> Backprop<'a> {
         let is_smooth = |&output: &Output| self.scope.with_graph(|graph| is_smooth(graph, output));
         let stops = matches!(rule_of(node.op()), Ok(Rule::Stops));
         if stops || !outputs.iter().any(is_smooth) || upstream.iter().all(Option::is_none) {
-            if let (true, Style::Symbolic(_)) = (stops, &self.style) {
+            if stops && matches!(self.style, Style::Symbolic(_)) {
                 // Unused, but TensorFlow numbers its nodes as if these were.
-                outputs.iter().for_each(|&output| _ = self.total_or_zeros(output));
+                for &output in &outputs {
+                    self.total_or_zeros(output);
+                }
             }
             return Ok(Vec::new());
         }
@@ -139,21 +146,16 @@ impl<'a> Backprop<'a> {
             (Some(function), _) => Ok(self.symbolic(function, node, &outputs)),
             (None, Style::Symbolic(_)) => {
                 rule_of(node.op())?;
-                let defaults = node.registered_op().into_iter().flat_map(|op| &op.signature().attrs);
-                let mut attrs: Attrs = defaults
-                    .filter_map(|attr| Some((attr.name.clone(), node.attr_value(&attr.name)?.clone())))
-                    .collect();
-                if node.op() == "Sum" && !self.scope.with_graph(|graph| counts_axes_up(graph, node)) {
-                    attrs.set(ANY_AXES, true);
-                }
-                Ok(self.symbolic(FuncRef { name: node.op().into(), attrs }, node, &outputs))
+                let op = self.scope.with_graph(|graph| op_as_function(graph, node));
+                Ok(self.symbolic(op, node, &outputs))
             }
             (None, Style::Expanded) => {
                 let Rule::Computes(gradient) = rule_of(node.op())? else { return Ok(Vec::new()) };
                 self.scope.with_graph(|graph| graph.verify_node(id))?;
                 let scope = &self.scope.sub_scope(&format!("{}_grad", node.name()));
                 let marked = (node.op() == "Sum").then(|| node.clone().with(ANY_AXES, true));
-                let (inputs, node) = (node.inputs(), marked.as_ref().unwrap_or(node));
+                let inputs = node.inputs();
+                let node = marked.as_ref().unwrap_or(node);
                 gradient(&Backward { scope, node, inputs, forward: OnceCell::from(id), upstream: &upstream })
             }
         }
@@ -175,15 +177,26 @@ impl<'a> Backprop<'a> {
         let mut inputs = node.inputs().to_vec();
         let read =
             node.attr::<DType>("dtype").ok().filter(|_| matches!(node.op(), "ReadVariableOp" | "ResourceGather"));
-        let dtype = |&input: &Output| {
-            self.scope
-                .dtype(input)
-                .map_or(DType::F32, |dtype| read.filter(|_| dtype == DType::Resource).unwrap_or(gradient_type(dtype)))
+        let dtype = |&input: &Output| match (self.scope.dtype(input), read) {
+            (Some(DType::Resource), Some(read)) => read,
+            (Some(dtype), _) => gradient_type(dtype),
+            (None, _) => DType::F32,
         };
         let dtypes: Vec<DType> = inputs.iter().map(dtype).collect();
         inputs.extend(outputs.iter().map(|&output| self.total_or_zeros(output)));
         self.next_scope().symbolic_gradient(inputs, &dtypes, function).into_iter().map(Some).collect()
     }
+}
+
+/// A node's op with its declared attributes, as the `f` of a `SymbolicGradient`.
+fn op_as_function(graph: &Graph, node: &Node) -> FuncRef {
+    let declared = node.registered_op().into_iter().flat_map(|op| &op.signature().attrs);
+    let mut attrs: Attrs =
+        declared.filter_map(|attr| Some((attr.name.clone(), node.attr_value(&attr.name)?.clone()))).collect();
+    if node.op() == "Sum" && !counts_axes_up(graph, node) {
+        attrs.set(ANY_AXES, true);
+    }
+    FuncRef { name: node.op().into(), attrs }
 }
 
 /// Whether a reduction's axes are a `Range` that starts at or above zero and counts up.
@@ -211,6 +224,19 @@ fn nodes_between(graph: &Graph, xs: &[Output], ys: &[NodeId]) -> Result<Vec<Node
     Ok(graph.topological_order()?.into_iter().filter(|id| leads_to_y[id.index()] && follows_x[id.index()]).collect())
 }
 
+fn require_paths(graph: &Graph, ys: &[(Output, Output)], xs: &[Output]) -> Result<()> {
+    let leads_to_y = graph.needed_by(ys.iter().map(|(y, _)| y.node), |_| false);
+    for &x in xs {
+        let is_y = ys.iter().any(|&(y, _)| y == x);
+        require!(
+            is_y || graph.uses_of(x).any(|input| leads_to_y[input.node.index()]),
+            "Cannot compute the partial derivative for {:?}: the outputs do not depend on it",
+            graph.output_name(x)
+        );
+    }
+    Ok(())
+}
+
 /// Adds the gradients of the sum of `ys` with respect to each of `xs`, under `scope`.
 ///
 /// It is an error if an op on the way has no gradient, or if no path leads from one of `xs` to `ys`. The gradient of a
@@ -232,18 +258,8 @@ pub fn add_gradients(scope: &Scope, ys: &[Output], xs: &[Output]) -> Result<Vec<
 
 /// As [`add_gradients`], with the gradient that arrives at each `y` given beside it.
 pub fn add_weighted_gradients(scope: &Scope, ys: &[(Output, Output)], xs: &[Output]) -> Result<Vec<Output>> {
-    scope.with_graph(|graph| {
-        let leads_to_y = graph.needed_by(ys.iter().map(|(y, _)| y.node), |_| false);
-        let is_apart = |x: &&Output| {
-            !ys.iter().any(|(y, _)| y == *x) && !graph.uses_of(**x).any(|input| leads_to_y[input.node.index()])
-        };
-        xs.iter().find(is_apart).map_or(Ok(()), |&x| {
-            Err(invalid_argument!(
-                "Cannot compute the partial derivative for {:?}: the outputs do not depend on it",
-                graph.output_name(x)
-            ))
-        })
-    })?;
+    scope.with_graph(|graph| require_paths(graph, ys, xs))?;
+
     let mut backprop = Backprop::new(scope, Style::Expanded, 0);
     let gradients = backprop.run(ys.iter().copied(), xs)?;
     let zeros = |x: Output| {
@@ -268,7 +284,8 @@ pub fn add_weighted_gradients(scope: &Scope, ys: &[(Output, Output)], xs: &[Outp
 /// Each node on the way gets a `SymbolicGradient` node, which inlining or a call expands in turn.
 pub fn symbolic_gradient(function: &Body) -> Result<Body> {
     function.graph.verify()?;
-    let (mut body, mut names) = (function.clone(), Inliner::default());
+    let mut body = function.clone();
+    let mut names = Inliner::default();
     let xs: Vec<Output> = body.args.iter().map(|&id| id.into()).collect();
     let mut seeds = Vec::new();
     for (index, dtype) in function.result_types()?.into_iter().enumerate() {
@@ -284,7 +301,8 @@ pub fn symbolic_gradient(function: &Body) -> Result<Body> {
     let Style::Symbolic(mut names) = backprop.style else { unreachable!("the style never changes") };
     body.graph = scope.into_graph()?;
     for gradient in gradients {
-        let (name, dtype) = (names.next_name(&body.graph), body.graph.dtype(gradient).unwrap_or(DType::F32));
+        let name = names.next_name(&body.graph);
+        let dtype = body.graph.dtype(gradient).unwrap_or(DType::F32);
         body.add_result(&name, gradient, dtype);
     }
     Ok(body)
@@ -301,12 +319,13 @@ pub(crate) fn op_gradient(of: &FuncRef, empty: &Graph) -> Result<Body> {
     node.attrs = of.attrs.clone();
 
     let mut body = Body::new(empty.clone());
-    let mut declare = |args, prefix: &str, dtype: fn(DType) -> DType| {
-        let ports = signature.port_types(args, &of.attrs)?.into_iter().enumerate();
-        let named = ports.map(|(port, kind)| {
-            Ok((format!("{prefix}{}", signature.locate(args, &of.attrs, port)?.0.name), dtype(kind.dtype)))
-        });
-        named.map(|named| named.map(|(name, dtype)| body.add_arg(&name, dtype))).collect::<Result<Vec<_>>>()
+    let mut declare = |args, prefix: &str, dtype: fn(DType) -> DType| -> Result<Vec<Output>> {
+        let mut declared = Vec::new();
+        for (port, kind) in signature.port_types(args, &of.attrs)?.into_iter().enumerate() {
+            let name = format!("{prefix}{}", signature.locate(args, &of.attrs, port)?.0.name);
+            declared.push(body.add_arg(&name, dtype(kind.dtype)));
+        }
+        Ok(declared)
     };
     let inputs = declare(&signature.inputs, "", |dtype| dtype)?;
     let upstream: Vec<_> = declare(&signature.outputs, "d", gradient_type)?.into_iter().map(Some).collect();
@@ -324,15 +343,11 @@ pub(crate) fn op_gradient(of: &FuncRef, empty: &Graph) -> Result<Body> {
         })?,
     };
     gradients.resize(inputs.len(), None);
-    let gradients: Vec<_> = gradients
-        .into_iter()
-        .zip(&inputs)
-        .map(|(gradient, &x)| gradient.unwrap_or_else(|| zeros_for(&scope, x)))
-        .collect();
+    let gradients = or_zeros(&scope, gradients, &inputs);
     body.graph = scope.into_graph().map_err(|error| error.about(format_args!("the gradient of {}", of.name)))?;
     for (gradient, input) in gradients.into_iter().zip(inputs) {
-        let (name, dtype) =
-            (format!("d{}_RetVal", body.graph[input.node].name()), body.graph.dtype(gradient).unwrap_or(DType::F32));
+        let name = format!("d{}_RetVal", body.graph[input.node].name());
+        let dtype = body.graph.dtype(gradient).unwrap_or(DType::F32);
         body.add_result(&name, gradient, dtype);
     }
     Ok(body)

@@ -116,13 +116,11 @@ impl Calls {
         *self = std::mem::take(&mut shapes.calls);
 
         let outside = |size| if matches!(size, Dim::Symbol(symbol) if symbol > last) { Dim::Unknown } else { size };
-        let returned = |&id: &NodeId| callee.graph[id].inputs().first().copied();
-        callee
-            .results
-            .iter()
-            .map(returned)
-            .map(|result: Option<Output>| Some(shapes.fact(result?).map_sizes(outside)))
-            .collect()
+        let returned = |&id: &NodeId| {
+            let &result = callee.graph[id].inputs().first()?;
+            Some(shapes.fact(result).map_sizes(outside))
+        };
+        callee.results.iter().map(returned).collect()
     }
 
     fn invariants(

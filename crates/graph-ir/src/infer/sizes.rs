@@ -117,11 +117,13 @@ impl Sizes {
         self.or_else(a * b, |sizes| {
             let (left, right) = (sizes.polynomial(a)?, sizes.polynomial(b)?);
             let mut terms = Polynomial::new();
-            for (first, second) in left.iter().flat_map(|first| right.iter().map(move |second| (first, second))) {
-                let mut factors: SmallVec<_> = first.0.iter().chain(second.0).copied().collect();
-                factors.sort_unstable();
-                let total = terms.entry(factors).or_default();
-                *total = total.checked_add(first.1.checked_mul(*second.1)?)?;
+            for (left_factors, left_coefficient) in &left {
+                for (right_factors, &right_coefficient) in &right {
+                    let mut factors: SmallVec<_> = left_factors.iter().chain(right_factors).copied().collect();
+                    factors.sort_unstable();
+                    let total = terms.entry(factors).or_default();
+                    *total = total.checked_add(left_coefficient.checked_mul(right_coefficient)?)?;
+                }
             }
             Some(terms)
         })
@@ -142,7 +144,9 @@ impl Sizes {
                 self.symbol(Meaning::Quotient(symbol, divisor))
             }
             _ => {
-                terms.values_mut().for_each(|coefficient| *coefficient /= divisor);
+                for coefficient in terms.values_mut() {
+                    *coefficient /= divisor;
+                }
                 self.size(terms).unwrap_or(Dim::Unknown)
             }
         }

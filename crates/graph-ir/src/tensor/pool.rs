@@ -194,15 +194,20 @@ impl BufferPool {
             Some(memory) => memory,
             None => {
                 self.release_while(own, |_| self.free_bytes.load(Relaxed) > self.peak_bytes());
-                zeroed_block(size)
-                    .or_else(|_| {
-                        self.release_everywhere(|_| true);
-                        zeroed_block(size)
-                    })
-                    .inspect(|_| _ = self.history.fresh_bytes.fetch_add(size, Relaxed))?
+                self.fresh_block(size)?
             }
         };
         Ok(Buffer::owning(memory, Some(Lease { reservation: self.reserve(size)?, list: Some(own) })))
+    }
+
+    /// Takes memory from the system. If that is refused, it tries again without any free blocks.
+    fn fresh_block(&self, size: usize) -> Result<Box<[u8]>> {
+        let memory = zeroed_block(size).or_else(|_| {
+            self.release_everywhere(|_| true);
+            zeroed_block(size)
+        })?;
+        self.history.fresh_bytes.fetch_add(size, Relaxed);
+        Ok(memory)
     }
 
     fn reuse(&self, own: usize, size: usize) -> Option<Box<[u8]>> {
@@ -245,7 +250,9 @@ impl BufferPool {
     }
 
     fn release_everywhere(&self, is_unwanted: impl Fn(&FreeBlock) -> bool) {
-        (0..LISTS).for_each(|list| self.release_while(list, &is_unwanted));
+        for list in 0..LISTS {
+            self.release_while(list, &is_unwanted);
+        }
     }
 
     /// Returns to the system the free memory that the next runs are unlikely to need.
@@ -257,7 +264,8 @@ impl BufferPool {
             return;
         }
         let run = runs.fetch_add(1, Relaxed);
-        if is_spike && expects_spikes_until.swap(run + RECENT_RUNS, Relaxed) <= run {
+        let is_exception = is_spike && expects_spikes_until.swap(run + RECENT_RUNS, Relaxed) <= run;
+        if is_exception {
             is_shedding.store(true, Relaxed);
             self.release_everywhere(|_| has_plenty());
         } else if run.is_multiple_of(RECENT_RUNS / 2) {

@@ -5,7 +5,7 @@
 
 use std::alloc::Layout;
 use std::any::Any;
-use std::hash::{BuildHasher, Hasher};
+use std::hash::{DefaultHasher, Hasher};
 use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
@@ -85,10 +85,11 @@ impl Weight {
         let mut forms = locked(&self.root().forms);
         forms.retain(|(_, form)| form.strong_count() > 0);
         let earlier = forms.iter().filter(|(known, _)| *known == key).find_map(|(_, form)| form.upgrade());
-        earlier.unwrap_or_else(|| {
-            forms.push((key, Arc::downgrade(&form)));
-            form
-        })
+        if let Some(earlier) = earlier {
+            return earlier;
+        }
+        forms.push((key, Arc::downgrade(&form)));
+        form
     }
 
     /// Frees the plain bytes once no view holds them. `unpack` must give exactly those bytes.
@@ -127,11 +128,13 @@ impl View {
 fn fingerprint(bytes: &[u8]) -> u64 {
     const SAMPLES: usize = 16;
     const SAMPLE_BYTES: usize = 64;
-    let mut hasher = std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default().build_hasher();
+    let mut hasher = DefaultHasher::new();
     hasher.write_usize(bytes.len());
     let chunks = bytes.chunks(SAMPLE_BYTES);
     let stride = chunks.len().div_ceil(SAMPLES).max(1);
-    chunks.step_by(stride).for_each(|chunk| hasher.write(chunk));
+    for chunk in chunks.step_by(stride) {
+        hasher.write(chunk);
+    }
     hasher.finish()
 }
 

@@ -1,7 +1,7 @@
 //! Sharing an output among threads.
 
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::*;
 
@@ -44,7 +44,7 @@ fn in_tasks<T: Send>(
     let rows_each = rows.div_ceil(tasks);
     let parts: SmallVec<[_; 8]> = out.chunks_mut(rows_each * width).map(Mutex::new).collect();
     context.parallel.for_each(parts.len(), &|index| {
-        task(index * rows_each, &mut parts[index].lock().unwrap_or_else(PoisonError::into_inner));
+        task(index * rows_each, &mut locked(&parts[index]));
     });
 }
 
@@ -68,7 +68,7 @@ pub(crate) fn for_each_run<T: Send>(
         runs.push_fallibly(Mutex::new(run));
     }
     context.parallel.for_each(runs.len(), &|index| {
-        task(index, &mut runs[index].lock().unwrap_or_else(PoisonError::into_inner));
+        task(index, &mut locked(&runs[index]));
     });
 }
 
@@ -90,4 +90,9 @@ pub(crate) fn map_ranges<R: Send>(
         result[0] = Some(task(share(len, tasks, index)));
     });
     results.into_iter().flatten().collect()
+}
+
+/// Locks a mutex, even if a thread panicked while it held it.
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -89,9 +89,8 @@ fn slice_before_product(slice: NodeRef<'_>) -> Result<Patch, Skip> {
     };
     let [flips_x, flips_weights] = if reshape.is_some() { ["transpose_a", "transpose_b"] } else { ["adj_x", "adj_y"] };
     let is_transposed: bool = product.attr(flips_weights)?;
-    let (Some(&[a, b]), false) = (product.input(1).shape().dims(), product.attr(flips_x)?) else {
-        return Err(Skip::NoMatch);
-    };
+    Skip::unless(!product.attr::<bool>(flips_x)?)?;
+    let Some(&[a, b]) = product.input(1).shape().dims() else { return Err(Skip::NoMatch) };
     let [Dim::Known(depth @ 1..), columns @ Dim::Known(2..)] = (if is_transposed { [b, a] } else { [a, b] }) else {
         return Err(Skip::NoMatch);
     };
@@ -111,8 +110,8 @@ fn slice_before_product(slice: NodeRef<'_>) -> Result<Patch, Skip> {
     let mut x = Source::from(product.input(0));
     if let Some(reshape) = reshape {
         Skip::unless(reshape.input(1).dtype() == DType::I32)?;
-        let (zero, count) = (patch.constant(Tensor::vector(vec![0])), Tensor::vector(vec![rows.len() as i32]));
-        let count = patch.constant(count);
+        let zero = patch.constant(Tensor::vector(vec![0]));
+        let count = patch.constant(Tensor::vector(vec![rows.len() as i32]));
         let leading = patch.op("Slice", [reshape.input(1).into(), zero, count]);
         let last = patch.constant(Tensor::vector(vec![i32::try_from(depth).map_err(|_| Skip::NoMatch)?]));
         let axis = patch.constant(0);

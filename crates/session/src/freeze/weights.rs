@@ -19,9 +19,9 @@ pub(super) fn hold_once(item: &mut Item) -> Result<()> {
     lift(&mut item.graph, 0, &mut 0)?;
     let mut distinct = Distinct::default();
     let mut holders = Vec::new();
-    for (id, value) in
-        large_constants(&item.graph).into_iter().filter(|(id, _)| !item.is_preserved(*id)).collect::<Vec<_>>()
-    {
+    let mut constants = large_constants(&item.graph);
+    constants.retain(|(id, _)| !item.is_preserved(*id));
+    for (id, value) in constants {
         let index = distinct.index(value);
         if index == holders.len() {
             holders.push(id);
@@ -55,19 +55,24 @@ impl Distinct {
     fn index(&mut self, value: Tensor) -> usize {
         let alike = self.by_start.entry(value.bytes()[..SMALLEST_BYTES].to_vec()).or_default();
         let is_same = |other: &Tensor| other.shape() == value.shape() && other.bytes() == value.bytes();
-        alike.iter().copied().find(|&index| is_same(&self.values[index])).unwrap_or_else(|| {
-            alike.push(self.values.len());
-            self.values.push(value);
-            self.values.len() - 1
-        })
+        if let Some(index) = alike.iter().copied().find(|&index| is_same(&self.values[index])) {
+            return index;
+        }
+        let index = self.values.len();
+        alike.push(index);
+        self.values.push(value);
+        index
     }
 }
 
 /// Has the constant's readers take `source`. They go on waiting for what the constant waited for.
 fn replace(graph: &mut Graph, constant: NodeId, source: Output) {
-    let (controls, followers) = (graph[constant].controls().to_vec(), Vec::from_iter(graph[constant].successors()));
-    for (&before, &after) in controls.iter().flat_map(|before| followers.iter().map(move |after| (before, after))) {
-        graph.add_control(before, after);
+    let controls = graph[constant].controls().to_vec();
+    let followers = Vec::from_iter(graph[constant].successors());
+    for before in controls {
+        for &after in &followers {
+            graph.add_control(before, after);
+        }
     }
     graph.clear_control_users(constant);
     if source.node == constant {

@@ -34,7 +34,9 @@ fn name_ports(body: &mut Body) {
         let readers = graph[arg].uses().to_vec();
         graph.rename(arg, "_arg");
         let named = add_identity(graph, &name, arg.into());
-        readers.into_iter().for_each(|reader| graph.set_input(reader, named.into()));
+        for reader in readers {
+            graph.set_input(reader, named.into());
+        }
     }
     for &result in &body.results {
         let name = graph[result].name().trim_end_matches("_RetVal").to_owned();

@@ -79,7 +79,9 @@ impl Exposer {
             let graph = Arc::make_mut(graph);
             let result = graph[tensor.node].inputs()[tensor.port as usize];
             let readers: Vec<_> = graph.uses_of(result).filter(|reader| reader.node != tensor.node).collect();
-            readers.into_iter().for_each(|reader| graph.set_input(reader, tensor));
+            for reader in readers {
+                graph.set_input(reader, tensor);
+            }
         }
         if self.has_changed && self.depth == Depth::Loops {
             request.fetches.extend(self.tapped.iter().copied().map(Output::from));

@@ -60,23 +60,7 @@ impl NodeNames {
         // A node that cannot be translated is for the run that needs it to report.
         lower_reached(&mut graph);
 
-        let mut sites = Vec::new();
-        for (id, node) in graph.nodes() {
-            sites.extend(Site::all_of(&graph, node, id, None));
-        }
-        let mut callers = HashMap::<Name, Vec<usize>>::new();
-        let mut next = 0;
-        while next < sites.len() && sites.len() < MAX_SITES && sites[next].depth < MAX_DEPTH {
-            let function = sites[next].function.clone();
-            let runs_one = |&index: &usize| !funcs_of(&graph.library, &function.body[index].node).is_empty();
-            let indices = callers.entry(function.name().clone());
-            for &index in &*indices.or_insert_with(|| (0..function.body.len()).filter(runs_one).collect()) {
-                let inner =
-                    Site::all_of(&graph, &function.body[index].node, sites[next].root, Some((next, &sites[next])));
-                sites.extend(inner);
-            }
-            next += 1;
-        }
+        let sites = Site::all_in(&graph);
 
         let mut by_prefix = HashMap::<String, Vec<usize>>::new();
         let mut members = HashMap::new();
@@ -190,6 +174,31 @@ impl NodeNames {
 }
 
 impl Site {
+    /// Every way to reach a function, the shortest first, up to the limits.
+    fn all_in(graph: &Graph) -> Vec<Self> {
+        let mut sites = Vec::new();
+        for (id, node) in graph.nodes() {
+            sites.extend(Self::all_of(graph, node, id, None));
+        }
+
+        // For each function, the positions of its nodes that run functions.
+        let mut callers = HashMap::<Name, Vec<usize>>::new();
+        let mut next = 0;
+        while next < sites.len() && sites.len() < MAX_SITES && sites[next].depth < MAX_DEPTH {
+            let function = sites[next].function.clone();
+            let runs_one = |&index: &usize| !funcs_of(&graph.library, &function.body[index].node).is_empty();
+            let entry = callers.entry(function.name().clone());
+            let indices = entry.or_insert_with(|| (0..function.body.len()).filter(runs_one).collect());
+            for &index in indices.iter() {
+                let outer = &sites[next];
+                let inner = Self::all_of(graph, &function.body[index].node, outer.root, Some((next, outer)));
+                sites.extend(inner);
+            }
+            next += 1;
+        }
+        sites
+    }
+
     fn all_of(graph: &Graph, caller: &Node, root: NodeId, parent: Option<(usize, &Self)>) -> Vec<Self> {
         let funcs = funcs_of(&graph.library, caller).into_iter().enumerate();
         let sites = funcs.filter_map(|(position, func)| {

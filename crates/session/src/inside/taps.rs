@@ -116,9 +116,11 @@ pub(super) fn cross_loops(graph: &mut Graph, tensor: Output, loops: &[String], a
     if access == Access::Fetch {
         // Only a Merge may read a NextIteration. An Exit keeps the last value that reached it.
         let last = if flow == Some(Flow::NextIteration) { graph[tensor.node].inputs().first() } else { Some(&tensor) };
-        let last = *last.ok_or_else(|| invalid_argument!("{} has no input", graph[tensor.node]))?;
-        let exit = |value, _| graph.add_unique(Node::new("tap/exit", "Exit").with("T", dtype), &[value]).into();
-        return Ok(loops.iter().fold(last, exit));
+        let mut last = *last.ok_or_else(|| invalid_argument!("{} has no input", graph[tensor.node]))?;
+        for _ in loops {
+            last = graph.add_unique(Node::new("tap/exit", "Exit").with("T", dtype), &[last]).into();
+        }
+        return Ok(last);
     }
 
     require!(
@@ -137,6 +139,8 @@ pub(super) fn cross_loops(graph: &mut Graph, tensor: Output, loops: &[String], a
     let anchor = add_identity(graph, "tap/anchor", tensor);
     let value = add_identity(graph, "tap/value", entered);
     graph.add_control(anchor, value);
-    readers.into_iter().for_each(|reader| graph.set_input(reader, value.into()));
+    for reader in readers {
+        graph.set_input(reader, value.into());
+    }
     Ok(placeholder)
 }

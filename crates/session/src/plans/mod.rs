@@ -48,6 +48,14 @@ struct Writes {
     losses: usize,
 }
 
+impl Writes {
+    /// For how many runs a variable must be still to be frozen again.
+    fn patience(&self) -> usize {
+        let growth = 4usize.saturating_pow(self.losses.saturating_sub(1) as u32);
+        FIRST_PATIENCE.saturating_mul(growth)
+    }
+}
+
 impl Plans {
     pub(crate) fn new(graph: &Graph, request: Request) -> Result<Self> {
         request.check(graph)?;
@@ -81,8 +89,7 @@ impl Plans {
         let shapes = usage::shapes_of(&values);
         let start = Instant::now();
         let results = run(&variant.plan, values)?;
-        let patience =
-            || FIRST_PATIENCE.saturating_mul(4usize.saturating_pow(self.writes().losses.saturating_sub(1) as u32));
+        let patience = || self.writes().patience();
         if let Some(recipe) = variant.usage.record(&variant, shapes, start.elapsed(), patience) {
             self.improve(runtime, recipe, control);
         }
@@ -163,10 +170,12 @@ impl Plans {
 
     fn general_recipe(&self, runtime: &Runtime, values: &[Tensor]) -> Recipe {
         let general = |(value, declared): (&Tensor, &PartialShape)| {
-            let shape = match declared.rank() {
-                _ if runtime.options.optimizer.is_none() => PartialShape::unknown(),
-                Some(_) if declared.admits(value.shape()) => declared.clone(),
-                _ => PartialShape::of_rank(value.rank()),
+            let shape = if runtime.options.optimizer.is_none() {
+                PartialShape::unknown()
+            } else if declared.rank().is_some() && declared.admits(value.shape()) {
+                declared.clone()
+            } else {
+                PartialShape::of_rank(value.rank())
             };
             (value.dtype(), shape)
         };

@@ -84,7 +84,7 @@ impl<'a> Tables<'a> {
             (Dialect::Builtin, 2) | (Dialect::Vhlo, 14) => {
                 Attribute::Text(entry(&self.strings, reader.index()?, "string")?.clone())
             }
-            (Dialect::Vhlo, 1) if depth < MAX_NESTING => self.list(reader, depth + 1)?,
+            (Dialect::Vhlo, 1) if depth < MAX_NESTING => self.list(reader)?,
             // A bool, and the enums.
             (Dialect::Vhlo, 2..=5 | 7 | 11..=13 | 16) => Attribute::Int(reader.unsigned()? as i64),
             (Dialect::Vhlo, 9) => match self.read_type(reader.index()?)? {
@@ -102,12 +102,13 @@ impl<'a> Tables<'a> {
         })
     }
 
-    fn list(&mut self, mut reader: Reader<'a>, depth: usize) -> Result<Attribute> {
+    /// Its items are plain values.
+    fn list(&mut self, mut reader: Reader<'a>) -> Result<Attribute> {
         let count = reader.count()?;
         if count > MAX_ENTRIES {
             return Ok(Attribute::Other);
         }
-        let items = (0..count).map(|_| self.nested_attribute(reader.index()?, depth.max(MAX_NESTING)));
+        let items = (0..count).map(|_| self.nested_attribute(reader.index()?, MAX_NESTING));
         Ok(Attribute::List(items.collect::<Result<_>>()?))
     }
 

@@ -93,13 +93,14 @@ impl<'a> Captures<'a> {
         step: impl FnOnce(&mut Inner<'_>, Vec<Value>) -> Values,
     ) -> Values {
         let b = self.outer.b;
-        let (condition, asserts) = self.function(carried, false, condition)?;
-        let (body, is_stateful) = self.function(carried, true, step)?;
+        let (condition, condition_is_stateful) = self.function(carried, false, condition)?;
+        let (body, body_is_stateful) = self.function(carried, true, step)?;
+        let is_stateful = condition_is_stateful || body_is_stateful;
         let inputs: Vec<Output> = carried.iter().map(|value| b.tensor(value)).chain(self.tensors.clone()).collect();
 
         let attrs = Attrs::default().with("cond", condition).with("body", body);
-        let id = b.node(if asserts || is_stateful { "While" } else { "StatelessWhile" }, &inputs, attrs);
-        if asserts || is_stateful {
+        let id = b.node(if is_stateful { "While" } else { "StatelessWhile" }, &inputs, attrs);
+        if is_stateful {
             b.keep(id);
         }
         Ok(carried.iter().enumerate().map(|(port, value)| b.value(id.output(port), &value.shape)).collect())
@@ -174,10 +175,6 @@ pub(super) fn branch(frame: &mut Frame<'_>, operation: &Operation, inputs: &[Val
     if is_stateful {
         b.keep(id);
     }
-    Ok(operation
-        .results
-        .iter()
-        .enumerate()
-        .map(|(port, (_, declared))| declared_value(b, id.output(port), declared))
-        .collect())
+    let results = operation.results.iter().enumerate();
+    Ok(results.map(|(port, (_, declared))| declared_value(b, id.output(port), declared)).collect())
 }

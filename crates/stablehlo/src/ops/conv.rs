@@ -3,9 +3,10 @@
 use tfgraph_graph_ir::{Attrs, DType, Result, error, require};
 
 use super::elementwise::convert;
-use super::layout::{Span, dilated, joined, padded, reversed, sliced_along};
+use super::layout::{joined, reversed};
+use super::slices::{Span, dilated, padded, sliced_along};
 use super::window::{Slide, paired, same_or_valid};
-use super::{factors, operands, require_len, require_rank};
+use super::{factors, operands, require_rank};
 use crate::build::{Builder, Size, Value};
 use crate::module::Operation;
 
@@ -59,7 +60,7 @@ pub(super) fn convolution(b: &Builder<'_>, operation: &Operation, inputs: &[Valu
     let edges = paired(edges, spatial)?;
     let strides = factors(operation, "window_strides", spatial)?;
     let dilations = factors(operation, "rhs_dilation", spatial)?;
-    let spreads = require_len(factors(operation, "lhs_dilation", spatial)?, spatial, "lhs_dilation")?;
+    let spreads = factors(operation, "lhs_dilation", spatial)?;
     let slide = |axis: usize| Slide {
         window: filter.shape[axis],
         stride: strides[axis].into(),

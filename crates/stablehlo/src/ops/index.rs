@@ -3,21 +3,37 @@
 use tfgraph_graph_ir::{DType, Result, error, invalid_argument, require};
 
 use super::elementwise::apply;
-use super::layout::{Span, as_indices, padded_along, positions, sliced_along};
+use super::layout::positions;
 use super::reduce::{Monoid, combine, spelled};
+use super::slices::{Span, as_indices, padded_along, sliced_along};
 use super::{Frame, Values, operands, require_len, require_rank};
 use crate::build::{Builder, Size, Value};
 use crate::module::Operation;
 
-const GATHER: [&str; 5] =
-    ["offset_dims", "collapsed_slice_dims", "operand_batching_dims", "start_indices_batching_dims", "start_index_map"];
-const SCATTER: [&str; 5] = [
-    "update_window_dims",
-    "inserted_window_dims",
-    "input_batching_dims",
-    "scatter_indices_batching_dims",
-    "scatter_dims_to_operand_dims",
-];
+/// What an operation calls its dimension numbers.
+struct AttributeNames {
+    window_axes: &'static str,
+    collapsed_axes: &'static str,
+    batching_axes: &'static str,
+    /// The axes of the indices that go with `batching_axes`.
+    counterparts: &'static str,
+    start_axes: &'static str,
+}
+
+const GATHER: AttributeNames = AttributeNames {
+    window_axes: "offset_dims",
+    collapsed_axes: "collapsed_slice_dims",
+    batching_axes: "operand_batching_dims",
+    counterparts: "start_indices_batching_dims",
+    start_axes: "start_index_map",
+};
+const SCATTER: AttributeNames = AttributeNames {
+    window_axes: "update_window_dims",
+    collapsed_axes: "inserted_window_dims",
+    batching_axes: "input_batching_dims",
+    counterparts: "scatter_indices_batching_dims",
+    start_axes: "scatter_dims_to_operand_dims",
+};
 
 /// The dimension numbers. The *slices* are a gather's result, or a scatter's updates.
 struct Indexing {
@@ -31,7 +47,13 @@ struct Indexing {
 }
 
 impl Indexing {
-    fn read(b: &Builder<'_>, operation: &Operation, names: [&str; 5], rank: usize, indices: &Value) -> Result<Self> {
+    fn read(
+        b: &Builder<'_>,
+        operation: &Operation,
+        names: AttributeNames,
+        rank: usize,
+        indices: &Value,
+    ) -> Result<Self> {
         let vector_axis = operation.axis("index_vector_dim", indices.rank() + 1)?;
         let mut indices = as_indices(b, indices);
         if vector_axis == indices.rank() {
@@ -41,22 +63,23 @@ impl Indexing {
         let batch_shape = indices.sizes(&batch_axes);
 
         let mut starts = vec![None; rank];
-        for (component, axis) in operation.axes(names[4], rank)?.into_iter().enumerate() {
+        for (component, axis) in operation.axes(names.start_axes, rank)?.into_iter().enumerate() {
             let start = sliced_along(b, &indices, vector_axis, Span::new((component as i64).into(), Size::ONE));
             starts[axis] = Some(start.with_axes(&batch_axes));
         }
-        let batching = operation.axes(names[2], rank)?;
-        let counterparts = require_len(operation.axes(names[3], indices.rank())?, batching.len(), names[3])?;
+        let batching = operation.axes(names.batching_axes, rank)?;
+        let counterparts = operation.axes(names.counterparts, indices.rank())?;
+        let counterparts = require_len(counterparts, batching.len(), names.counterparts)?;
         for (&axis, counterpart) in batching.iter().zip(counterparts) {
             let place = batch_axes.iter().position(|&other| other == counterpart);
             let place = place.ok_or_else(|| invalid_argument!("the index vector cannot be a batch axis"))?;
             starts[axis] = Some(positions(b, &batch_shape, place));
         }
 
-        let collapsed = operation.axes(names[1], rank)?;
+        let collapsed = operation.axes(names.collapsed_axes, rank)?;
         let kept: Vec<usize> = (0..rank).filter(|axis| !collapsed.contains(axis) && !batching.contains(axis)).collect();
         let slices_rank = kept.len() + batch_axes.len();
-        let places = require_len(operation.axes(names[0], slices_rank)?, kept.len(), names[0])?;
+        let places = require_len(operation.axes(names.window_axes, slices_rank)?, kept.len(), names.window_axes)?;
         let mut window_places = vec![None; rank];
         for (&axis, &place) in kept.iter().zip(&places) {
             window_places[axis] = Some(place);

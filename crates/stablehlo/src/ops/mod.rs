@@ -9,6 +9,7 @@ mod index;
 mod layout;
 mod linalg;
 mod reduce;
+mod slices;
 mod sort;
 mod window;
 
@@ -47,10 +48,10 @@ fn lowering(operation: &Operation) -> Option<Lowering> {
         "transpose" => Plain(layout::transpose),
         "reverse" => Plain(layout::reverse),
         "concatenate" => Plain(layout::concatenate),
-        "slice" | "real_dynamic_slice" => Plain(layout::slice),
-        "dynamic_slice" => Plain(layout::dynamic_slice),
-        "dynamic_update_slice" => Plain(layout::dynamic_update_slice),
-        "pad" | "dynamic_pad" => Plain(layout::pad),
+        "slice" | "real_dynamic_slice" => Plain(slices::slice),
+        "dynamic_slice" => Plain(slices::dynamic_slice),
+        "dynamic_update_slice" => Plain(slices::dynamic_update_slice),
+        "pad" | "dynamic_pad" => Plain(slices::pad),
         "get_dimension_size" => Plain(layout::dimension_size),
         "bitcast_convert" => Plain(layout::bitcast),
         "dot" | "dot_general" => Plain(dot::dot),

@@ -3,7 +3,7 @@
 use tfgraph_graph_ir::{DType, Result, require};
 
 use super::elementwise::{COMPARISONS, apply, greatest_integer, integer_range};
-use super::layout::{Span, padded_along, sliced_along};
+use super::slices::{Span, padded_along, sliced_along};
 use super::{Frame, Values, require_len, require_rank};
 use crate::build::{Builder, Size, Value};
 use crate::module::{Operation, Region, ValueId};

@@ -2,9 +2,9 @@
 
 use tfgraph_graph_ir::{Attrs, DType, Result, error, invalid_argument, require};
 
-use super::elementwise::GREATER_OR_EQUAL;
-use super::layout::{Span, dilated, padded, padded_along, sliced, sliced_along};
+use super::elementwise::{COMPARISONS, GREATER_OR_EQUAL};
 use super::reduce::{Monoid, combine, spelled, with_starts};
+use super::slices::{Span, dilated, padded, padded_along, sliced, sliced_along};
 use super::{Frame, Values, factors, operands, require_len, require_rank};
 use crate::build::{Builder, Size, Value};
 use crate::module::{Attribute, Operation, Region};
@@ -43,11 +43,11 @@ impl Slide {
         total.is_some_and(|total| self.edges == [total / 2, total - total / 2].map(Size::from))
     }
 
-    /// For a window that reaches back to the start of the axis `false`, and `true` for one that reaches to its end.
-    fn running_direction(&self, size: Size) -> Option<bool> {
+    /// For the window of a running total, whether it reaches to the end of the axis, and not back to its start.
+    fn runs_backward(&self, size: Size) -> Option<bool> {
         let forward = Self { window: size, edges: [size.plus(-1), Size::ZERO], ..Self::STILL };
         let backward = Self { edges: [Size::ZERO, size.plus(-1)], ..forward };
-        [forward, backward].iter().position(|running| running == self).map(|index| index == 1)
+        if *self == forward { Some(false) } else { (*self == backward).then_some(true) }
     }
 }
 
@@ -138,7 +138,7 @@ fn over_windows(
 
     let mut tensors = tensors.to_vec();
     for (axis, slide) in slides.iter().enumerate().filter(|(_, slide)| **slide != Slide::STILL) {
-        tensors = match slide.running_direction(tensors[0].shape[axis]) {
+        tensors = match slide.runs_backward(tensors[0].shape[axis]) {
             Some(is_backward) => scan(frame, region, tensors, starts, axis, is_backward)?,
             None => along(frame, region, &tensors, starts, axis, slide)?,
         };
@@ -152,7 +152,7 @@ fn moving_axes(slides: &[Slide]) -> Vec<usize> {
 
 fn running(b: &Builder<'_>, monoid: Monoid, x: &Value, slides: &[Slide]) -> Option<Value> {
     let &[axis] = &moving_axes(slides)[..] else { return None };
-    let attrs = Attrs::default().with("reverse", slides[axis].running_direction(x.shape[axis])?);
+    let attrs = Attrs::default().with("reverse", slides[axis].runs_backward(x.shape[axis])?);
     let op = match monoid {
         Monoid::Sum => "Cumsum",
         Monoid::Product => "Cumprod",
@@ -300,7 +300,7 @@ pub(super) fn select_and_scatter(frame: &mut Frame<'_>, operation: &Operation, i
     let [x, gradient, start] = operands(inputs)?;
     require_rank(gradient, x.rank())?;
     require_rank(start, 0)?;
-    let picks_first_largest = format!("{}(0,1)", super::elementwise::COMPARISONS[GREATER_OR_EQUAL as usize]);
+    let picks_first_largest = format!("{}(0,1)", COMPARISONS[GREATER_OR_EQUAL as usize]);
     let is_gradient = spelled(operation.region(0)?) == Some(picks_first_largest)
         && Monoid::of(operation.region(1)?, x.dtype) == Some(Monoid::Sum);
     let plane = Plane::of(x, &slides_of(operation, x.rank())?).filter(|_| is_gradient);

@@ -113,14 +113,12 @@ impl Cells {
 
     /// The rows' values must lie in their order, with no gaps.
     pub(crate) fn new(values: Tensor, rows: Vec<Cell>) -> Self {
-        let even = match rows.first() {
-            Some(Cell::Values { shape: first, .. }) => rows
-                .iter()
-                .all(|row| matches!(row, Cell::Values { shape, .. } if shape == first))
-                .then(|| first.clone()),
-            _ => None,
-        };
-        Self { values, rows: even.map_or(Rows::Uneven(rows), Rows::Even) }
+        if let Some(Cell::Values { shape: first, .. }) = rows.first()
+            && rows.iter().all(|row| matches!(row, Cell::Values { shape, .. } if shape == first))
+        {
+            return Self { values, rows: Rows::Even(first.clone()) };
+        }
+        Self { values, rows: Rows::Uneven(rows) }
     }
 
     /// Where a row's values start and their shape, or the column and the problem that it has.

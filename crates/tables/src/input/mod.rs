@@ -159,15 +159,7 @@ fn fitted(shape: &[usize], wanted: &PartialShape) -> Option<Shape> {
     let Some(dims) = wanted.dims().filter(|_| !wanted.admits(shape)) else { return Some(shape.into()) };
     let sizes: Vec<Option<usize>> = dims.iter().map(|dim| dim.known().map(|size| size as usize)).collect();
     if shape.len() > 1 {
-        let mut given = shape.iter().copied();
-        let mut lacking = sizes.len().checked_sub(shape.len())?;
-        let mut filled = Shape::new();
-        for &size in sizes.iter().rev() {
-            let is_lacking = size == Some(1) && lacking > 0;
-            lacking -= usize::from(is_lacking);
-            filled.insert(0, if is_lacking { 1 } else { given.next_back()? });
-        }
-        return (given.next().is_none() && wanted.admits(&filled)).then_some(filled);
+        return with_lacking_axes(shape, &sizes).filter(|filled| wanted.admits(filled));
     }
 
     let count: usize = shape.iter().product();
@@ -178,4 +170,20 @@ fn fitted(shape: &[usize], wanted: &PartialShape) -> Option<Shape> {
         _ => return None,
     };
     Some(sizes.iter().map(|size| size.unwrap_or(open)).collect())
+}
+
+/// `shape` at the rank of `sizes`, with an axis added for each of the last of those that are 1.
+fn with_lacking_axes(shape: &[usize], sizes: &[Option<usize>]) -> Option<Shape> {
+    let mut given = shape.iter().copied();
+    let mut lacking = sizes.len().checked_sub(shape.len())?;
+    let mut filled = Shape::new();
+    for &size in sizes.iter().rev() {
+        if size == Some(1) && lacking > 0 {
+            lacking -= 1;
+            filled.insert(0, 1);
+        } else {
+            filled.insert(0, given.next_back()?);
+        }
+    }
+    given.next().is_none().then_some(filled)
 }

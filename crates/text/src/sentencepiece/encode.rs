@@ -139,10 +139,8 @@ fn merged_pairs(model: &Model, text: &[u8]) -> Vec<Range<usize>> {
         let (first, second) = (&symbols[left], symbols.get(symbols[left].next)?);
         let joined = &text[first.bytes.start..second.bytes.end];
         let id = model.id(joined);
-        if first.is_fixed
-            || second.is_fixed
-            || !matches!(model.kind(id), kind::NORMAL | kind::USER_DEFINED | kind::UNUSED)
-        {
+        let is_piece = || matches!(model.kind(id), kind::NORMAL | kind::USER_DEFINED | kind::UNUSED);
+        if first.is_fixed || second.is_fixed || !is_piece() {
             return None;
         }
         if model.kind(id) == kind::UNUSED {
@@ -163,9 +161,10 @@ fn merged_pairs(model: &Model, text: &[u8]) -> Vec<Range<usize>> {
         if let Some(next) = symbols.get_mut(next) {
             next.previous = Some(left);
         }
-        pairs.extend(
-            [symbols[left].previous, Some(left)].into_iter().flatten().filter_map(|left| pair_at(&symbols, left)),
-        );
+        if let Some(previous) = symbols[left].previous {
+            pairs.extend(pair_at(&symbols, previous));
+        }
+        pairs.extend(pair_at(&symbols, left));
     }
 
     let mut pending: Vec<_> =

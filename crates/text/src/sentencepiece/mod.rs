@@ -37,10 +37,8 @@ pub(crate) fn id_to_string(_: &Site<'_>) -> Made {
 pub(crate) fn string_to_id(_: &Site<'_>) -> Made {
     kernel(|_, inputs| {
         let model: &Model = inputs[0].object()?;
-        Tensor::from_vec(
-            inputs[1].shape(),
-            inputs[1].as_slice::<Bytes>()?.iter().map(|text| model.id(text) as i32).collect(),
-        )
+        let ids = inputs[1].as_slice::<Bytes>()?.iter().map(|text| model.id(text) as i32);
+        Tensor::from_vec(inputs[1].shape(), ids.collect())
     })
 }
 

@@ -87,8 +87,10 @@ fn padded(context: &Context<'_>, parts: &[Tensor], wanted: &[i64], filler: &Tens
     let mut batch = filled(context, &shape, filler)?;
     for (index, part) in parts.iter().enumerate() {
         let own = joined(&[&[1], part.shape()]);
-        let corner = (1..shape.len())
-            .fold(View::of(&shape).narrowed(0, index, 1), |view, axis| view.narrowed(axis, 0, own[axis]));
+        let mut corner = View::of(&shape).narrowed(0, index, 1);
+        for (axis, &size) in own.iter().enumerate().skip(1) {
+            corner = corner.narrowed(axis, 0, size);
+        }
         copy_view(context, part, &View::of(&own), &mut batch, &corner)?;
     }
     Ok(batch)

@@ -132,7 +132,8 @@ impl Cycle {
             if self.open[self.turn].is_none() {
                 match self.source.next(context)? {
                     Some(element) => {
-                        self.open[self.turn] = Some(Dataset::of(&self.function.call_for_one(context, element)?)?.open())
+                        let dataset = self.function.call_for_one(context, element)?;
+                        self.open[self.turn] = Some(Dataset::of(&dataset)?.open());
                     }
                     None if self.open.iter().all(Option::is_none) => return Ok(None),
                     None => self.len = self.open.len(),

@@ -1,6 +1,6 @@
 //! Iterators: resources that keep their place in a dataset from run to run.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
 use tfgraph_graph_ir::Object;
@@ -21,7 +21,9 @@ pub(super) fn register(kernels: &mut Registry) {
         let has_deleter = site.outputs.len() > 1;
         kernel_with_outputs(move |_, _, outputs| {
             outputs.push(Tensor::handle(DType::Resource, Arc::new(Place::default())));
-            outputs.extend(has_deleter.then(|| Tensor::handle(DType::Variant, Arc::new(()))));
+            if has_deleter {
+                outputs.push(Tensor::handle(DType::Variant, Arc::new(())));
+            }
             Ok(())
         })
     });
@@ -65,10 +67,10 @@ impl Place {
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Option<Cursor>) -> Result<T>) -> Result<T> {
-        let holder = || self.holder.lock().unwrap_or_else(PoisonError::into_inner);
+        let holder = || locked(&self.holder);
         let own = Some(thread::current().id());
         require!(*holder() != own, "an iterator is used by a function of its own dataset");
-        let mut cursor = self.cursor.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cursor = locked(&self.cursor);
         *holder() = own;
         let result = crate::catching_panics(|| work(&mut cursor));
         *holder() = None;
@@ -119,7 +121,7 @@ type Named = Mutex<Vec<Object>>;
 fn to_name(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     inputs[0].object::<Place>()?;
     let (named, iterator) = (context.environment.resource(NAMED, "", Named::default)?, inputs[0].item::<Object>()?);
-    let mut named = named.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut named = locked(&named);
     let position = named.iter().position(|known| Arc::ptr_eq(known, &iterator)).unwrap_or(named.len());
     if position == named.len() {
         named.push_fallibly(iterator);
@@ -131,10 +133,7 @@ fn from_name(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     let name: Bytes = scalar(&inputs[0], "string_handle")?;
     let position = str::from_utf8(&name).ok().and_then(|name| name.strip_prefix("iterator ")?.parse::<usize>().ok());
     let named = context.environment.resource(NAMED, "", Named::default)?;
-    let iterator =
-        position.and_then(|position| named.lock().unwrap_or_else(PoisonError::into_inner).get(position).cloned());
-    Ok(Tensor::handle(
-        DType::Resource,
-        iterator.ok_or_else(|| invalid_argument!("{name:?} names no iterator of this session"))?,
-    ))
+    let iterator = position.and_then(|position| locked(&named).get(position).cloned());
+    let iterator = iterator.ok_or_else(|| invalid_argument!("{name:?} names no iterator of this session"))?;
+    Ok(Tensor::handle(DType::Resource, iterator))
 }

@@ -43,10 +43,10 @@ pub(super) fn listed(inputs: &[Tensor], elements: Vec<Element>) -> Result<Tensor
 pub(super) fn row_count(tensors: &[Tensor]) -> Result<usize> {
     let count = tensors.first().and_then(|first| first.shape().first());
     let all_have_it = tensors.iter().all(|tensor| tensor.shape().first() == count);
-    count
-        .copied()
-        .filter(|_| all_have_it)
-        .ok_or_else(|| invalid_argument!("all components must have one size along their first axis"))
+    match count {
+        Some(&count) if all_have_it => Ok(count),
+        _ => Err(invalid_argument!("all components must have one size along their first axis")),
+    }
 }
 
 pub(super) fn row(tensors: &[Tensor], row: usize) -> Result<Element> {
@@ -196,12 +196,16 @@ fn shuffle(site: &Site<'_>) -> Made {
         let draws = Draws::seeded(scalar_int(&inputs[2], "seed")?, scalar_int(&inputs[3], "seed2")?);
         let passes = AtomicU64::new(0);
         Dataset::tensor(inputs, source.cardinality, move || {
-            let mut draws = draws.fork(passes.fetch_add(reshuffles.into(), Ordering::Relaxed));
+            let pass = if reshuffles { passes.fetch_add(1, Ordering::Relaxed) } else { 0 };
+            let mut draws = draws.fork(pass);
             let (mut cursor, mut buffer) = (source.open(), None::<Counted<Element>>);
             Box::new(move |context| {
                 let more = cursor.take(context, size - buffer.as_ref().map_or(0, |buffer| buffer.len()))?;
                 let buffer = match &mut buffer {
-                    Some(buffer) => buffer.extend_from_slice(&more).map(|()| buffer)?,
+                    Some(buffer) => {
+                        buffer.extend_from_slice(&more)?;
+                        buffer
+                    }
                     None => buffer.insert(more),
                 };
                 if let Some(last) = buffer.len().checked_sub(1) {

@@ -16,7 +16,7 @@ pub(super) fn convolution(site: &Site<'_>) -> Made {
     };
     require!(before.scale.is_some() == before.bias.is_some(), "the input needs both a scale and a shift, or neither");
     let activation = activation_of(after.activation.as_ref())?;
-    let convolution = Convolution::new(site, window.sliding()?, after.scale)?;
+    let convolution = Convolution::in_floats(site, window.sliding()?, after.scale)?;
 
     kernel(move |context, inputs| {
         let map = match (&before.scale, &before.bias) {

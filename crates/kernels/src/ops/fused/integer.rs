@@ -173,17 +173,16 @@ impl Layer {
 
         let addends = addends.iter().map(|addend| to_values(context, addend, self.residual));
         let addends = addends.collect::<Result<Vec<_>>>()?;
-        let out =
-            with_epilogue(context, (&shape, columns), (None, &addends), self.activation, |epilogue, out| match &self
-                .product
-            {
-                Product::Depthwise(_, levels, steps) if needs_floats => {
-                    let (x, filter) = (x.as_slice()?, scaled(levels, Some(steps))?);
-                    depthwise_conv2d(x, &sizes.window, columns, filter.as_slice()?, epilogue, out, context.parallel);
-                    Ok(())
-                }
-                _ => self.multiply(context, &x, &sizes, epilogue.into(), Output::Floats(out)).map(drop),
-            })?;
+        let out = with_epilogue(context, (&shape, columns), (None, &addends), self.activation, |epilogue, out| {
+            if needs_floats && let Product::Depthwise(_, levels, steps) = &self.product {
+                let x = x.as_slice()?;
+                let filter = scaled(levels, Some(steps))?;
+                depthwise_conv2d(x, &sizes.window, columns, filter.as_slice()?, epilogue, out, context.parallel);
+            } else {
+                self.multiply(context, &x, &sizes, epilogue.into(), Output::Floats(out))?;
+            }
+            Ok(())
+        })?;
         match self.output {
             Some(grid) => to_levels(context, &out, grid),
             None => Ok(out),
@@ -194,8 +193,11 @@ impl Layer {
     fn epilogue<'a>(&self, shape: &[usize], columns: usize, addends: &'a [Tensor]) -> Result<Option<Epilogue<'a>>> {
         let mut epilogue = Epilogue { activation: self.activation, ..Epilogue::default() };
         for addend in addends {
-            match values_of(addend, self.residual)? {
-                _ if !repeats_in(addend, shape) => return Ok(None),
+            let values = values_of(addend, self.residual)?;
+            if !repeats_in(addend, shape) {
+                return Ok(None);
+            }
+            match values {
                 Values::Floats(bias) if bias.len() == columns && epilogue.bias.is_none() => epilogue.bias = Some(bias),
                 values if addend.len() == product(shape) && epilogue.residual.is_none() => {
                     epilogue.residual = Some(values);

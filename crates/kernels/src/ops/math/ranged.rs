@@ -91,8 +91,11 @@ fn float_kernel(site: &Site<'_>, op: &str) -> Result<Delegate> {
 }
 
 fn quantize(site: &Site<'_>) -> Made {
-    let (dtype, mode, axis): (DType, String, i64) = (site.outputs[0].dtype, site.attr("mode")?, site.attr("axis")?);
-    let (least_span, is_narrow): (f32, bool) = (site.attr("ensure_minimum_range")?, site.attr("narrow_range")?);
+    let dtype = site.outputs[0].dtype;
+    let mode: String = site.attr("mode")?;
+    let axis: i64 = site.attr("axis")?;
+    let least_span: f32 = site.attr("ensure_minimum_range")?;
+    let is_narrow: bool = site.attr("narrow_range")?;
     let rounds_to_even = site.attr("round_mode") == Ok("HALF_TO_EVEN");
     require!(!rounds_to_even || mode == "SCALED", "round mode HALF_TO_EVEN needs mode SCALED, not {mode}");
     let [lowest, highest] = limits(dtype).map(|level| level as f32);

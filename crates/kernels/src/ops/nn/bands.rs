@@ -25,7 +25,7 @@ pub(crate) struct Parts<'a> {
     pub(crate) map: Option<ChannelMap<'a>>,
 }
 
-impl Parts<'_> {
+impl<'a> Parts<'a> {
     /// The shape of the joined tensor.
     pub(super) fn shape(&self) -> Result<Shape> {
         require_min_rank(self.tensors[0], 1, "the input")?;
@@ -42,6 +42,34 @@ impl Parts<'_> {
         let fits = self.map.is_none_or(|map| map.scale.len() == channels && map.shift.len() == channels);
         require!(fits, "the input's scale and shift must have {channels} values");
         Ok(resized(first, axis, channels))
+    }
+
+    /// Cuts the parts where a group of `group` channels ends. Stacked, each group takes `stacked_group` channels.
+    fn pieces(&self, group: usize, stacked_group: usize) -> Result<Vec<Piece<'a>>> {
+        let mut pieces = Vec::new();
+        let mut channel = 0;
+        for part in self.tensors {
+            let values = part.as_slice::<f32>()?;
+            let stride = part.shape()[part.rank() - 1];
+            let (start, end) = (channel, channel + stride);
+            while channel < end {
+                let own = channel..end.min((channel + 1).next_multiple_of(group));
+                let narrow = |map: ChannelMap<'a>| ChannelMap {
+                    scale: &map.scale[own.clone()],
+                    shift: &map.shift[own.clone()],
+                    ..map
+                };
+                pieces.push_fallibly(Piece {
+                    values: values.get(channel - start..).unwrap_or_default(),
+                    stride,
+                    channels: own.len(),
+                    offset: channel / group * stacked_group + channel % group,
+                    map: self.map.map(narrow),
+                });
+                channel = own.end;
+            }
+        }
+        Ok(pieces)
     }
 }
 
@@ -83,32 +111,12 @@ impl<'a> Bands<'a> {
         pool: &[usize],
     ) -> Result<Self> {
         let Geometry { mut batch, mut axes, .. } = geometry;
-        let group = filter.inputs / axes[0].size;
-        let (mut pieces, mut channel) = (Vec::new(), 0);
-        for part in parts.tensors {
-            let (values, stride) = (part.as_slice::<f32>()?, part.shape()[part.rank() - 1]);
-            let (start, end) = (channel, channel + stride);
-            while channel < end {
-                let own = channel..end.min((channel + 1).next_multiple_of(group));
-                let narrow = |map: ChannelMap<'a>| ChannelMap {
-                    scale: &map.scale[own.clone()],
-                    shift: &map.shift[own.clone()],
-                    ..map
-                };
-                pieces.push_fallibly(Piece {
-                    values: values.get(channel - start..).unwrap_or_default(),
-                    stride,
-                    channels: own.len(),
-                    offset: channel / group * filter.inputs + channel % group,
-                    map: parts.map.map(narrow),
-                });
-                channel = own.end;
-            }
-        }
+        let pieces = parts.pieces(filter.inputs / axes[0].size, filter.inputs)?;
 
         if pool.is_empty() && axes.iter().all(|axis| *axis == Axis::pointwise(axis.input)) {
             // Pixels that do not mix can be cut anywhere.
-            (batch, axes) = (1, [1, batch * geometry.inputs(), 1].map(Axis::pointwise));
+            axes = [1, batch * geometry.inputs(), 1].map(Axis::pointwise);
+            batch = 1;
         }
         let mut sizes = [1; 3];
         sizes[3 - pool.len()..].copy_from_slice(pool);

@@ -114,11 +114,8 @@ fn loss(site: &Site<'_>) -> Made {
             let (used, unused) = rows.split_at_mut(if is_skipped { 0 } else { length });
             unused.iter_mut().for_each(|row| row.fill(0.0));
             let classes = labels.into_iter().flat_map(|label| [blank, label]).chain([blank]).collect_fallibly();
-            losses.push_fallibly(if is_skipped {
-                0.0
-            } else {
-                States { classes, blank, merges_repeats }.solve(context, used)?
-            });
+            let states = States { classes, blank, merges_repeats };
+            losses.push_fallibly(if is_skipped { 0.0 } else { states.solve(context, used)? });
         }
         let dtype = inputs[0].dtype();
         outputs.extend([cast(context, &Tensor::vector(losses), dtype)?, cast(context, &gradient, dtype)?]);

@@ -31,12 +31,9 @@ impl Phases {
         let (&[rows, columns, channels, inputs], &[down, across]) = (filter.shape(), &sliding.strides[..]) else {
             return Ok(None);
         };
-        if rows < down
-            || columns < across
-            || channels < LEAST_CHANNELS
-            || inputs == 0
-            || sliding.dilations[..] != [1, 1]
-        {
+        let has_every_phase = rows >= down && columns >= across;
+        let is_wide = channels >= LEAST_CHANNELS && inputs > 0;
+        if !has_every_phase || !is_wide || sliding.dilations[..] != [1, 1] {
             return Ok(None);
         }
         let form = Form::new("phases").with("strides", vec![down, across]);

@@ -1,6 +1,6 @@
 //! Convolutions of `f32` images and volumes, and what is kept of their constant filters.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tfgraph_compute::{Epilogue, Filter, FilterCache, Window, conv2d, conv2d_direct, narrow};
 use tfgraph_graph_ir::{Reservation, Sliding};
@@ -38,7 +38,7 @@ impl KeptFilter {
     }
 
     pub(super) fn cache(&self, groups: usize) -> Arc<FilterCache> {
-        let mut caches = self.by_groups.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut caches = locked(&self.by_groups);
         if let Some((_, cache)) = caches.iter().find(|(known, _)| *known == groups) {
             return cache.clone();
         }
@@ -47,12 +47,14 @@ impl KeptFilter {
 
     /// Charges for the forms that were made. If that passes the limit, they are dropped.
     pub(super) fn settle(&self) -> Result<()> {
-        let mut caches = self.by_groups.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut memory = self.memory.lock().unwrap_or_else(PoisonError::into_inner);
-        memory.resize(caches.iter().map(|(_, cache)| cache.byte_len()).sum()).or_else(|refusal| {
+        let mut caches = locked(&self.by_groups);
+        let mut memory = locked(&self.memory);
+        let charged = memory.resize(caches.iter().map(|(_, cache)| cache.byte_len()).sum());
+        if charged.is_err() {
             caches.clear();
-            memory.resize(0).and(Err(refusal))
-        })
+            memory.resize(0)?;
+        }
+        charged
     }
 }
 
@@ -92,6 +94,11 @@ impl Convolution {
             let layout = narrow::Layout { taps: rows * columns, channels, columns: outputs, is_transposed: false };
             rounded = site.bfloats(1, layout, scale.as_ref())?;
         }
+        Ok(Self { rounded, ..Self::in_floats(site, sliding, scale)? })
+    }
+
+    /// As [`new`](Self::new), whatever the session's precision. [`run_on_parts`](Self::run_on_parts) needs no more.
+    pub(crate) fn in_floats(site: &Site<'_>, sliding: Sliding, scale: Option<Tensor>) -> Result<Self> {
         let mut constant = None;
         if site.constant(1).is_some_and(|filter| filter.dtype() == DType::F32) {
             let form = Form::new("filter").with("scale", Vec::from_iter(scale.clone()));
@@ -99,7 +106,7 @@ impl Convolution {
             constant = Some(site.prepared_taking(1, form, 0, make)?);
             site.release(1);
         }
-        Ok(Self { sliding, scale, constant, rounded })
+        Ok(Self { sliding, scale, constant, rounded: None })
     }
 
     fn sizes(&self, input: &[usize], filter: &Tensor) -> Result<Sizes> {

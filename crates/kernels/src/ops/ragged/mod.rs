@@ -76,8 +76,8 @@ fn to_dense(site: &Site<'_>) -> Made {
             element_count(&shape)?;
             let mut deeper = room_for(context, splits[places.len()])?;
             for (&place, len) in places.iter().zip(lengths) {
-                deeper
-                    .extend((0..len).map(|at| if place != NO_ROW && at < width { place * width + at } else { NO_ROW }));
+                let place_of = |at| if place != NO_ROW && at < width { place * width + at } else { NO_ROW };
+                deeper.extend((0..len).map(place_of));
             }
             places = deeper;
         }

@@ -52,14 +52,35 @@ fn to_variant(site: &Site<'_>) -> Made {
         }
         let mut rows = room_for::<Object>(context, whole.len())?;
         for row in 0..whole.len() {
-            let dense_row = || {
-                Ok(Ragged { nested: Vec::new(), values: values.rows(row..row + 1)?.reshaped(&values.shape()[1..])? })
-            };
             leave_headroom(size_of::<Ragged>())?;
-            rows.push(Arc::new(if splits.is_empty() { dense_row() } else { whole.row(row) }?));
+            let element = if splits.is_empty() {
+                let values = values.rows(row..row + 1)?.reshaped(&values.shape()[1..])?;
+                Ragged { nested: Vec::new(), values }
+            } else {
+                whole.row(row)?
+            };
+            rows.push(Arc::new(element));
         }
         Ok(Tensor::vector(rows))
     })
+}
+
+/// An element of a variant tensor with `outer_rank` axes, if it fits into a whole of this dtype and ragged rank.
+fn element(object: &Object, dtype: DType, outer_rank: usize, rank: usize) -> Result<&Ragged> {
+    let part: &Ragged = object.downcast_ref().ok_or_else(|| invalid_argument!("the variant is not a ragged tensor"))?;
+    let (own_dtype, own_rank) = (part.values.dtype(), part.nested.len());
+    let fits = own_dtype == dtype && own_rank + outer_rank == rank.max(usize::from(outer_rank > 0));
+    require!(fits, "elements of {own_dtype} and ragged rank {own_rank} do not give {dtype} of ragged rank {rank}");
+    Ok(part)
+}
+
+/// The row splits for rows of these lengths.
+fn running_sums(dtype: DType, lengths: impl Iterator<Item = usize>) -> Result<Tensor> {
+    let sums = [0].into_iter().chain(lengths).scan(0usize, |sum, len| {
+        *sum = sum.saturating_add(len);
+        Some(*sum)
+    });
+    index_vector(dtype, &sums.collect_fallibly())
 }
 
 fn from_variant(site: &Site<'_>) -> Made {
@@ -67,21 +88,8 @@ fn from_variant(site: &Site<'_>) -> Made {
         (site.outputs.len() - 1, site.attr::<DType>("Tvalues")?, site.attr::<DType>("Tsplits")?);
     kernel_with_outputs(move |context, inputs, outputs| {
         let outer = inputs[0].shape();
-        let parts = inputs[0].as_slice::<Object>()?.iter().map(|object| {
-            let part = object
-                .downcast_ref::<Ragged>()
-                .ok_or_else(|| invalid_argument!("the variant is not a ragged tensor"))?;
-            let fits = part.values.dtype() == dtype
-                && part.nested.len() + outer.len() == rank.max(usize::from(!outer.is_empty()));
-            require!(
-                fits,
-                "elements of {} and ragged rank {} do not give {dtype} of ragged rank {rank}",
-                part.values.dtype(),
-                part.nested.len()
-            );
-            Ok(part)
-        });
-        let parts = parts.try_collect_fallibly()?;
+        let objects = inputs[0].as_slice::<Object>()?.iter();
+        let parts = objects.map(|object| element(object, dtype, outer.len(), rank)).try_collect_fallibly()?;
         let values: Vec<_> = parts.iter().map(|part| part.values.clone()).collect_fallibly();
         if rank == 0 {
             let stacked = if values.is_empty() {
@@ -90,26 +98,19 @@ fn from_variant(site: &Site<'_>) -> Made {
                 crate::ops::array::join::stack(context, &values, 0)?
             };
             let shape = joined(&[outer, &stacked.shape()[1..]]);
-            return stacked.reshaped(&shape).map(|values| outputs.push(values));
+            outputs.push(stacked.reshaped(&shape)?);
+            return Ok(());
         }
         require!(outer.len() <= rank, "a variant of shape {outer:?} does not give ragged rank {rank}");
         for axis in 1..outer.len() {
             outputs.push(uniform_splits(context, splits_dtype, outer, axis)?);
         }
-        let running_sums = |lengths: &mut dyn Iterator<Item = usize>| {
-            let sums = [0].into_iter().chain(lengths).scan(0usize, |sum, len| {
-                *sum = sum.saturating_add(len);
-                Some(*sum)
-            });
-            index_vector(splits_dtype, &sums.collect_fallibly())
-        };
         if !outer.is_empty() {
-            outputs.push(running_sums(&mut parts.iter().map(|part| part.len()))?);
+            outputs.push(running_sums(splits_dtype, parts.iter().map(|part| part.len()))?);
         }
         for level in 0..rank - outer.len() {
-            outputs.push(running_sums(
-                &mut parts.iter().flat_map(|part| part.nested[level].windows(2)).map(|bounds| bounds[1] - bounds[0]),
-            )?);
+            let rows = parts.iter().flat_map(|part| part.nested[level].windows(2));
+            outputs.push(running_sums(splits_dtype, rows.map(|bounds| bounds[1] - bounds[0]))?);
         }
         outputs.push(if values.is_empty() { context.zeros(dtype, &[0])? } else { concatenate(context, &values, 0)? });
         Ok(())

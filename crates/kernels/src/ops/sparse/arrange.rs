@@ -9,14 +9,7 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("SparseReorder", |_| kernel_with_outputs(reorder));
     kernels.add("SparseFillEmptyRows", |_| kernel_with_outputs(fill_empty_rows));
     kernels.add("SparseFillEmptyRowsGrad RaggedFillEmptyRowsGrad", |_| kernel_with_outputs(fill_empty_rows_gradient));
-    kernels.add("SparseSlice", |_| {
-        kernel_with_outputs(|context, inputs, outputs| {
-            let (start, size) = (int_vector(&inputs[3], "start")?, int_vector(&inputs[4], "size")?);
-            Sparse::new(&inputs[0], &inputs[1], &inputs[2])?
-                .slice(context, &start, &size)
-                .map(|slice| outputs.extend(slice))
-        })
-    });
+    kernels.add("SparseSlice", |_| kernel_with_outputs(slice));
     kernels.add("SparseSplit", split);
     kernels.add("SparseConcat", concat);
 }
@@ -59,11 +52,8 @@ fn reshape(_: &Context<'_>, inputs: &mut [Tensor], outputs: &mut Vec<Tensor>) ->
         take(&mut inputs[0])
     } else {
         let flat = Sparse::new(&inputs[0], &Tensor::zeros(DType::U8, &[count])?, &inputs[1])?.flat_indices(|_| true);
-        index_tensor(
-            DType::I64,
-            &[count, new.len()],
-            &flat.into_iter().flat_map(|flat| unravel(flat, &new)).collect_fallibly(),
-        )?
+        let places = flat.into_iter().flat_map(|flat| unravel(flat, &new)).collect_fallibly();
+        index_tensor(DType::I64, &[count, new.len()], &places)?
     };
     outputs.extend([indices, index_vector(DType::I64, &new)?]);
     Ok(())
@@ -78,15 +68,25 @@ fn fill_empty_rows(context: &Context<'_>, inputs: &mut [Tensor], outputs: &mut V
     let sparse = Sparse::new(&inputs[0], &inputs[1], &inputs[2])?;
     require!(!sparse.shape.is_empty(), "dense_shape must not be empty");
     require_rank(&inputs[3], 0, "default_value")?;
-    let (rank, mut next) = (sparse.shape.len(), repeated(context, 0, sparse.shape[0])?);
-    sparse.entries().for_each(|place| next[place[0]] += 1);
-    let (is_empty, mut total): (Vec<_>, usize) = (next.iter().map(|&count| count == 0).collect_fallibly(), 0);
-    for next in &mut next {
-        total += std::mem::replace(next, total).max(1);
+    // The number of each row's entries, and then where its next one goes. An empty row gets one.
+    let mut next = repeated(context, 0, sparse.shape[0])?;
+    for place in sparse.entries() {
+        next[place[0]] += 1;
     }
-    let (mut places, mut sources, mut targets) =
-        (repeated(context, 0, total.saturating_mul(rank))?, fallible_vec(NO_ROW, total), Vec::new());
-    next.iter().enumerate().for_each(|(row, at)| places[at * rank] = row);
+    let is_empty = next.iter().map(|&count| count == 0).collect_fallibly();
+    let mut total: usize = 0;
+    for next in &mut next {
+        let count = std::mem::replace(next, total);
+        total += count.max(1);
+    }
+
+    let rank = sparse.shape.len();
+    let mut places = repeated(context, 0, total.saturating_mul(rank))?;
+    let mut sources = fallible_vec(NO_ROW, total);
+    let mut targets = Vec::new();
+    for (row, at) in next.iter().enumerate() {
+        places[at * rank] = row;
+    }
     for (entry, place) in sparse.entries().enumerate() {
         let at = next[place[0]];
         next[place[0]] += 1;
@@ -103,10 +103,20 @@ fn fill_empty_rows(context: &Context<'_>, inputs: &mut [Tensor], outputs: &mut V
 fn fill_empty_rows_gradient(context: &Context<'_>, inputs: &mut [Tensor], outputs: &mut Vec<Tensor>) -> Result<()> {
     let ([count], [total]) = (sizes(&inputs[0], "reverse_index_map")?, sizes(&inputs[1], "grad_values")?);
     let (targets, mut filled_in) = (indices_below(&inputs[0], total, "reverse_index_map")?, fallible_vec(0, total));
-    targets.iter().for_each(|&at| filled_in[at] = NO_ROW);
+    for &at in &targets {
+        filled_in[at] = NO_ROW;
+    }
     let mut of_default = Tensor::zeros(inputs[1].dtype(), &[])?;
     update_rows(&mut of_default, &filled_in, 1, &inputs[1], Update::Add)?;
     outputs.extend([take_rows(context, &inputs[1], &targets, &[count])?, of_default]);
+    Ok(())
+}
+
+fn slice(context: &Context<'_>, inputs: &mut [Tensor], outputs: &mut Vec<Tensor>) -> Result<()> {
+    let start = int_vector(&inputs[3], "start")?;
+    let size = int_vector(&inputs[4], "size")?;
+    let sparse = Sparse::new(&inputs[0], &inputs[1], &inputs[2])?;
+    outputs.extend(sparse.slice(context, &start, &size)?);
     Ok(())
 }
 

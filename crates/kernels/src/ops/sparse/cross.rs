@@ -136,12 +136,16 @@ fn hashed(
 }
 
 fn bucket(hash: u64, buckets: i64) -> i64 {
-    (hash % if buckets > 0 { buckets } else { i64::MAX } as u64) as i64
+    let buckets = if buckets > 0 { buckets } else { i64::MAX };
+    (hash % buckets as u64) as i64
 }
 
-/// The crossing that a node's attributes describe: hashed from a key if it gives integers, and otherwise joined.
+/// The crossing that a node's attributes describe.
 #[derive(Clone, Copy)]
-struct Crossing(Option<(u64, i64)>);
+enum Crossing {
+    Joined,
+    Hashed { key: u64, buckets: i64 },
+}
 
 impl Crossing {
     fn of(site: &Site<'_>, output: DType) -> Result<Self> {
@@ -150,14 +154,28 @@ impl Crossing {
             site.node.op() == "SparseCrossHashed" || hashed == (output == DType::I64),
             "hashed_output {hashed} does not give {output}"
         );
-        Ok(Self(if hashed { Some((site.attr::<i64>("hash_key")? as u64, site.attr("num_buckets")?)) } else { None }))
+        if !hashed {
+            return Ok(Self::Joined);
+        }
+        Ok(Self::Hashed { key: site.attr::<i64>("hash_key")? as u64, buckets: site.attr("num_buckets")? })
     }
 
     fn apply(self, context: &Context<'_>, columns: &[Column<'_>], separator: &[u8]) -> Result<(Tensor, Vec<usize>)> {
-        let Some((key, buckets)) = self.0 else { return joined_texts(context, columns, separator) };
+        let Self::Hashed { key, buckets } = self else { return joined_texts(context, columns, separator) };
         let hashes = |column: &Column<'_>| column.hashes(hash::fingerprint, |value| value as u64);
         hashed(context, columns, hashes, Some(key), buckets)
     }
+}
+
+/// A column's hashes in `SparseCrossHashed`: strong ones if there are keys, and otherwise fingerprints.
+fn salted_hashes(column: &Column<'_>, keys: Option<[u64; 2]>) -> Result<Vec<u64>> {
+    let of_bytes = |bytes: &[u8]| match keys {
+        Some([first, second]) => SipHasher24::new_with_keys(first, second).hash(bytes),
+        None => hash::fingerprint(bytes),
+    };
+    // TensorFlow hashes only the low four bytes of an integer, and not even those in a dense column.
+    let keeps_integers = column.is_dense && keys.is_none();
+    column.hashes(of_bytes, |value| if keeps_integers { value as u64 } else { of_bytes(&value.to_le_bytes()[..4]) })
 }
 
 const SEPARATOR: &[u8] = b"_X_";
@@ -184,27 +202,18 @@ fn sparse_cross(site: &Site<'_>) -> Made {
     kernel_with_outputs(move |context, inputs, outputs| {
         let mut columns = sparse_columns(context, inputs, sparse)?;
         let (dense, settings) = inputs[3 * sparse..].split_at(dense);
-        dense.iter().try_for_each(|values| Column::dense(context, values).map(|column| columns.push(column)))?;
+        for values in dense {
+            columns.push(Column::dense(context, values)?);
+        }
         let (values, splits) = match settings {
             [separator] => crossing.apply(context, &columns, &scalar::<Bytes>(separator, "sep")?)?,
             [buckets, strong, salt] => {
                 require_shape(salt, &[2], "salt")?;
-                let (buckets, strong, salt) =
-                    (scalar_int(buckets, "num_buckets")?, scalar::<bool>(strong, "strong_hash")?, salt.to_i64s()?);
-                let of_bytes = |bytes: &[u8]| {
-                    if strong {
-                        SipHasher24::new_with_keys(salt[0] as u64, salt[1] as u64).hash(bytes)
-                    } else {
-                        hash::fingerprint(bytes)
-                    }
-                };
-                // TensorFlow hashes only the low four bytes of an integer, and not even those in a dense column.
-                let hashes = |column: &Column<'_>| {
-                    column.hashes(of_bytes, |value| {
-                        if column.is_dense && !strong { value as u64 } else { of_bytes(&value.to_le_bytes()[..4]) }
-                    })
-                };
-                hashed(context, &columns, hashes, None, buckets)?
+                let buckets = scalar_int(buckets, "num_buckets")?;
+                let is_strong = scalar::<bool>(strong, "strong_hash")?;
+                let salt = salt.to_i64s()?;
+                let keys = is_strong.then(|| [salt[0] as u64, salt[1] as u64]);
+                hashed(context, &columns, |column| salted_hashes(column, keys), None, buckets)?
             }
             _ => crossing.apply(context, &columns, SEPARATOR)?,
         };
@@ -218,8 +227,9 @@ fn ragged_cross(site: &Site<'_>) -> Made {
     let (ragged, sparse) = (type_count(site, "ragged_values_types")?, type_count(site, "sparse_values_types")?);
     let counts_agree = type_count(site, "ragged_splits_types")? == ragged && site.attr::<usize>("Nsparse")? == sparse;
     require!(counts_agree, "every ragged column needs row splits, and every sparse one indices and a shape");
-    let (order, crossing, splits_dtype): (Bytes, _, _) =
-        (site.attr("input_order")?, Crossing::of(site, site.outputs[0].dtype)?, site.outputs[1].dtype);
+    let order: Bytes = site.attr("input_order")?;
+    let crossing = Crossing::of(site, site.outputs[0].dtype)?;
+    let splits_dtype = site.outputs[1].dtype;
     kernel_with_outputs(move |context, inputs, outputs| {
         let ragged_column = |at: usize| {
             Ok(Column {

@@ -33,13 +33,8 @@ fn reduce(site: &Site<'_>) -> Made {
         let mut out = context.zeros(inputs[1].dtype(), &reduced_shape(&sparse.shape, &reduced, keep_dims))?;
         let flat = sparse.flat_indices(|axis| !reduced[axis]);
         // The zeros that a sparse tensor leaves out take no part.
-        update_rows(
-            &mut out,
-            &flat,
-            1,
-            &filled(context, &[flat.len()], &identity(inputs[1].dtype(), update)?)?,
-            Update::Assign,
-        )?;
+        let starts = filled(context, &[flat.len()], &identity(inputs[1].dtype(), update)?)?;
+        update_rows(&mut out, &flat, 1, &starts, Update::Assign)?;
         update_rows(&mut out, &flat, 1, &inputs[1], update).map(|()| out)
     })
 }
@@ -52,8 +47,8 @@ fn matmul(site: &Site<'_>) -> Made {
         if adjoint_b {
             inputs[3] = transposed(context, &inputs[3], &[1, 0])?;
         }
-        for (input, _) in [(1, adjoint_a), (3, adjoint_b)].into_iter().filter(|&(_, adjoint)| adjoint) {
-            if inputs[input].dtype().is_complex() {
+        for (input, is_adjoint) in [(1, adjoint_a), (3, adjoint_b)] {
+            if is_adjoint && inputs[input].dtype().is_complex() {
                 inputs[input] = Map::named("Conj", inputs[input].dtype())?.apply_to_copy(context, &inputs[input])?;
             }
         }
@@ -110,7 +105,8 @@ fn add(context: &Context<'_>, inputs: &mut [Tensor], outputs: &mut Vec<Tensor>) 
     let (sums, least) = (cast(context, &values, DType::C128)?, inputs[6].to_f64s()?[0]);
     let mut is_kept = fallible_vec(true, values.len());
     for (entry, &partner) in (a.values.len()..).zip(&partners).filter(|(_, partner)| **partner != NO_ROW) {
-        (is_kept[entry], is_kept[partner]) = (false, sums.as_slice::<Complex64>()?[partner].norm() >= least);
+        is_kept[entry] = false;
+        is_kept[partner] = sums.as_slice::<Complex64>()?[partner].norm() >= least;
     }
     let both = Sparse {
         places: a.places.iter().chain(&b.places).copied().collect_fallibly(),
@@ -125,12 +121,8 @@ fn add(context: &Context<'_>, inputs: &mut [Tensor], outputs: &mut Vec<Tensor>) 
 /// The results are in the order of their coordinates, whatever that of the input.
 fn softmax(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     let sparse = Sparse::new(&inputs[0], &inputs[1], &inputs[2])?;
-    let outer = sparse
-        .shape
-        .len()
-        .checked_sub(1)
-        .filter(|&outer| outer > 0)
-        .ok_or_else(|| invalid_argument!("the input must have at least rank 2"))?;
+    require!(sparse.shape.len() >= 2, "the input must have at least rank 2");
+    let outer = sparse.shape.len() - 1;
     let mut entries: Vec<_> = sparse
         .entries()
         .zip(inputs[1].to_f64s()?)

@@ -44,7 +44,9 @@ pub(super) fn nested_indices(nested: &[&[usize]], outer: &[usize]) -> Result<[Te
         };
         let mut deeper = Vec::new();
         for (row, place) in places.chunks_exact(shape.len()).enumerate() {
-            (0..len_of(row)).for_each(|at| deeper.extend_fallibly(place.iter().copied().chain([at])));
+            for at in 0..len_of(row) {
+                deeper.extend_fallibly(place.iter().copied().chain([at]));
+            }
         }
         shape.push(if level < nested.len() {
             (0..places.len() / shape.len()).map(len_of).max().unwrap_or(0)

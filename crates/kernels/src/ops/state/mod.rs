@@ -19,8 +19,6 @@ mod training;
 mod update_rules;
 mod variables;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use crate::registry::Registry;
 
 pub(super) fn register(kernels: &mut Registry) {
@@ -37,8 +35,4 @@ pub(super) fn register(kernels: &mut Registry) {
     tensor_array::register(kernels);
     training::register(kernels);
     variables::register(kernels);
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, Weak};
 
 use tfgraph_graph_ir::Node;
 
-use super::locked;
 use crate::Variable;
 use crate::support::*;
 

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 
 use tfgraph_graph_ir::STREAM_ATTR;
 
-use super::locked;
 use super::philox::{Philox, join, normals_f32, normals_f64, unit_f32, unit_f64};
 use super::variables::own_value;
 use crate::Variable;

@@ -109,10 +109,8 @@ fn list_metadata(list: &TensorList) -> Vec<u8> {
 fn decode_at(context: &Context<'_>, proto: &TensorProto, level: usize) -> Result<Tensor> {
     let sizes = proto.tensor_shape.iter().flat_map(|shape| &shape.dim).map(|dim| dim.size.max(0) as usize);
     let element_size = DType::from_number(proto.dtype).map(DType::size).filter(|&size| size > 0);
-    context
-        .environment
-        .buffers()
-        .admit(sizes.fold(element_size.unwrap_or(size_of::<Bytes>()), usize::saturating_mul))?;
+    let bytes = sizes.fold(element_size.unwrap_or(size_of::<Bytes>()), usize::saturating_mul);
+    context.environment.buffers().admit(bytes)?;
     if proto.dtype != DType::Variant.number() {
         return tensor_from_proto(proto);
     }

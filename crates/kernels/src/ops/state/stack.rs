@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::locked;
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 use tfgraph_graph_ir::{Dim, PartialShape};
 
 use super::list::{add_alike, split_rows, unstacked};
-use super::locked;
 use crate::ops::array::join::stack;
 use crate::support::*;
 

@@ -39,7 +39,7 @@ pub(super) struct Table {
     memory: Reservation,
 }
 
-/// None, for a tensor of another dtype.
+/// Empty for a tensor of another dtype.
 fn strings_of(tensor: &Tensor) -> &[Bytes] {
     if tensor.dtype() == DType::String { tensor.as_slice().unwrap_or_default() } else { &[] }
 }
@@ -221,31 +221,35 @@ impl Table {
             Kind::Dense { empty_key, deleted_key } => {
                 let values = values.clone().reshaped(&resized(self.values.shape(), 0, keys.len()))?;
                 table.insert(context, &keys.clone().reshaped(&[keys.len()])?, &values)?;
-                table.remove(empty_key).and_then(|()| table.remove(deleted_key))?;
+                table.remove(empty_key)?;
+                table.remove(deleted_key)?;
             }
             &Kind::Fixed { is_filled } => {
                 table.kind = Kind::Fixed { is_filled: true };
                 table.insert(context, keys, values)?;
-                if table.len() < keys.len() {
-                    let stored = take_rows(context, &table.values, &table.rows(context, keys)?, values.shape())?;
-                    if let Some(at) = (0..keys.len()).find(|&at| stored.section(at, &[]) != values.section(at, &[])) {
-                        return Err(error!(
-                            FailedPrecondition,
-                            "the table is given different values for the key {}",
-                            keys.section(at, &[])?
-                        ));
-                    }
-                }
-                match is_filled {
-                    true if table.len() == self.len() => return Ok(()),
-                    true => {
+                table.require_one_value_for_each_key(context, keys, values)?;
+                if is_filled {
+                    if table.len() != self.len() {
                         return Err(error!(FailedPrecondition, "Table was already initialized with different data."));
                     }
-                    false => {}
+                    return Ok(());
                 }
             }
         }
         *self = table;
+        Ok(())
+    }
+
+    /// For a table that holds just these entries: fails if a key that repeats came with different values.
+    fn require_one_value_for_each_key(&self, context: &Context<'_>, keys: &Tensor, values: &Tensor) -> Result<()> {
+        if self.len() >= keys.len() {
+            return Ok(());
+        }
+        let stored = take_rows(context, &self.values, &self.rows(context, keys)?, values.shape())?;
+        if let Some(at) = (0..keys.len()).find(|&at| stored.section(at, &[]) != values.section(at, &[])) {
+            let key = keys.section(at, &[])?;
+            return Err(error!(FailedPrecondition, "the table is given different values for the key {key}"));
+        }
         Ok(())
     }
 

@@ -48,10 +48,9 @@ fn writing(handle: &Tensor) -> Result<RwLockWriteGuard<'_, Table>> {
 fn mutable(handle: &Tensor) -> Result<RwLockWriteGuard<'_, Table>> {
     let table = writing(handle)?;
     if matches!(table.kind, Kind::Fixed { .. }) {
-        Err(error!(Unimplemented, "a HashTable cannot be changed once it is filled"))
-    } else {
-        Ok(table)
+        return Err(error!(Unimplemented, "a HashTable cannot be changed once it is filled"));
     }
+    Ok(table)
 }
 
 /// For each bucket, the index of its key. TensorFlow restores buckets as they are, so they follow its probing.
@@ -95,14 +94,12 @@ fn export(site: &Site<'_>) -> Made {
 fn lasting_name(node: &Node) -> Option<(String, String)> {
     let shared_name: &str = node.attr("shared_name").ok()?;
     let container: &str = node.attr("container").unwrap_or("");
-    Some(match shared_name {
-        _ if node.is_private_table() => {
-            let function: &str = node.attr(Node::OWNER).unwrap_or("");
-            (format!("private table:{function}"), node.name().to_string())
-        }
-        "" => (format!("table:{container}"), node.name().to_string()),
-        name => (format!("table:{container}"), name.into()),
-    })
+    if node.is_private_table() {
+        let function: &str = node.attr(Node::OWNER).unwrap_or("");
+        return Some((format!("private table:{function}"), node.name().to_string()));
+    }
+    let name = if shared_name.is_empty() { node.name().to_string() } else { shared_name.into() };
+    Some((format!("table:{container}"), name))
 }
 
 fn create(site: &Site<'_>) -> Made {

@@ -118,8 +118,6 @@ pub(super) fn encode(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Ten
         written.map_err(|error| error!(Internal, "cannot encode a PNG file: {error}"))?;
         counted_text(context, file)
     };
-    Tensor::from_vec(
-        batch,
-        images.bytes().chunks_exact(product(image) * images.dtype().size()).map(encode).try_collect_fallibly()?,
-    )
+    let files = images.bytes().chunks_exact(product(image) * images.dtype().size()).map(encode);
+    Tensor::from_vec(batch, files.try_collect_fallibly()?)
 }

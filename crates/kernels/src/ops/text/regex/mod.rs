@@ -3,7 +3,7 @@
 mod syntax;
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use regex::bytes::{Regex, RegexBuilder};
 use regex_syntax::hir::{Class, HirKind};
@@ -15,32 +15,39 @@ use crate::support::*;
 const MOST_COMPILED_BYTES: usize = 64 << 20;
 
 pub(super) fn register(kernels: &mut Registry) {
-    kernels.add("RegexFullMatch StaticRegexFullMatch", |site| {
-        let pattern = NodePattern::of(site, true)?;
-        kernel(move |_, inputs| {
-            let compiled = pattern.compiled(inputs)?;
-            map_strings(&inputs[0], |text| Ok(compiled.regex.is_match(text)))
+    kernels.add("RegexFullMatch StaticRegexFullMatch", full_match);
+    kernels.add("RegexReplace StaticRegexReplace", regex_replace);
+}
+
+fn full_match(site: &Site<'_>) -> Made {
+    let pattern = NodePattern::of(site, true)?;
+    kernel(move |_, inputs| {
+        let compiled = pattern.compiled(inputs)?;
+        map_strings(&inputs[0], |text| Ok(compiled.regex.is_match(text)))
+    })
+}
+
+fn regex_replace(site: &Site<'_>) -> Made {
+    let pattern = NodePattern::of(site, false)?;
+    let everywhere: bool = site.attr("replace_global")?;
+    let fixed_rewrite: Option<Bytes> = site.attr("rewrite").ok();
+    kernel(move |context, inputs| {
+        let compiled = pattern.compiled(inputs)?;
+        let rewrite = match &fixed_rewrite {
+            Some(rewrite) => rewrite.clone(),
+            None => scalar(&inputs[2], "rewrite")?,
+        };
+        let pieces = rewrite_pieces(&rewrite);
+
+        // RE2 replaces nothing if the rewrite names a group that the pattern lacks.
+        let group_count = compiled.regex.captures_len();
+        if pieces.iter().any(|piece| matches!(piece, Piece::Group(group) if *group >= group_count)) {
+            return Ok(take(&mut inputs[0]));
+        }
+        Texts::map(context, inputs[0].shape(), inputs[0].as_slice::<Bytes>()?, |text, out| {
+            replace(&compiled, text, &pieces, everywhere, out)
         })
-    });
-    kernels.add("RegexReplace StaticRegexReplace", |site| {
-        let (pattern, everywhere, fixed) =
-            (NodePattern::of(site, false)?, site.attr("replace_global")?, site.attr::<Bytes>("rewrite").ok());
-        kernel(move |context, inputs| {
-            let (compiled, rewrite) =
-                (pattern.compiled(inputs)?, fixed.clone().map_or_else(|| scalar(&inputs[2], "rewrite"), Ok)?);
-            let pieces = rewrite_pieces(&rewrite);
-            // RE2 replaces nothing if the rewrite names a group that the pattern lacks.
-            if pieces
-                .iter()
-                .any(|piece| matches!(piece, Piece::Group(group) if *group >= compiled.regex.captures_len()))
-            {
-                return Ok(take(&mut inputs[0]));
-            }
-            Texts::map(context, inputs[0].shape(), inputs[0].as_slice::<Bytes>()?, |text, out| {
-                replace(&compiled, text, &pieces, everywhere, out)
-            })
-        })
-    });
+    })
 }
 
 /// A regular expression in RE2's syntax, as TensorFlow's ops take it.
@@ -59,7 +66,7 @@ impl Pattern {
     }
 
     /// The bytes of the first match.
-    pub fn find(&self, text: &[u8]) -> Option<std::ops::Range<usize>> {
+    pub fn find(&self, text: &[u8]) -> Option<Range<usize>> {
         self.0.find(text).map(|found| found.range())
     }
 }
@@ -77,14 +84,12 @@ impl NodePattern {
     }
 
     fn compiled(&self, inputs: &[Tensor]) -> Result<Arc<Compiled>> {
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(source) = inputs
-            .get(1)
-            .map(|source| scalar::<Bytes>(source, "pattern"))
-            .transpose()?
-            .filter(|source| *source != last.0)
-        {
-            *last = (source.clone(), compile(&source, self.anchored)?);
+        let mut last = locked(&self.last);
+        if let Some(source) = inputs.get(1) {
+            let source: Bytes = scalar(source, "pattern")?;
+            if source != last.0 {
+                *last = (source.clone(), compile(&source, self.anchored)?);
+            }
         }
         Ok(last.1.clone())
     }

@@ -78,7 +78,9 @@ impl Class {
 
     fn add(&mut self, other: &Self) {
         self.members += &other.members;
-        self.surrogates.iter_mut().zip(other.surrogates).for_each(|(row, other)| *row |= other);
+        for (row, other) in self.surrogates.iter_mut().zip(other.surrogates) {
+            *row |= other;
+        }
     }
 
     fn negated_if(self, negates: bool) -> Self {
@@ -134,7 +136,9 @@ fn until<'a>(rest: &mut &'a str, end: &str) -> Option<&'a str> {
 
 /// Takes `prefix` off the front, if it is there.
 fn eat(rest: &mut &str, prefix: &str) -> bool {
-    rest.strip_prefix(prefix).map(|after| *rest = after).is_some()
+    let Some(after) = rest.strip_prefix(prefix) else { return false };
+    *rest = after;
+    true
 }
 
 /// Whether the text after a brace is `n}`, `n,}` or `n,m}`.

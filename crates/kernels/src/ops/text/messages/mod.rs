@@ -1,106 +1,18 @@
 //! `DecodeProtoV2`: fields of any protobuf message, whose schema the node gives.
 
+mod descriptor;
+
 use prost::Message;
 use prost::encoding::decode_varint;
 use tfgraph_proto::wire;
 
+use self::descriptor::{BYTES, ENUM, FieldType, FileSet, REPEATED};
 use crate::ops::math::cast::cast;
 use crate::ops::state::files::read_file;
 use crate::support::*;
 
 pub(super) fn register(kernels: &mut Registry) {
     kernels.add("DecodeProtoV2", decode);
-}
-
-// The parts of `descriptor.proto` that say where a field is and what it holds.
-
-#[derive(Message)]
-struct FileSet {
-    #[prost(message, repeated, tag = "1")]
-    files: Vec<File>,
-}
-
-#[derive(Message)]
-struct File {
-    #[prost(string, tag = "2")]
-    package: String,
-    #[prost(message, repeated, tag = "4")]
-    messages: Vec<MessageType>,
-    #[prost(message, repeated, tag = "5")]
-    enums: Vec<EnumType>,
-}
-
-#[derive(Message)]
-struct MessageType {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(message, repeated, tag = "2")]
-    fields: Vec<FieldType>,
-    #[prost(message, repeated, tag = "3")]
-    messages: Vec<MessageType>,
-    #[prost(message, repeated, tag = "4")]
-    enums: Vec<EnumType>,
-}
-
-#[derive(Message)]
-struct EnumType {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(message, repeated, tag = "2")]
-    values: Vec<EnumValue>,
-}
-
-#[derive(Message)]
-struct EnumValue {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(int32, tag = "2")]
-    number: i32,
-}
-
-#[derive(Message)]
-struct FieldType {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(uint32, tag = "3")]
-    number: u32,
-    #[prost(int32, tag = "4")]
-    label: i32,
-    #[prost(int32, tag = "5")]
-    kind: i32,
-    #[prost(string, tag = "6")]
-    type_name: String,
-    #[prost(string, tag = "7")]
-    default: String,
-}
-
-const REPEATED: i32 = 3;
-const BYTES: i32 = 12;
-const ENUM: i32 = 14;
-
-impl FileSet {
-    /// The messages and enums of the scope that a full name lies in, and its last part.
-    fn scopes<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a [MessageType], &'a [EnumType], &'a str)> {
-        self.files.iter().filter_map(move |file| {
-            let mut rest = name.trim_start_matches('.').strip_prefix(&file.package)?.trim_start_matches('.');
-            let (mut messages, mut enums) = (&file.messages[..], &file.enums[..]);
-            while let Some((outer, inner)) = rest.split_once('.') {
-                let outer = messages.iter().find(|message| message.name == outer)?;
-                (messages, enums, rest) = (&outer.messages, &outer.enums, inner);
-            }
-            Some((messages, enums, rest))
-        })
-    }
-
-    fn message<'a>(&'a self, name: &'a str) -> Option<&'a MessageType> {
-        self.scopes(name).find_map(|(messages, _, last)| messages.iter().find(|message| message.name == last))
-    }
-
-    fn enum_default(&self, field: &FieldType) -> Option<i32> {
-        let found =
-            self.scopes(&field.type_name).find_map(|(_, enums, last)| enums.iter().find(|known| known.name == last))?;
-        Some(found.values.iter().find(|value| field.default.is_empty() || value.name == field.default)?.number)
-    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -172,11 +84,8 @@ impl Field {
                 }
                 _ => decode_varint(&mut payload).ok()?,
             };
-            words.push_fallibly(if self.coding == Coding::Zigzag {
-                word >> 1 ^ (word & 1).wrapping_neg()
-            } else {
-                word
-            });
+            let is_zigzag = self.coding == Coding::Zigzag;
+            words.push_fallibly(if is_zigzag { word >> 1 ^ (word & 1).wrapping_neg() } else { word });
         }
         Some(())
     }
@@ -188,10 +97,14 @@ impl Field {
         for message in messages.as_slice::<Bytes>()? {
             let start = texts.len() + words.len();
             for field in wire::payloads(message) {
-                match field.map_err(|_| malformed())? {
-                    (number, _) if number != self.number => {}
-                    (_, payload) if self.coding == Coding::Text => texts.push_fallibly(message.slice_ref(payload)),
-                    (_, payload) => self.read_numbers(payload, &mut words).ok_or_else(malformed)?,
+                let (number, payload) = field.map_err(|_| malformed())?;
+                if number != self.number {
+                    continue;
+                }
+                if self.coding == Coding::Text {
+                    texts.push_fallibly(message.slice_ref(payload));
+                } else {
+                    self.read_numbers(payload, &mut words).ok_or_else(malformed)?;
                 }
             }
             let end = texts.len() + words.len();
@@ -240,10 +153,12 @@ fn decode(site: &Site<'_>) -> Made {
     if site.attr::<&str>("message_format")? != "binary" {
         return Err(error!(Unimplemented, "only binary messages are read"));
     }
-    let (schema, type_name): (_, &str) = (schema(site)?, site.attr("message_type")?);
+    let schema = schema(site)?;
+    let type_name: &str = site.attr("message_type")?;
     let message =
         schema.message(type_name).ok_or_else(|| invalid_argument!("there is no message type {type_name:?}"))?;
-    let (names, dtypes): (Vec<&str>, Vec<DType>) = (site.attr("field_names")?, site.attr("output_types")?);
+    let names: Vec<&str> = site.attr("field_names")?;
+    let dtypes: Vec<DType> = site.attr("output_types")?;
     require!(names.len() == dtypes.len(), "field_names and output_types must have one length");
     let mut fields = Vec::new();
     for (name, dtype) in names.into_iter().zip(dtypes) {

@@ -1,140 +1,18 @@
-//! From a graph to code.
+//! From the nodes of one body to its program.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use hashbrown::HashMap;
 use smallvec::{SmallVec, smallvec};
-use tfgraph_functions::{Body, Runtime, callee};
+use tfgraph_functions::{Body, callee};
 use tfgraph_graph_ir::{
-    Constant, DType, Flow, FrameId, Frames, FuncRef, Graph, Name, Node, NodeId, Output, Result, Role, Tensor, error,
-    require,
+    Constant, DType, Flow, FrameId, Frames, Graph, Name, Node, NodeId, Output, Result, Role, Tensor, error, require,
 };
-use tfgraph_kernels::{Callbacks, Site, make_kernel};
+use tfgraph_kernels::{Site, make_kernel};
 
-use crate::callback::CallbackCompiler;
+use super::Unit;
 use crate::code::{Access, Action, Choice, Draft, Label, Lifetime, NOWHERE, Operand, Place, Program, Step};
 use crate::layout::{Item, Layout, Loop};
-use crate::mapping::Mapping;
-use crate::plan::{Executor, RunControl, runs_op};
+use crate::plan::runs_op;
 use crate::reschedule::Reorderable;
-use crate::spread::Spread;
 use crate::tape::{Tape, add_tapes};
-
-/// The most function instantiations in one plan.
-const MAX_PROGRAMS: usize = 100_000;
-
-/// Compiles a body and every function that it can reach. The body's program comes first.
-pub(crate) fn compile(
-    executor: &Executor,
-    main: Body,
-    control: &RunControl,
-) -> Result<(Vec<Program>, Option<Reorderable>)> {
-    let callbacks = CallbackCompiler::new(executor, control, &main.graph);
-    compile_with(executor, (None, Arc::new(main)), control, &callbacks)
-}
-
-/// As [`compile`], for a body that has a name if it is a function's.
-pub(crate) fn compile_with(
-    executor: &Executor,
-    main: (Option<Name>, Arc<Body>),
-    control: &RunControl,
-    callbacks: &dyn Callbacks,
-) -> Result<(Vec<Program>, Option<Reorderable>)> {
-    let mut unit = Unit {
-        executor,
-        control,
-        callbacks,
-        runtime: Runtime::new(&main.1.graph),
-        bodies: Vec::new(),
-        indices: HashMap::new(),
-        spreads: HashMap::new(),
-        missing: BTreeMap::new(),
-    };
-    unit.bodies.push(main);
-    let (mut programs, mut reorderable) = (Vec::new(), None);
-    while let Some((function, body)) = unit.bodies.get(programs.len()).cloned() {
-        let compiled = Compiler::compile(&mut unit, function.clone(), &body);
-        let (program, order) = compiled.map_err(|error| match &function {
-            Some(name) => error.at(format_args!("in function {name:?}")),
-            None => error,
-        })?;
-        reorderable = reorderable.or(order);
-        programs.push(program);
-    }
-    if !unit.missing.is_empty() {
-        let listed: Vec<_> = unit.missing.iter().map(|(op, node)| format!("{op:?} (node {node:?})")).collect();
-        let code_is_not_found = unit.missing.keys().any(|op| tfgraph_graph_ir::Op::find(op).is_none());
-        let hint = unit.missing.keys().map(|op| tfgraph_graph_ir::origin_of_unknown_op(op)).max().unwrap_or_default();
-        let message = format!("the run needs ops that tfgraph has no kernel for: {}{hint}", listed.join(", "));
-        return Err(if code_is_not_found {
-            error!(NotFound, "{message}")
-        } else {
-            error!(InvalidArgument, "{message}")
-        });
-    }
-    Ok((programs, reorderable))
-}
-
-/// What the programs of one plan share while they are compiled.
-struct Unit<'a> {
-    executor: &'a Executor,
-    control: &'a RunControl,
-    callbacks: &'a dyn Callbacks,
-    runtime: Runtime,
-    bodies: Vec<(Option<Name>, Arc<Body>)>,
-    indices: HashMap<*const Body, u32>,
-    spreads: HashMap<(u32, u32, usize), Option<Arc<Spread>>>,
-    /// Each op without a kernel, and a node that has it.
-    missing: BTreeMap<String, Name>,
-}
-
-impl Unit<'_> {
-    /// The index of a function's program, which is compiled later. Its results are not checked if `gives` is none.
-    fn program(&mut self, func: &FuncRef, takes: &[DType], gives: Option<&[DType]>) -> Result<u32> {
-        let body = self.runtime.instantiate(func)?;
-        let (args, results) = (body.arg_types()?, body.result_types()?);
-        require!(args == takes, "function {:?} takes {args:?}, but is given {takes:?}", func.name);
-        let fits = gives.map_or(results.len() == 1, |gives| results == gives);
-        require!(fits, "function {:?} gives {results:?}, which is not what its caller expects", func.name);
-        self.add(Some(func.name.clone()), body)
-    }
-
-    fn add(&mut self, function: Option<Name>, body: Arc<Body>) -> Result<u32> {
-        require!(self.bodies.len() < MAX_PROGRAMS, "the graph needs more than {MAX_PROGRAMS} function instantiations");
-        Ok(*self.indices.entry(Arc::as_ptr(&body)).or_insert_with(|| {
-            self.bodies.push((function, body));
-            self.bodies.len() as u32 - 1
-        }))
-    }
-
-    /// What runs the iterations of a loop of these programs side by side, if they are independent.
-    fn spread(&mut self, condition: u32, body: u32, parallel_iterations: usize) -> Result<Option<Arc<Spread>>> {
-        let key = (condition, body, parallel_iterations);
-        if self.executor.threads() == 1 || parallel_iterations < 2 {
-            return Ok(None);
-        } else if let Some(known) = self.spreads.get(&key) {
-            return Ok(known.clone());
-        }
-        let (function, whole) = self.bodies[body as usize].clone();
-        let mut spread = None;
-        if let Some(Mapping { advance, work, lists }) = Mapping::of(&self.bodies[condition as usize].1, &whole)? {
-            let setter = |(variable, node): (usize, Node)| {
-                Ok((variable, make_kernel(&Site::new(&node, self.executor.context(), Vec::new())?)?.into()))
-            };
-            spread = Some(Arc::new(Spread {
-                lists: lists.into_iter().map(setter).collect::<Result<_>>()?,
-                condition,
-                advance: self.add(function.clone(), Arc::new(advance))?,
-                work: self.add(function, Arc::new(work))?,
-                parallel_iterations,
-                runs_to_skip: 0.into(),
-            }));
-        }
-        self.spreads.insert(key, spread.clone());
-        Ok(spread)
-    }
-}
 
 /// One tensor of the graph.
 #[derive(Clone, Copy)]
@@ -173,7 +51,7 @@ fn is_invariant(node: &Node) -> Result<bool> {
     Ok(node.flow() == Some(Flow::Enter) && node.attr("is_constant")?)
 }
 
-struct Compiler<'a, 'u> {
+pub(super) struct Compiler<'a, 'u> {
     unit: &'a mut Unit<'u>,
     function: Option<Name>,
     graph: &'a Graph,
@@ -185,7 +63,7 @@ struct Compiler<'a, 'u> {
 }
 
 impl<'a, 'u> Compiler<'a, 'u> {
-    fn compile(
+    pub(super) fn compile(
         unit: &'a mut Unit<'u>,
         function: Option<Name>,
         body: &'a Body,
@@ -209,7 +87,8 @@ impl<'a, 'u> Compiler<'a, 'u> {
             let place = self.define(id, 1, Lifetime::Local, false)[0];
             self.draft.args.push(place);
         }
-        let (mut heads, mut steps_of) = (Vec::new(), Vec::new());
+        let mut heads = Vec::new();
+        let mut steps_of = Vec::new();
         for &item in &layout.items {
             match item {
                 Item::Node(id) => {
@@ -236,7 +115,8 @@ impl<'a, 'u> Compiler<'a, 'u> {
         let may_reorder = self.function.is_none() && self.unit.executor.threads() > 1;
         let reorderable = may_reorder.then(|| Reorderable::new(graph, &self.draft, &steps_of)).flatten();
         let Self { function, constants, labels: nodes, draft, .. } = self;
-        let (mut code, constants) = (draft.link(), Vec::from_iter(constants.into_iter().map(Into::into)));
+        let mut code = draft.link();
+        let constants = Vec::from_iter(constants.into_iter().map(Into::into));
         let tape = function.as_ref().and_then(|_| Tape::of_function(&code, &constants));
         add_tapes(&mut code, &constants);
         Ok((Program { function, code, constants, _weights, tape, nodes, result_names }, reorderable))
@@ -526,16 +406,19 @@ impl<'a, 'u> Compiler<'a, 'u> {
     }
 
     fn functional_loop(&mut self, id: NodeId, Reads { inputs, guards, may_be_dead, .. }: Reads) -> Result<()> {
-        let (node, [dtypes, _]) = (&self.graph[id], self.dtypes(id)?);
+        let node = &self.graph[id];
+        let [dtypes, _] = self.dtypes(id)?;
         let condition = self.unit.program(node.attr("cond")?, &dtypes, None)?;
         let body = self.unit.program(node.attr("body")?, &dtypes, Some(&dtypes))?;
         let state = self.define(id, dtypes.len(), Lifetime::Carried, may_be_dead);
-        let (started, proceed) = (self.place(Lifetime::Invariant), self.place(Lifetime::Local));
+        let started = self.place(Lifetime::Invariant);
+        let proceed = self.place(Lifetime::Local);
         self.nodes[id.index()].liveness = may_be_dead.then(|| Operand::of(started));
         let read = |access| state.iter().map(|&place| Operand { access, ..Operand::of(place) }).collect();
 
         let start = self.emit(Action::Move, inputs, state.clone());
-        (start.guards, start.token) = (guards, started);
+        start.guards = guards;
+        start.token = started;
         if let Some(spread) = self.unit.spread(condition, body, node.attr("parallel_iterations").unwrap_or(1))? {
             self.emit(Action::Spread(spread), read(Access::Take), state.clone());
         }
