@@ -83,7 +83,8 @@ pub unsafe extern "C" fn TF_ExtendGraph(
         guarded(status, (), || {
             let source =
                 GraphDef::decode(array(proto.cast(), proto_len)?).map_err(|error| error.about("Invalid GraphDef"))?;
-            let (mut state, mut options) = (borrow(session)?.session.graph.edit(), ImportOptions::default());
+            let mut state = borrow(session)?.session.graph.edit();
+            let mut options = ImportOptions::default();
             for input in source.nodes.iter().flat_map(|node| &node.inputs).collect::<HashSet<_>>() {
                 let (name, port) = split_tensor_name(input.trim_start_matches('^'));
                 if let Some(node) = state.graph.find(name) {

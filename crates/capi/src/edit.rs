@@ -38,7 +38,9 @@ pub unsafe extern "C" fn TF_UpdateEdge(
     unsafe {
         guarded(status, (), || {
             let graph = borrow(graph)?;
-            let (new, node, mut state) = (graph.output(new_src)?, graph.node(dst.oper)?, graph.edit());
+            let new = graph.output(new_src)?;
+            let node = graph.node(dst.oper)?;
+            let mut state = graph.edit();
             state.graph.check_output_in_range(new)?;
             let old = item(state.graph[node].inputs(), dst.index)
                 .map_err(|error| error.about(format_args!("the inputs of {}", state.graph[node])))?;
@@ -87,7 +89,8 @@ pub unsafe extern "C" fn TF_SetAttr(
     unsafe {
         edit(graph, op, status, |nodes, id| {
             let proto = borrow(attr_value_proto)?;
-            let (name, value) = (text(attr_name)?, attr_values::encoded(proto.data, proto.length)?);
+            let name = text(attr_name)?;
+            let value = attr_values::encoded(proto.data, proto.length)?;
             nodes.attrs_mut(id).set(name, value);
             Ok(())
         });

@@ -23,7 +23,9 @@ pub extern "C" fn TF_CreateConfig(
     gpu_memory_allow_growth: c_uchar,
     num_cpu_devices: c_uint,
 ) -> *mut TF_Buffer {
-    let (mut device_count, mut gpu_options, mut optimizer_options) = (Vec::new(), Vec::new(), Vec::new());
+    let mut device_count = Vec::new();
+    let mut gpu_options = Vec::new();
+    let mut optimizer_options = Vec::new();
     put_message(&mut device_count, 1, b"CPU");
     int32::encode(2, &(num_cpu_devices as i32), &mut device_count);
     if gpu_memory_allow_growth != 0 {

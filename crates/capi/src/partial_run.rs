@@ -27,8 +27,8 @@ impl TF_Session {
     ) -> Result<()> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         unsafe { put(handle, null()) }?;
-        let (run, name) =
-            (PartialRun::new(self.current(), &plan()?)?, COUNT.fetch_add(1, Ordering::Relaxed).to_string());
+        let run = PartialRun::new(self.current(), &plan()?)?;
+        let name = COUNT.fetch_add(1, Ordering::Relaxed).to_string();
         unsafe { put(handle, c_string(&name).into_raw().cast_const()) }?;
         locked(&self.partial_runs.0).insert(name, Arc::new(Mutex::new(run)));
         Ok(())

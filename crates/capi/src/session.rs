@@ -153,7 +153,8 @@ pub unsafe extern "C" fn TF_NewSession(
 ) -> *mut TF_Session {
     unsafe {
         guarded(status, null_mut(), || {
-            let (graph, options) = (TF_Graph::share(graph)?, TF_SessionOptions::local(options)?);
+            let graph = TF_Graph::share(graph)?;
+            let options = TF_SessionOptions::local(options)?;
             let snapshot = graph.lock().graph.clone();
             Ok(into_handle(TF_Session::new(Session::new(snapshot, options), graph)))
         })
@@ -197,8 +198,8 @@ pub unsafe extern "C" fn TF_LoadSessionFromSavedModel(
 ) -> *mut TF_Session {
     unsafe {
         guarded(status, null_mut(), || {
-            let (options, folder) =
-                (TF_SessionOptions::local(session_options)?, OsStr::from_bytes(c_bytes(export_dir)?));
+            let options = TF_SessionOptions::local(session_options)?;
+            let folder = OsStr::from_bytes(c_bytes(export_dir)?);
             let run_options = run_options_of(run_options, null_mut())?;
             let model = Model::open_with(folder, Some(&texts(tags, tags_len)?), options.files.mapping)?;
             if model.format() != Format::SavedModel {

@@ -178,8 +178,8 @@ pub unsafe extern "C" fn TF_NewTensor(
     deallocator_arg: *mut c_void,
 ) -> *mut TF_Tensor {
     quietly(null_mut(), || unsafe {
-        let (mut memory, dtype) =
-            (Memory { data: data.cast(), len, owner: Owner::Client(deallocator, deallocator_arg) }, dtype_of(dtype)?);
+        let mut memory = Memory { data: data.cast(), len, owner: Owner::Client(deallocator, deallocator_arg) };
+        let dtype = dtype_of(dtype)?;
         let bytes = array(memory.data, len)?;
         if dtype.size() > 0 && !data.addr().is_multiple_of(ALIGNMENT) {
             memory = Memory::copy_of(bytes)?;
@@ -274,7 +274,9 @@ pub unsafe extern "C" fn TF_TensorBitcastFrom(
 ) {
     unsafe {
         guarded(status, (), || {
-            let (from, dtype, shape) = (borrow(from)?.clone(), dtype_of(dtype)?, shape_of(new_dims, num_new_dims)?);
+            let from = borrow(from)?.clone();
+            let dtype = dtype_of(dtype)?;
+            let shape = shape_of(new_dims, num_new_dims)?;
             let fits = dtype.size() > 0
                 && from.dtype.size() > 0
                 && byte_size(dtype, &shape)? == byte_size(from.dtype, &from.shape)?;

@@ -154,8 +154,8 @@ pub unsafe extern "C" fn TF_NewWhile(
             let parent = TF_Graph::share(graph)?;
             let values =
                 array(inputs, ninputs)?.iter().map(|&input| parent.output(input)).collect::<Result<Vec<_>>>()?;
-            let ((cond, cond_inputs, _), (body, body_inputs, body_outputs)) =
-                (new_part(&parent, &values, "cond")?, new_part(&parent, &values, "body")?);
+            let (cond, cond_inputs, _) = new_part(&parent, &values, "cond")?;
+            let (body, body_inputs, body_outputs) = new_part(&parent, &values, "body")?;
             let [cond_graph, body_graph] = [cond, body].map(|part| Arc::into_raw(part).cast_mut());
             Ok(TF_WhileParams { ninputs, cond_graph, cond_inputs, body_graph, body_inputs, body_outputs, ..EMPTY })
         })

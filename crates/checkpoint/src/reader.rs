@@ -168,8 +168,8 @@ impl Checkpoint {
         }
 
         let shared = |slice: &Slice| slice.overlap(wanted).iter().map(Range::len).product::<usize>();
-        let (shape, covered) =
-            (wanted.shape(), stored.iter().fold(0usize, |total, (slice, _)| total.saturating_add(shared(slice))));
+        let shape = wanted.shape();
+        let covered = stored.iter().fold(0usize, |total, (slice, _)| total.saturating_add(shared(slice)));
         require!(
             covered == shape.iter().product(),
             "its saved slices hold {covered} of the elements of shape {shape:?}"
@@ -197,8 +197,8 @@ impl Checkpoint {
     /// The shard, at the start of an entry's bytes, if it has enough of them.
     fn locate(&self, entry: &BundleEntryProto) -> Result<Box<dyn Source + '_>> {
         let (dtype, shape) = header(entry)?;
-        let (path, count) =
-            (shard_path(&self.prefix, entry.shard_id, self.index.shard_count), shape.iter().product::<usize>());
+        let path = shard_path(&self.prefix, entry.shard_id, self.index.shard_count);
+        let count = shape.iter().product::<usize>();
         let (offset, size) = (entry.offset as u64, entry.size as u64);
         let io = |error| unreadable(&path, error);
         // A variant's tensors have the byte order of their writer too, and do not say so.
@@ -216,7 +216,8 @@ impl Checkpoint {
             None if self.in_memory.is_empty() => Box::new(File::open(&path).map_err(io)?),
             None => return Err(missing(&path)),
         };
-        let (len, end) = (file.seek(SeekFrom::End(0)).map_err(io)?, offset.saturating_add(size));
+        let len = file.seek(SeekFrom::End(0)).map_err(io)?;
+        let end = offset.saturating_add(size);
         if len < end {
             return Err(error!(
                 OutOfRange,

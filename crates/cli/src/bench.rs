@@ -88,7 +88,8 @@ impl Bench {
 
         let percentile = |percent: usize| milliseconds(latencies[(latencies.len() - 1) * percent / 100]);
         let ([p50, p90, p99], first, peak) = ([50, 90, 99].map(percentile), milliseconds(first), session.peak_memory());
-        let (ops, nodes) = (totals(&timings, |timing| timing.op), totals(&timings, |timing| &timing.name));
+        let ops = totals(&timings, |timing| timing.op);
+        let nodes = totals(&timings, |timing| &timing.name);
         if self.json {
             let rows = |rows: &[Total]| rows.iter().map(Total::to_json).collect::<Vec<_>>();
             return output::print(format_args!(

@@ -146,7 +146,8 @@ fn cut_out(mut graph: Graph, cuts: &[Cut], resolved: &Resolved) -> Result<Part> 
     let outputs = resolved.fetches.iter().map(|(key, tensor)| (key.clone(), alone(&mut graph, *tensor, &names)));
     let outputs: Vec<_> = outputs.collect();
 
-    let (feeds, fetches) = (inputs.iter().map(|input| input.1), outputs.iter().map(|output| output.1));
+    let feeds = inputs.iter().map(|input| input.1);
+    let fetches = outputs.iter().map(|output| output.1);
     skip_unfed(&mut graph, &Request::new(feeds, fetches.clone(), resolved.targets.iter().copied()));
     let needed = graph.needed_by(fetches.map(|tensor| tensor.node).chain(resolved.targets.iter().copied()), |_| false);
     let merges = graph.nodes().filter(|(id, node)| needed[id.index()] && node.flow() == Some(Flow::Merge));

@@ -70,7 +70,8 @@ impl FreezingArgs {
     /// Freezes a part of `model`, writes it, and says what its keys became.
     pub(crate) fn write(&self, model: Model, part: Part, resolved: &Resolved) -> Result<()> {
         let Part { graph, inputs, outputs } = part;
-        let (feeds, fetches) = (inputs.iter().map(|input| input.1), outputs.iter().map(|output| output.1));
+        let feeds = inputs.iter().map(|input| input.1);
+        let fetches = outputs.iter().map(|output| output.1);
         let request = Request::new(feeds, fetches, resolved.targets.iter().copied());
         let named = |(key, tensor): (String, Output)| (key, graph.output_name(tensor));
         let [inputs, outputs] = [inputs, outputs].map(|tensors| Vec::from_iter(tensors.into_iter().map(named)));

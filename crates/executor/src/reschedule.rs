@@ -40,7 +40,8 @@ impl Reorderable {
         }
         let has_writer = !only_computes(graph);
         let mut position = vec![0; graph.id_bound()];
-        let (mut vertices, mut last_impure): (Vec<Vertex>, _) = (Vec::new(), None);
+        let mut vertices: Vec<Vertex> = Vec::new();
+        let mut last_impure = None;
         for (index, &(id, step)) in steps_of.iter().enumerate() {
             position[id.index()] = index;
             let reads_variable =

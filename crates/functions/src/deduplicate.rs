@@ -24,7 +24,8 @@ pub enum Protection {
 /// Gives the nodes that went, with the name of each one's twin.
 pub fn deduplicate(graph: &mut Graph, protection: impl Fn(NodeId) -> Protection) -> Vec<(NodeId, Name)> {
     let (runtime, hasher) = (Runtime::new(graph), DefaultHashBuilder::default());
-    let (mut seen, mut merged) = (HashTable::<(u64, NodeId, NodeId)>::with_capacity(graph.len()), Vec::new());
+    let mut seen = HashTable::<(u64, NodeId, NodeId)>::with_capacity(graph.len());
+    let mut merged = Vec::new();
     for id in graph.best_effort_order() {
         let node = &graph[id];
         let is_mergeable = !matches!(node.op(), "_Arg" | "_Retval")

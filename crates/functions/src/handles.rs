@@ -38,7 +38,9 @@ impl HandleFlows {
 
     /// The indices of the `_Retval` nodes that a handle reaches, or none if it may be written.
     pub(crate) fn follow(&mut self, graph: &Graph, handle: Output) -> Option<Vec<usize>> {
-        let (mut pending, mut seen, mut results) = (vec![handle], HashSet::new(), Vec::new());
+        let mut pending = vec![handle];
+        let mut seen = HashSet::new();
+        let mut results = Vec::new();
         while let Some(handle) = pending.pop() {
             if !seen.insert(handle) {
                 continue;

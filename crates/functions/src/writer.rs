@@ -51,7 +51,7 @@ impl<'a> FunctionWriter<'a> {
     }
 
     /// The name of a node of the body, or else of the first argument that it gives.
-    pub fn name_of(&self, id: NodeId) -> Option<&Name> {
+    pub(crate) fn name_of(&self, id: NodeId) -> Option<&Name> {
         self.nodes.get(&id).or_else(|| Some(&self.argument_nodes.get(&id)?.1))
     }
 

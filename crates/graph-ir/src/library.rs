@@ -181,10 +181,8 @@ impl Library {
         let gradients = functions
             .iter()
             .filter_map(|function| Some((function.name().clone(), self.gradient(function.name())?.clone())));
-        let (gradients, functions) = (
-            gradients.collect(),
-            functions.into_iter().map(|function| (function.name().clone(), function.clone())).collect(),
-        );
+        let gradients = gradients.collect();
+        let functions = functions.into_iter().map(|function| (function.name().clone(), function.clone())).collect();
         Self { functions, gradients, unmodelled: Bytes::new() }
     }
 

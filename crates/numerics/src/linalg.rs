@@ -250,7 +250,9 @@ fn regular_lu<T: Scalar>(a: MatRef<'_, T>) -> Result<PartialPivLu<T>, Failure> {
 
 fn log_determinant<T: Scalar>(a: MatRef<'_, T>) -> (T, f64) {
     let Ok(lu) = regular_lu(a) else { return (from_f64(0.0), f64::NEG_INFINITY) };
-    let (mut order, mut sign, mut logarithm) = (lu.P().arrays().0.to_vec(), from_f64::<T>(1.0), 0.0);
+    let mut order = lu.P().arrays().0.to_vec();
+    let mut sign = from_f64::<T>(1.0);
+    let mut logarithm = 0.0;
     for (row, pivot) in lu.U().diagonal().column_vector().iter().enumerate() {
         (sign, logarithm) = (sign * (*pivot / from_f64::<T>(abs(pivot))), logarithm + abs(pivot).ln());
         while order[row] != row {
@@ -285,7 +287,8 @@ fn square_root<T: Scalar>(a: MatRef<'_, T>) -> Option<Mat<T>> {
         return Some(scale_columns(eigen.U(), root) * eigen.U().adjoint());
     }
     let (half, size) = (Scale(from_f64::<T>(0.5)), a.norm_max());
-    let (mut root, mut inverse) = (a * Scale(from_f64::<T>(1.0 / size)), Mat::<T>::identity(a.nrows(), a.nrows()));
+    let mut root = a * Scale(from_f64::<T>(1.0 / size));
+    let mut inverse = Mat::<T>::identity(a.nrows(), a.nrows());
     for _ in 0..MOST_ROUNDS {
         let next = (&root + regular_lu(inverse.as_ref()).ok()?.inverse()) * half;
         inverse = (&inverse + regular_lu(root.as_ref()).ok()?.inverse()) * half;

@@ -162,7 +162,8 @@ unsafe fn new_array<'py>(
     // SAFETY: `npy_intp` has the size of `usize`, and NumPy only reads the sizes. It takes over the descriptor.
     unsafe {
         let class = npyffi::get_type_object(py, NpyTypes::PyArray_Type);
-        let (rank, sizes) = (shape.len() as c_int, shape.as_ptr().cast::<npy_intp>().cast_mut());
+        let rank = shape.len() as c_int;
+        let sizes = shape.as_ptr().cast::<npy_intp>().cast_mut();
         let (strides, parent) = (ptr::null_mut(), ptr::null_mut());
         let descriptor = descriptor.into_dtype_ptr();
         let array = PY_ARRAY_API.PyArray_NewFromDescr(py, class, descriptor, rank, sizes, strides, data, flags, parent);

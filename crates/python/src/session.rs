@@ -190,7 +190,8 @@ impl Session {
             feeds.push((key, tensor.map(|(_, tensor)| tensor).unwrap_or_default()));
         }
 
-        let (model, feeds) = (self.to_run(), feeds.iter_mut().map(|(key, tensor)| (&**key, std::mem::take(tensor))));
+        let model = self.to_run();
+        let feeds = feeds.iter_mut().map(|(key, tensor)| (&**key, std::mem::take(tensor)));
         let results = interruptible(py, |options| model.call_with(signature, feeds, options))?;
         let outputs = PyDict::new(py);
         for (key, tensor) in results {

@@ -75,7 +75,8 @@ impl Network {
         let mut item = interface.item(graph)?;
         let shapes = item.with_shapes(&KernelEvaluator).1.clone();
         let graph = &item.graph;
-        let (guards, frames) = (Guards::new(graph, &graph.best_effort_order())?, Frames::analyze(graph)?);
+        let guards = Guards::new(graph, &graph.best_effort_order())?;
+        let frames = Frames::analyze(graph)?;
         let finder = Finder { runtime: Runtime::new(graph), shapes };
 
         let (mut weights, mut layers) = (Vec::new(), Vec::new());

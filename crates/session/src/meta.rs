@@ -226,7 +226,8 @@ pub(crate) fn no_such<'a>(
     key: &str,
     keys: impl Iterator<Item = &'a String> + Clone,
 ) -> tfgraph_graph_ir::Error {
-    let (choices, hint) = (keys.clone().collect::<Vec<_>>(), suggestion(key, keys.map(String::as_str)));
+    let choices = keys.clone().collect::<Vec<_>>();
+    let hint = suggestion(key, keys.map(String::as_str));
     error!(NotFound, "there is no {kind} {key:?}; the choices are {choices:?}{hint}")
 }
 

@@ -47,7 +47,8 @@ impl PartialRun {
         for (id, _) in graph.nodes() {
             keepable[id.index()] &= graph.output_types(id).is_ok_and(|types| types.iter().all(|port| !port.is_ref));
         }
-        let (unfetched, unrun) = (plan.fetches.iter().copied().collect(), plan.targets.iter().copied().collect());
+        let unfetched = plan.fetches.iter().copied().collect();
+        let unrun = plan.targets.iter().copied().collect();
         Ok(Self { graph, planned, keepable, unfed, unfetched, unrun, values: HashMap::new(), done: HashSet::new() })
     }
 

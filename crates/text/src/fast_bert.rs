@@ -43,7 +43,8 @@ fn broken() -> Error {
 pub(crate) fn normalize(site: &Site<'_>) -> Made {
     let gives_offsets: bool = site.attr("get_offsets")?;
     kernel_with_outputs(move |context, inputs, outputs| {
-        let (texts, model): (&[Bytes], _) = (inputs[0].as_slice()?, Table(inputs[1].as_slice()?));
+        let texts: &[Bytes] = inputs[0].as_slice()?;
+        let model = Table(inputs[1].as_slice()?);
         let trie = Trie(model.vector(normalizer::TRIE, 4).ok_or_else(broken)?);
         let replacements = model.vector(normalizer::REPLACEMENTS, 1).ok_or_else(broken)?;
         admit_tokens(context, texts)?;
@@ -160,7 +161,8 @@ pub(crate) fn tokenize(_: &Site<'_>) -> Made {
 
 pub(crate) fn detokenize(_: &Site<'_>) -> Made {
     kernel(|_, inputs| {
-        let (ids, model): (&[i32], _) = (inputs[0].as_slice()?, Table(inputs[2].as_slice()?));
+        let ids: &[i32] = inputs[0].as_slice()?;
+        let model = Table(inputs[2].as_slice()?);
         if !model.flag(wordpiece::DETOKENIZES) {
             return Err(error!(FailedPrecondition, "the tokenizer was built without support_detokenization"));
         }

@@ -96,7 +96,8 @@ pub(crate) fn trimming_masks(_: &Site<'_>) -> Made {
 }
 
 pub(crate) fn join_ngrams(site: &Site<'_>) -> Made {
-    let (width, separator): (usize, Bytes) = (site.attr("width")?, site.attr("string_separator")?);
+    let width: usize = site.attr("width")?;
+    let separator: Bytes = site.attr("string_separator")?;
     require!(width > 0, "width must be positive");
     require!(site.attr::<i64>("axis")? == -1, "axis must be -1");
     kernel_with_outputs(move |context, inputs, outputs| {

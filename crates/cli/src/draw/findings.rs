@@ -85,6 +85,7 @@ fn change(change: &Value) -> Option<Value> {
         lines.push(format!("{}: {before} → {after}", text(&detail["part"])?));
         lines.extend(text(&detail["note"]));
     }
-    let (name, function) = (text(&change["name"]).unwrap_or_default(), text(&change["function"]));
+    let name = text(&change["name"]).unwrap_or_default();
+    let function = text(&change["function"]);
     Some(json!({"subject": text(&change["subject"])?, "name": name, "function": function, "lines": lines}))
 }

@@ -53,7 +53,8 @@ impl FromStr for Graph {
 impl FromStr for Listing {
     type Err = Error;
     fn from_str(source: &str) -> Result<Self> {
-        let (mut listing, mut edges) = (Self { graph: Graph::new(), ..Self::default() }, Vec::new());
+        let mut listing = Self { graph: Graph::new(), ..Self::default() };
+        let mut edges = Vec::new();
         parse_all(source, |text| {
             while text.next_statement() {
                 text.statement(&mut listing, &mut edges)?;
@@ -76,7 +77,9 @@ impl Cursor<'_> {
             let function = self.function(&graph.library)?;
             Arc::make_mut(&mut graph.library).add(function)?;
         } else if self.eat_keyword("gradient") {
-            let (function, (), gradient) = (self.name()?, self.expect("=")?, self.name()?);
+            let function = self.name()?;
+            self.expect("=")?;
+            let gradient = self.name()?;
             Arc::make_mut(&mut graph.library).set_gradient(function.into(), gradient.into())?;
         } else {
             let (is_fed, is_fetched) = (self.eat_keyword("feed"), self.eat_keyword("fetch"));
@@ -159,7 +162,9 @@ impl Cursor<'_> {
             if self.eat_keyword("verbatim") {
                 has_shorthands = false;
             } else if self.eat_keyword("return") {
-                let (is_control, name, ()) = (self.eat("^"), Name::from(self.name()?), self.expect("=")?);
+                let is_control = self.eat("^");
+                let name = Name::from(self.name()?);
+                self.expect("=")?;
                 if is_control {
                     function.signature.control_outputs.push(name.clone());
                     function.control_returns.insert(name, self.name()?.into());

@@ -31,8 +31,10 @@ impl Attention {
 
     /// Reads a node of this op.
     pub fn read(node: &Node) -> Result<Self> {
-        let (labels, output): (Vec<String>, String) = (node.attr("labels")?, node.attr("output_labels")?);
-        let (masks, matched): (Vec<DType>, Vec<String>) = (node.attr("Tmask")?, node.attr("matched")?);
+        let labels: Vec<String> = node.attr("labels")?;
+        let output: String = node.attr("output_labels")?;
+        let masks: Vec<DType> = node.attr("Tmask")?;
+        let matched: Vec<String> = node.attr("matched")?;
         let is_complete = masks.len() <= 1 && labels.len() == 3 + masks.len() && matched.len() == 2;
         require!(is_complete && labels.iter().all(|letters| letters.is_ascii()), "the labels are malformed");
 

@@ -112,7 +112,8 @@ impl IntegerLayer {
             None if node.attr("by_row")? => Rounding::ByRow,
             None => Rounding::None,
         };
-        let (residual, output) = (Grid::from_attr(node, "residual_grid")?, Grid::from_attr(node, "output_grid")?);
+        let residual = Grid::from_attr(node, "residual_grid")?;
+        let output = Grid::from_attr(node, "output_grid")?;
         Ok(Self { layer: Layer::read(&in_floats)?, input, residual, output })
     }
 

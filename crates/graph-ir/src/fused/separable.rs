@@ -30,8 +30,10 @@ pub struct Stage {
 impl Stage {
     /// Each attribute has an entry for each stage. An empty one stands for none.
     pub(super) fn read_all(node: &Node, count: usize) -> Result<Vec<Self>> {
-        let (scales, biases): (Vec<Tensor>, Vec<Tensor>) = (node.attr("scales")?, node.attr("biases")?);
-        let (names, alphas): (Vec<&str>, Vec<f32>) = (node.attr("activations")?, node.attr("alphas")?);
+        let scales: Vec<Tensor> = node.attr("scales")?;
+        let biases: Vec<Tensor> = node.attr("biases")?;
+        let names: Vec<&str> = node.attr("activations")?;
+        let alphas: Vec<f32> = node.attr("alphas")?;
         let is_listed = [scales.len(), biases.len(), names.len(), alphas.len()] == [count; 4];
         require!(is_listed, "each of {count} stages needs its attributes");
 
@@ -62,7 +64,8 @@ impl SeparableBlock {
 
     /// Reads a node of this op.
     pub fn read(node: &Node) -> Result<Self> {
-        let (count, expands): (usize, bool) = (node.attr("K")?, node.attr("expands")?);
+        let count: usize = node.attr("K")?;
+        let expands: bool = node.attr("expands")?;
         require!(count <= 2 + usize::from(expands), "a block has at most three stages");
         Ok(Self { window: Window::of(node), expands, stages: Stage::read_all(node, count)?, addends: node.attr("N")? })
     }

@@ -115,8 +115,10 @@ impl Node {
     /// A copy with another name and no edges.
     #[must_use]
     pub fn copy_as(&self, name: impl Into<Name>) -> Self {
-        let (op, device, attrs, unmodelled) =
-            (self.op.clone(), self.device.clone(), self.attrs.clone(), self.unmodelled.clone());
+        let op = self.op.clone();
+        let device = self.device.clone();
+        let attrs = self.attrs.clone();
+        let unmodelled = self.unmodelled.clone();
         Self { name: name.into(), op, device, attrs, unmodelled, edges: Edges::default() }
     }
 

@@ -101,7 +101,8 @@ impl Shapes {
         self.calls.restart();
         for _ in 0..TRUSTING_ROUNDS {
             self.infer_in_order(graph, &order, evaluator);
-            let (known, found) = (self.reshaped.len(), variables::reshaped(graph, &order, self));
+            let known = self.reshaped.len();
+            let found = variables::reshaped(graph, &order, self);
             self.reshaped.extend(found);
             if self.reshaped.len() == known {
                 return;

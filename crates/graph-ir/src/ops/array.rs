@@ -123,7 +123,9 @@ fn split_by_sizes(c: &mut Inference<'_>) -> Result<()> {
 }
 
 fn dynamic_stitch(c: &mut Inference<'_>) -> Result<()> {
-    let (count, mut row, mut len) = (c.input_count() / 2, PartialShape::unknown(), Some(0));
+    let count = c.input_count() / 2;
+    let mut row = PartialShape::unknown();
+    let mut len = Some(0);
     for index in 0..count {
         row = row.merge(&suffix(c.shape(count + index), c.shape(index).rank())?)?;
         len = len
@@ -272,7 +274,8 @@ fn matrix_diag(c: &mut Inference<'_>) -> Result<()> {
 
 fn matrix_diag_part(c: &mut Inference<'_>) -> Result<()> {
     let Some((low, high)) = band(c) else { return Ok(()) };
-    let (rows, columns) = (c.shape(0).dim(-2) + Dim::Known(high.min(0)), c.shape(0).dim(-1) - Dim::Known(low.max(0)));
+    let rows = c.shape(0).dim(-2) + Dim::Known(high.min(0));
+    let columns = c.shape(0).dim(-1) - Dim::Known(low.max(0));
     let is_ordered = rows.same_as(columns) || rows.known().and(columns.known()).is_some();
     let longest = if is_ordered { rows.min(columns) } else { Dim::Unknown };
     let packed = (low < high).then_some(Dim::Known(high - low + 1)).into_iter().chain([longest]).collect();

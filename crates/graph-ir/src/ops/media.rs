@@ -31,8 +31,8 @@ pub(super) fn register(ops: &mut Registry) {
         },
     );
     ops.shape("CombinedNonMaxSuppression", |c| {
-        let (batch, count) =
-            (c.shape(0).dim(0), if c.attr("pad_per_class")? { Dim::Unknown } else { size(c.input(3).int()) });
+        let batch = c.shape(0).dim(0);
+        let count = if c.attr("pad_per_class")? { Dim::Unknown } else { size(c.input(3).int()) };
         c.set_all(PartialShape::from_iter([batch, count]))?;
         c.set(0, PartialShape::from_iter([batch, count, Dim::Known(4)]))?;
         c.set(3, PartialShape::from_iter([batch]))
@@ -55,15 +55,17 @@ pub(super) fn register(ops: &mut Registry) {
         c.set(1, PartialShape::scalar())
     });
     ops.shape("AudioSpectrogram", |c| {
-        let (audio, window, stride): (_, usize, i64) =
-            (c.shape(0).with_rank(2)?, c.attr("window_size")?, c.attr("stride")?);
+        let audio = c.shape(0).with_rank(2)?;
+        let window: usize = c.attr("window_size")?;
+        let stride: i64 = c.attr("stride")?;
         let frames =
             |samples: i64| if samples < window as i64 { 0 } else { 1 + (samples - window as i64) / stride.max(1) };
         let frames = audio.dim(0).known().map_or(Dim::Unknown, |samples| Dim::Known(frames(samples)));
         c.set(0, PartialShape::from_iter([audio.dim(1), frames, (window.next_power_of_two() / 2 + 1).into()]))
     });
     ops.shape("Mfcc", |c| {
-        let (powers, count) = (c.shape(0).with_rank(3)?, c.attr::<usize>("dct_coefficient_count")?);
+        let powers = c.shape(0).with_rank(3)?;
+        let count = c.attr::<usize>("dct_coefficient_count")?;
         c.set(0, PartialShape::from_iter([powers.dim(0), powers.dim(1), count.into()]))
     });
 }

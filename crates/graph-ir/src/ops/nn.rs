@@ -67,8 +67,8 @@ pub(super) fn register(ops: &mut Registry) {
     ops.shape("InTopK InTopKV2", |c| c.set(0, vector(batch_of_scores(c)?)));
     ops.shape("L2Loss", |c| c.set(0, PartialShape::scalar()));
     ops.shape("CTCGreedyDecoder CTCBeamSearchDecoder", |c| {
-        let (paths, parts) =
-            (c.output_count() / 3, [PartialShape::from([-1, 2]), PartialShape::from([-1]), PartialShape::from([2])]);
+        let paths = c.output_count() / 3;
+        let parts = [PartialShape::from([-1, 2]), PartialShape::from([-1]), PartialShape::from([2])];
         (0..3 * paths).try_for_each(|port| c.set(port, parts[port / paths].clone()))?;
         c.set(3 * paths, PartialShape::from_iter([c.shape(0).with_rank(3)?.dim(1), paths.into()]))
     });

@@ -27,7 +27,8 @@ impl Arg {
             .or(named(proto.type_attr).map(ArgType::Attr))
             .or(DType::from_number(proto.r#type).map(ArgType::Fixed))
             .ok_or_else(|| invalid_argument!("argument {:?} has no type that we know", proto.name))?;
-        let (count, unmodelled) = (named(proto.number_attr), other_fields(bytes, &[1, 3, 4, 5, 6, 16]));
+        let count = named(proto.number_attr);
+        let unmodelled = other_fields(bytes, &[1, 3, 4, 5, 6, 16]);
         Ok(Self { name: proto.name.into(), dtype, count, is_ref: proto.is_ref, unmodelled })
     }
 
@@ -124,7 +125,9 @@ impl Function {
     }
 
     fn decode_with(bytes: &[u8], decoder: &mut NodeDecoder) -> Result<Self> {
-        let (mut function, mut attrs, mut unmodelled) = (Self::default(), Vec::new(), Vec::new());
+        let mut function = Self::default();
+        let mut attrs = Vec::new();
+        let mut unmodelled = Vec::new();
         let text_entry = |field| {
             let (key, value) = map_entry(field)?;
             std::str::from_utf8(value).map(|value| (Name::from(key), value)).map_err(malformed)

@@ -42,7 +42,9 @@ pub(super) struct NodeDecoder {
 impl NodeDecoder {
     pub(super) fn node(&mut self, bytes: &[u8]) -> Result<NodeDef> {
         let (mut name, mut op, mut device) = ("", "", "");
-        let (mut inputs, mut attrs, mut unmodelled) = (Vec::new(), SmallVec::<[Field<'_>; 8]>::new(), Vec::new());
+        let mut inputs = Vec::new();
+        let mut attrs = SmallVec::<[Field<'_>; 8]>::new();
+        let mut unmodelled = Vec::new();
         for field in fields(bytes) {
             let field = field?;
             match field.number {

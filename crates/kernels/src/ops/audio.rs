@@ -41,7 +41,8 @@ fn parse_wav(file: &[u8]) -> Result<(u32, usize, &[[u8; 2]])> {
 
 fn decode_wav(site: &Site<'_>) -> Made {
     let wanted = |name| site.attr::<i64>(name).map(|count| usize::try_from(count).ok());
-    let (wanted_samples, wanted_channels) = (wanted("desired_samples")?, wanted("desired_channels")?);
+    let wanted_samples = wanted("desired_samples")?;
+    let wanted_channels = wanted("desired_channels")?;
     kernel_with_outputs(move |context, inputs, outputs| {
         let file: Bytes = scalar(&inputs[0], "contents")?;
         let (rate, channels, samples) = parse_wav(&file)?;
@@ -60,7 +61,8 @@ fn decode_wav(site: &Site<'_>) -> Made {
 }
 
 fn encode_wav(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
-    let ([_, channels], rate) = (sizes(&inputs[0], "audio")?, scalar::<i32>(&inputs[1], "sample_rate")?);
+    let [_, channels] = sizes(&inputs[0], "audio")?;
+    let rate = scalar::<i32>(&inputs[1], "sample_rate")?;
     require!(
         (1..=u16::MAX as usize / 2).contains(&channels) && rate > 0,
         "a WAV file cannot hold {channels} channels at {rate} Hz"
@@ -80,19 +82,22 @@ fn encode_wav(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
 fn spectrogram(site: &Site<'_>) -> Made {
     use tfgraph_numerics::Fourier;
 
-    let (window, stride, squared): (usize, usize, bool) =
-        (site.attr("window_size")?, site.attr("stride")?, site.attr("magnitude_squared")?);
+    let window: usize = site.attr("window_size")?;
+    let stride: usize = site.attr("stride")?;
+    let squared: bool = site.attr("magnitude_squared")?;
     require!((2..1 << 30).contains(&window) && stride > 0, "a window of {window} cannot move in strides of {stride}");
     let (len, hann) = (window.next_power_of_two(), std::sync::OnceLock::<Vec<f64>>::new());
     kernel(move |context, inputs| {
-        let ([samples, channels], audio) = (sizes(&inputs[0], "input")?, inputs[0].as_slice::<f32>()?);
+        let [samples, channels] = sizes(&inputs[0], "input")?;
+        let audio = inputs[0].as_slice::<f32>()?;
         let (frames, bins) = (samples.checked_sub(window).map_or(0, |rest| 1 + rest / stride), len / 2 + 1);
         let mut out = context.allocate(DType::F32, &[channels, frames, bins])?;
         for_each_part(context, out.as_mut_slice::<f32>()?, bins, 8 * len, &|first, out| {
             let hann = hann.get_or_init(|| {
                 (0..window).map(|at| (PI * at as f64 / window as f64).sin().powi(2)).collect_fallibly()
             });
-            let (mut frame, mut spectrum) = (fallible_vec(0.0, len), fallible_vec(Complex64::default(), bins));
+            let mut frame = fallible_vec(0.0, len);
+            let mut spectrum = fallible_vec(Complex64::default(), bins);
             for (row, out) in (first..).zip(out.chunks_exact_mut(bins)) {
                 let samples = audio[row % frames * stride * channels + row / frames..].iter().step_by(channels);
                 frame
@@ -112,7 +117,8 @@ fn spectrogram(site: &Site<'_>) -> Made {
 fn cepstrum(site: &Site<'_>) -> Made {
     let limit = |name| site.attr::<f32>(name).map(f64::from);
     let (lowest, highest) = (limit("lower_frequency_limit")?, limit("upper_frequency_limit")?);
-    let (bands, count): (usize, usize) = (site.attr("filterbank_channel_count")?, site.attr("dct_coefficient_count")?);
+    let bands: usize = site.attr("filterbank_channel_count")?;
+    let count: usize = site.attr("dct_coefficient_count")?;
     require!(
         0.0 <= lowest && lowest < highest,
         "the frequency limits {lowest} and {highest} must rise from zero or more"
@@ -124,11 +130,11 @@ fn cepstrum(site: &Site<'_>) -> Made {
         *cosine = (2.0 / bands as f64).sqrt() * angle.cos();
     }
     kernel(move |context, inputs| {
-        let ([channels, frames, bins], rate) =
-            (sizes(&inputs[0], "spectrogram")?, scalar::<i32>(&inputs[1], "sample_rate")?);
+        let [channels, frames, bins] = sizes(&inputs[0], "spectrogram")?;
+        let rate = scalar::<i32>(&inputs[1], "sample_rate")?;
         require!(bins >= 2 && rate > 0, "cannot filter {bins} frequencies at a sample rate of {rate}");
-        let (mut out, powers) =
-            (context.allocate(DType::F32, &[channels, frames, count])?, inputs[0].as_slice::<f32>()?);
+        let mut out = context.allocate(DType::F32, &[channels, frames, count])?;
+        let powers = inputs[0].as_slice::<f32>()?;
         if out.is_empty() {
             return Ok(out);
         }

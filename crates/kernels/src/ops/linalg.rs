@@ -37,7 +37,8 @@ fn solver(problem: Problem) -> Made {
 }
 
 fn least_squares(site: &Site<'_>) -> Made {
-    let (fast, dtype): (bool, DType) = (site.attr("fast")?, site.attr("T")?);
+    let fast: bool = site.attr("fast")?;
+    let dtype: DType = site.attr("T")?;
     let precision = if matches!(dtype, DType::F64 | DType::C128) { f64::EPSILON } else { f32::EPSILON.into() };
     kernel(move |context, inputs| {
         let penalty: f64 = scalar(&inputs[2], "l2_regularizer")?;
@@ -99,7 +100,9 @@ fn solve(context: &Context<'_>, problem: Problem, inputs: &[Tensor]) -> Result<V
         Some(input) => broadcast_to(context, &convert(context, input.clone(), dtype)?, &joined(&[&batch, shape])),
         None => context.allocate(dtype, &[0]),
     };
-    let (a, b, shapes) = (operand(0, &matrix)?, operand(1, &sides)?, result_shapes(problem, matrix, sides[1])?);
+    let a = operand(0, &matrix)?;
+    let b = operand(1, &sides)?;
+    let shapes = result_shapes(problem, matrix, sides[1])?;
     let lengths = shapes.iter().map(|shape| element_count(shape)).collect::<Result<Vec<_>>>()?;
     let mut all =
         context.zeros(dtype, &[element_count(&batch)?, lengths.iter().fold(0, |sum, &len| len.saturating_add(sum))])?;
@@ -171,7 +174,8 @@ fn solve_each<T: Wide + Field + num_traits::One>(
 }
 
 fn eigen(site: &Site<'_>) -> Made {
-    let (gives_vectors, dtype): (bool, DType) = (site.attr("compute_v")?, site.attr("Tout")?);
+    let gives_vectors: bool = site.attr("compute_v")?;
+    let dtype: DType = site.attr("Tout")?;
     kernel_with_outputs(move |context, inputs, outputs| {
         let shape = inputs[0].shape();
         let size = shape.last().copied().filter(|&size| shape.ends_with(&[size, size]));

@@ -53,7 +53,8 @@ impl Products {
         context.count(out.len(), self.operands[0].shape[1]);
         match out.dtype() {
             DType::F32 => {
-                let (values, count) = ([left.as_slice()?, right.as_slice()?], self.batch.iter().product());
+                let values = [left.as_slice()?, right.as_slice()?];
+                let count = self.batch.iter().product();
                 let operands = |index| self.views(values, index).map(View::matrix).into();
                 batch_matmul(count, self.interleaved, &operands, out.as_mut_slice()?, context.parallel);
                 Ok(())
@@ -86,7 +87,8 @@ impl Products {
         right: &Tensor,
         out: &mut Tensor,
     ) -> Result<()> {
-        let (values, out) = ([left.as_slice::<T>()?, right.as_slice()?], out.as_mut_slice::<T>()?);
+        let values = [left.as_slice::<T>()?, right.as_slice()?];
+        let out = out.as_mut_slice::<T>()?;
         let ([rows, depth], columns) = (self.operands[0].shape, self.operands[1].shape[1]);
         let inner = if out.len() == rows * columns { context } else { &context.serial() };
         for_each_part(context, out, rows * columns, (rows * columns).saturating_mul(depth), &|first, out| {
@@ -146,10 +148,11 @@ fn plan(shapes: [&[usize]; 2], batches: Batches, flips: [bool; 2]) -> Result<(Pr
     require!(batches != Batches::None || rank == 2, "the operands must be matrices, but have shapes {a:?} and {b:?}");
     let equal = a[..a.len() - 2] == b[..b.len() - 2];
     require!(equal || batches == Batches::Broadcast, "the batch sizes of shapes {a:?} and {b:?} must be equal");
-    let (mut batch, mut operands) = (Shape::from_elem(1, rank - 2), [Layout::default(), Layout::default()]);
+    let mut batch = Shape::from_elem(1, rank - 2);
+    let mut operands = [Layout::default(), Layout::default()];
     for ((shape, flip), operand) in shapes.into_iter().zip(flips).zip(&mut operands) {
-        let (own_batch, [rows, columns]) =
-            (&shape[..shape.len() - 2], [shape[shape.len() - 2], shape[shape.len() - 1]]);
+        let own_batch = &shape[..shape.len() - 2];
+        let [rows, columns] = [shape[shape.len() - 2], shape[shape.len() - 1]];
         (operand.shape, operand.strides) =
             if flip { ([columns, rows], [1, columns]) } else { ([rows, columns], [columns, 1]) };
         operand.batch_strides.resize(rank - 2, 0);

@@ -36,10 +36,8 @@ impl Weights {
         require_shape(weights, &[depth, width], "the weights")?;
         require_shape(bias, &[width], "the bias")?;
         let mut out = context.allocate(DType::F32, &[batch, width])?;
-        let (left, epilogue) = (
-            Matrix::new(joined.as_slice()?, batch, depth),
-            Epilogue { bias: Some(bias.as_slice()?), residual: None, activation },
-        );
+        let left = Matrix::new(joined.as_slice()?, batch, depth);
+        let epilogue = Epilogue { bias: Some(bias.as_slice()?), residual: None, activation };
         match &self.0 {
             _ if out.is_empty() => {}
             Some(packed) => matmul_packed(left, packed, epilogue, out.as_mut_slice()?, context.parallel),
@@ -103,15 +101,14 @@ impl Lstm {
         };
         let tanh = |mut x: Tensor| x.as_mut_slice().map(|values| unary_in_place(Unary::Tanh, values)).map(|()| x);
 
-        let (i, f) = (
-            sigmoid(0, 0.0, cs_prev, &parameters[1])?,
-            sigmoid(self.order[1], self.forget_bias, cs_prev, &parameters[2])?,
-        );
+        let i = sigmoid(0, 0.0, cs_prev, &parameters[1])?;
+        let f = sigmoid(self.order[1], self.forget_bias, cs_prev, &parameters[2])?;
         let ci = tanh(gate(self.order[0])?)?;
         let bound = if self.clip > 0.0 { self.clip } else { f32::INFINITY };
         let cs =
             zipped(context, [&i, &ci, &f, cs_prev], |[i, ci, f, before]| (i * ci + f * before).clamp(-bound, bound))?;
-        let (o, co) = (sigmoid(3, 0.0, &cs, &parameters[3])?, tanh(context.writable(cs.clone())?)?);
+        let o = sigmoid(3, 0.0, &cs, &parameters[3])?;
+        let co = tanh(context.writable(cs.clone())?)?;
         let h = zipped(context, [&o, &co], |[o, co]| o * co)?;
         Ok([i, cs, f, o, ci, co, h])
     }
@@ -144,7 +141,8 @@ fn lstm(site: &Site<'_>) -> Made {
                 .step(context, [&inputs[0], &inputs[1], &inputs[2]], &inputs[3..])
                 .map(|results| outputs.extend(results));
         }
-        let ([time, batch, features], steps) = (sizes(&inputs[1], "x")?, scalar_size(&inputs[0], "seq_len_max")?);
+        let [time, batch, features] = sizes(&inputs[1], "x")?;
+        let steps = scalar_size(&inputs[0], "seq_len_max")?;
         require!(steps <= time, "seq_len_max is {steps}, but x has {time} steps");
         let [_, cells] = sizes(&inputs[2], "cs_prev")?;
         let mut histories =
@@ -167,7 +165,9 @@ fn lstm(site: &Site<'_>) -> Made {
 fn gru(site: &Site<'_>) -> Made {
     let (gate_weights, candidate_weights) = (Weights::of(site, 2)?, Weights::of(site, 3)?);
     kernel_with_outputs(move |context, inputs, outputs| {
-        let (x, before, [batch, cells]) = (&inputs[0], &inputs[1], sizes(&inputs[1], "h_prev")?);
+        let x = &inputs[0];
+        let before = &inputs[1];
+        let [batch, cells] = sizes(&inputs[1], "h_prev")?;
         let gates = gate_weights.apply(
             context,
             [x, before],

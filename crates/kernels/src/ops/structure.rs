@@ -26,7 +26,8 @@ pub(super) fn register(kernels: &mut Registry) {
 }
 
 fn constant(site: &Site<'_>) -> Made {
-    let (constant, declared): (&Constant, _) = (site.attr("value")?, site.outputs[0].dtype);
+    let constant: &Constant = site.attr("value")?;
+    let declared = site.outputs[0].dtype;
     let value = match constant.tensor_admitted(site.context.environment.buffers()) {
         // Only the kernels know what a variant holds.
         Err(_) if declared == DType::Variant => serialized::decode(&site.context, &constant.to_proto()?)?,
@@ -38,7 +39,9 @@ fn constant(site: &Site<'_>) -> Made {
 
 /// Runs only if it was not fed.
 fn placeholder(site: &Site<'_>) -> Made {
-    let (name, dtype, shape) = (site.node.name(), site.attr::<DType>("dtype")?, site.attr::<PartialShape>("shape")?);
+    let name = site.node.name();
+    let dtype = site.attr::<DType>("dtype")?;
+    let shape = site.attr::<PartialShape>("shape")?;
     let error = invalid_argument!("You must feed a value for placeholder tensor {name:?} of type {dtype}{shape}");
     kernel(move |_, _| Err(error.clone()))
 }

@@ -62,7 +62,8 @@ impl Site<'_> {
     pub(crate) fn bytes(&self, input: usize, layout: narrow::Layout, steps: &Tensor) -> Result<Arc<narrow::Weights>> {
         require!(layout.taps * layout.channels <= narrow::DEEPEST, "the layer is too deep for sums of 32 bits");
         let packed = self.prepared(input, narrow_form(layout, Some(steps)), |levels| {
-            let (levels, steps) = (bytemuck::cast_slice(levels.bytes()), scale_of(steps, layout.columns)?);
+            let levels = bytemuck::cast_slice(levels.bytes());
+            let steps = scale_of(steps, layout.columns)?;
             Ok(narrow::Weights::of_bytes(levels, layout, steps, self.context.parallel))
         })?;
         let source = packed.clone();
@@ -103,7 +104,8 @@ impl ConstantMatrix {
         match self {
             Self::Floats(packed) => matmul_packed(Matrix::new(x, rows, depth), packed, epilogue, out, context.parallel),
             Self::Bfloats(weights) => {
-                let (x, out) = (narrow::Input::Given(narrow::Values::Floats(x)), narrow::Output::Floats(out));
+                let x = narrow::Input::Given(narrow::Values::Floats(x));
+                let out = narrow::Output::Floats(out);
                 narrow::matmul(x, rows, weights, epilogue.into(), out, context.parallel);
             }
         }

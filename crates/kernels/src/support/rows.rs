@@ -45,7 +45,8 @@ pub(crate) fn take_rows_or(
                 .zip(&rows[first..])
                 .for_each(|(out, &row)| *out = source.get(row).unwrap_or(filler).clone());
         }
-        let (end, is_scattered) = (first + out.len() / width, size_of_val(source) > CACHED_BYTES);
+        let end = first + out.len() / width;
+        let is_scattered = size_of_val(source) > CACHED_BYTES;
         for (at, out) in (first..).zip(out.chunks_exact_mut(width)) {
             if let Some(&later) = rows[..end].get(at + ROWS_AHEAD).filter(|&&row| row != NO_ROW && is_scattered) {
                 tfgraph_compute::prefetch(&source[later * width..][..width]);

@@ -77,7 +77,9 @@ fn join_smallest_first(
     op: &str,
     mut terms: Vec<(Source, PartialShape)>,
 ) -> Result<(Vec<Source>, f64), Skip> {
-    let (mut added, mut work, is_even) = (Vec::new(), 0.0, terms.len().is_multiple_of(2));
+    let mut added = Vec::new();
+    let mut work = 0.0;
+    let is_even = terms.len().is_multiple_of(2);
     while terms.len() > 1 {
         terms.sort_by(|a, b| size(&a.1).total_cmp(&size(&b.1)));
         // The op commutes; this is the order in which TensorFlow writes the operands.

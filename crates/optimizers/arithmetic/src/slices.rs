@@ -33,7 +33,8 @@ fn is_whole([first, count, step]: [Dim; 3], size: Dim) -> bool {
 /// The operand of a concatenation along `axis` that lies at `first..first + count`.
 fn piece(joined: Value<'_>, axis: usize, [first, count]: [i64; 2]) -> Result<Value<'_>, Skip> {
     let concat = joined.produced_by(&["ConcatV2"])?;
-    let (pieces, rank) = (concat.inputs().len() - 1, joined.shape().rank().ok_or(Skip::NoMatch)?);
+    let pieces = concat.inputs().len() - 1;
+    let rank = joined.shape().rank().ok_or(Skip::NoMatch)?;
     Skip::unless(resolve_axis(concat.input(pieces).constant()?.to_i64()?, rank)? == axis)?;
     let mut start = 0;
     for piece in concat.operands().take(pieces) {

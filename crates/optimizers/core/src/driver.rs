@@ -196,9 +196,11 @@ impl Driver<'_> {
         if !self.guards.matters(root) && graph[root].controls().is_empty() {
             return Vec::new();
         }
-        let (mut seen, opened): (HashSet<Output>, HashSet<&NodeId>) =
-            (kept.iter().copied().collect(), opened.iter().collect());
-        let (mut waits, mut dropped, mut stack) = (Vec::new(), Vec::new(), vec![root]);
+        let mut seen: HashSet<Output> = kept.iter().copied().collect();
+        let opened: HashSet<&NodeId> = opened.iter().collect();
+        let mut waits = Vec::new();
+        let mut dropped = Vec::new();
+        let mut stack = vec![root];
         while let Some(id) = stack.pop() {
             for &control in graph[id].controls().iter().filter(|&&control| id == root || self.guards.matters(control)) {
                 // A folded shape waits for the node that it was read from, which may be one that the patch replaces.

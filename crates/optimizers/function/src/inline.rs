@@ -46,8 +46,9 @@ pub(crate) fn inline_calls(item: &mut Item, context: &mut Context<'_>) -> Result
         return Ok(());
     }
     let order = item.graph.best_effort_order();
-    let (guards, runtime, recursive) =
-        (Guards::new(&item.graph, &order)?, Runtime::new(&item.graph), recursive_functions(&library));
+    let guards = Guards::new(&item.graph, &order)?;
+    let runtime = Runtime::new(&item.graph);
+    let recursive = recursive_functions(&library);
     let calls = order.into_iter().rev().filter(|&id| is_call(&item.graph[id]));
     let mut pending: Vec<_> = calls.map(|id| (id, guards.is_conditional(id))).collect();
     let (mut inliner, before) = (Inliner::default(), context.changes());

@@ -56,7 +56,8 @@ impl SequenceProduct {
         if !is_private || list.op() != "TensorListFromTensor" || graph[element].op() != "TensorListGetItem" {
             return None;
         }
-        let (sequence, product) = (list.inputs()[0], sole_use(graph, element).filter(|input| input.slot == 0)?.node);
+        let sequence = list.inputs()[0];
+        let product = sole_use(graph, element).filter(|input| input.slot == 0)?.node;
         let node = &graph[product];
         let layer = match node.op() {
             "MatMul" if node.attr("transpose_a") == Ok(false) => {

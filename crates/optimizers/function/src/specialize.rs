@@ -56,7 +56,8 @@ pub fn specialize(item: &mut Item, context: &mut Context<'_>, optimize: &mut Opt
         return Ok(());
     }
     let shapes = item.with_shapes(context.evaluator).1.clone();
-    let (runtime, recursive) = (Runtime::new(&item.graph), recursive_functions(&item.graph.library));
+    let runtime = Runtime::new(&item.graph);
+    let recursive = recursive_functions(&item.graph.library);
     let mut copies = hashbrown::HashMap::<Name, usize>::new();
     let order = item.graph.best_effort_order();
     let guards = Guards::new(&item.graph, &order)?;
@@ -185,7 +186,8 @@ impl Specializer<'_, '_, '_> {
         if self.context.target != Target::Session || !is_open || !self.context.is_enabled(&HOIST_PRODUCTS) {
             return Ok(());
         }
-        let (outer, variables) = ((&self.item.graph, &self.shapes, id), (0..is_used.len()).filter(|&at| is_used[at]));
+        let outer = (&self.item.graph, &self.shapes, id);
+        let variables = (0..is_used.len()).filter(|&at| is_used[at]);
         let found: Vec<_> = variables
             .zip(&body.results)
             .filter_map(|(variable, &result)| SequenceProduct::find(outer, [condition, body], variable, result))
@@ -261,7 +263,8 @@ impl Specializer<'_, '_, '_> {
         model: &Body,
         [is_passed, is_used]: [&[bool]; 2],
     ) -> Result<()> {
-        let (takes, gives): (Vec<DType>, Vec<DType>) = (model.arg_types()?, model.result_types()?);
+        let takes: Vec<DType> = model.arg_types()?;
+        let gives: Vec<DType> = model.result_types()?;
         let old = &self.item.graph[id];
         let mut node = old.copy_as("");
         node.attrs.retain(|name, _| {

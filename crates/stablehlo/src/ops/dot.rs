@@ -101,7 +101,8 @@ fn product(b: &Builder<'_>, left: &Side, right: &Side) -> Result<Value> {
         2.. if takes_matrix => b.op("BatchMatMulV2", &inputs),
         _ => {
             let spell = |labels: &[usize]| labels.iter().map(|&label| char::from(LETTERS[label])).collect::<String>();
-            let (x, y) = (labelled(&left_labels, &left_order), labelled(&right_labels, &right_order));
+            let x = labelled(&left_labels, &left_order);
+            let y = labelled(&right_labels, &right_order);
             let equation = format!("{},{}->{}", spell(&x), spell(&y), spell(&output));
             b.op_with("Einsum", &inputs, Attrs::default().with("equation", equation))
         }

@@ -247,7 +247,8 @@ pub(super) fn convert(b: &Builder<'_>, value: &Value, dtype: DType) -> Value {
 
 fn reduce_precision(b: &Builder<'_>, operation: &Operation, inputs: &[Value]) -> Result<Value> {
     let [value] = operands(inputs)?;
-    let (exponent, mantissa) = (operation.int("exponent_bits")?, operation.int("mantissa_bits")?);
+    let exponent = operation.int("exponent_bits")?;
+    let mantissa = operation.int("mantissa_bits")?;
     require!(exponent >= 1 && mantissa >= 0, "a float cannot have {exponent} and {mantissa} bits");
     if exponent >= 11 && mantissa >= 52 {
         return Ok(value.clone());

@@ -75,7 +75,8 @@ impl Source {
                     let nullable = Arc::new(Field::clone(item).with_nullable(true));
                     let lists: LargeListArray = as_type(DataType::LargeList(nullable))?.as_list().clone();
                     // A slice of a long column still has all of its items.
-                    let (first, end) = (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);
+                    let first = lists.offsets()[0] as usize;
+                    let end = lists.offsets()[lists.len()] as usize;
                     let items = Self::new(item, &lists.values().slice(first, end - first))?;
                     Kind::Lists(lists, Box::new(items))
                 }

@@ -38,7 +38,9 @@ pub(crate) struct Filled<'a> {
 /// One string for each row.
 pub(crate) fn serialize(features: &[Filled<'_>], row_count: usize) -> Result<Cells> {
     let mut encoder = Encoder::default();
-    let (mut bytes, mut ends, mut rows) = (Vec::new(), Vec::new(), Vec::with_capacity(row_count));
+    let mut bytes = Vec::new();
+    let mut ends = Vec::new();
+    let mut rows = Vec::with_capacity(row_count);
     for row in 0..row_count {
         match encoder.example(features, row, &mut bytes)? {
             Some(bad) => rows.push(bad),

@@ -85,8 +85,10 @@ fn marker(model: &Model, flag: &Tensor, piece: &str) -> Result<Option<u32>> {
 }
 
 pub(crate) fn tokenize(site: &Site<'_>) -> Made {
-    let (dtype, splits_type): (DType, DType) = (site.attr("out_type")?, site.attr("Tsplits")?);
-    let (gives_several, gives_offsets): (bool, bool) = (site.attr("return_nbest")?, site.outputs.len() > 2);
+    let dtype: DType = site.attr("out_type")?;
+    let splits_type: DType = site.attr("Tsplits")?;
+    let gives_several: bool = site.attr("return_nbest")?;
+    let gives_offsets: bool = site.outputs.len() > 2;
     kernel_with_outputs(move |context, inputs, outputs| {
         let model: &Model = inputs[0].object()?;
         if gives_several || inputs[2].as_slice::<i32>()?.iter().any(|count| !matches!(count, 0 | 1)) {

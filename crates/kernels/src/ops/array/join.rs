@@ -48,7 +48,8 @@ fn piece(context: &Context<'_>, x: &Tensor, axis: usize, start: usize, len: usiz
 }
 
 fn unpack(site: &Site<'_>) -> Made {
-    let (count, axis): (usize, i64) = (site.outputs.len(), site.attr("axis")?);
+    let count = site.outputs.len();
+    let axis: i64 = site.attr("axis")?;
     kernel_with_outputs(move |context, inputs, outputs| {
         let x = &inputs[0];
         let axis = resolve_axis(axis, x.rank())?;

@@ -58,7 +58,8 @@ fn reverse(context: &Context<'_>, x: &Tensor, reversed: &[bool]) -> Result<Tenso
 }
 
 fn reverse_sequence(site: &Site<'_>) -> Made {
-    let (time, batch): (usize, usize) = (site.attr("seq_dim")?, site.attr("batch_dim")?);
+    let time: usize = site.attr("seq_dim")?;
+    let batch: usize = site.attr("batch_dim")?;
     require!(time != batch, "seq_dim and batch_dim are both {time}");
     kernel(move |context, inputs| {
         let x = &inputs[0];
@@ -69,7 +70,8 @@ fn reverse_sequence(site: &Site<'_>) -> Made {
             return Ok(x.clone());
         }
         let outer = &x.shape()[..=time.max(batch)];
-        let (mut place, time_stride) = (Shape::from_elem(0, outer.len()), product(&outer[time + 1..]));
+        let mut place = Shape::from_elem(0, outer.len());
+        let time_stride = product(&outer[time + 1..]);
         let source = |row: usize| {
             let (now, length) = (place[time], lengths[place[batch]]);
             advance(&mut place, outer);
@@ -91,8 +93,9 @@ fn roll(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
         shifts[axis] = (shifts[axis] + shift.rem_euclid(size as i64) as usize) % size;
     }
     for (axis, shift) in shifts.into_iter().enumerate().filter(|&(_, shift)| shift > 0) {
-        let (mut out, whole, rest) =
-            (context.allocate(x.dtype(), x.shape())?, View::of(x.shape()), x.shape()[axis] - shift);
+        let mut out = context.allocate(x.dtype(), x.shape())?;
+        let whole = View::of(x.shape());
+        let rest = x.shape()[axis] - shift;
         for (from, to, len) in [(0, shift, rest), (rest, 0, shift)] {
             copy_view(
                 context,

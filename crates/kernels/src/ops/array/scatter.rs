@@ -9,16 +9,19 @@ pub(super) fn register(kernels: &mut Registry) {
         let ignore_bad = ignores_bad_indices(site);
         kernel(move |context, inputs| {
             let mut out = context.zeros(inputs[1].dtype(), &shape_vector(&inputs[2], "shape")?)?;
-            scatter_nd(context, &mut out, &inputs[0], &inputs[1], update, ignore_bad).map(|()| out)
+            scatter_nd(context, &mut out, &inputs[0], &inputs[1], update, ignore_bad)?;
+            Ok(out)
         })
     });
     kernels.add(
         "TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMin TensorScatterMax ScatterNdNonAliasingAdd",
         |site| {
-            let (update, ignore_bad) = (Update::named(site.node.op()), ignores_bad_indices(site));
+            let update = Update::named(site.node.op());
+            let ignore_bad = ignores_bad_indices(site);
             kernel(move |context, inputs| {
                 let mut out = context.writable(take(&mut inputs[0]))?;
-                scatter_nd(context, &mut out, &inputs[1], &inputs[2], update, ignore_bad).map(|()| out)
+                scatter_nd(context, &mut out, &inputs[1], &inputs[2], update, ignore_bad)?;
+                Ok(out)
             })
         },
     );
@@ -29,7 +32,8 @@ pub(super) fn register(kernels: &mut Registry) {
             require_min_rank(&out, 1, "x")?;
             let count = (out.shape()[0] as i64).max(1);
             let wrapped = int_vector(&inputs[1], "i")?.iter().map(|row| row.rem_euclid(count)).collect_fallibly();
-            scatter(context, &mut out, &Tensor::vector(wrapped), &inputs[2], update).map(|()| out)
+            scatter(context, &mut out, &Tensor::vector(wrapped), &inputs[2], update)?;
+            Ok(out)
         })
     });
 }
@@ -43,7 +47,8 @@ pub(crate) fn scatter(
     update: Update,
 ) -> Result<()> {
     require_min_rank(target, 1, "the target")?;
-    let (shape, width) = (joined(&[indices.shape(), &target.shape()[1..]]), product(&target.shape()[1..]));
+    let shape = joined(&[indices.shape(), &target.shape()[1..]]);
+    let width = product(&target.shape()[1..]);
     if updates.rank() > 0 {
         require_shape(updates, &shape, "updates")?;
     }

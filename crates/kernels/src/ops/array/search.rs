@@ -23,8 +23,8 @@ fn nonzero(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     let count = mask.bytes().iter().map(|&set| usize::from(set)).sum();
     let mut out = context.allocate(DType::I64, &[count, mask.rank()])?;
     let Some((&width, outer)) = mask.shape().split_last().filter(|_| count > 0) else { return Ok(out) };
-    let (mut place, mut found) =
-        (Shape::from_elem(0, outer.len()), out.as_mut_slice::<i64>()?.chunks_exact_mut(mask.rank()));
+    let mut place = Shape::from_elem(0, outer.len());
+    let mut found = out.as_mut_slice::<i64>()?.chunks_exact_mut(mask.rank());
     for row in mask.bytes().chunks_exact(width) {
         for (first, block) in (0..).step_by(64).zip(row.chunks(64)) {
             // Walking the set bits of a word mispredicts once a block, not once an element.
@@ -168,9 +168,11 @@ fn nth_element(site: &Site<'_>) -> Made {
 fn bound(site: &Site<'_>) -> Made {
     let (is_upper, dtype) = (site.node.op() == "UpperBound", site.outputs[0].dtype);
     kernel(move |context, inputs| {
-        let ([rows, len], [value_rows, count]) = (sizes(&inputs[0], "sorted_inputs")?, sizes(&inputs[1], "values")?);
+        let [rows, len] = sizes(&inputs[0], "sorted_inputs")?;
+        let [value_rows, count] = sizes(&inputs[1], "values")?;
         require!(rows == value_rows, "sorted_inputs has {rows} rows, but values has {value_rows}");
-        let (sorted, values) = (sort_keys(context, &inputs[0])?, sort_keys(context, &inputs[1])?);
+        let sorted = sort_keys(context, &inputs[0])?;
+        let values = sort_keys(context, &inputs[1])?;
         let place = |(at, &value): (usize, &u64)| match &sorted[at / count * len..][..len] {
             // No entry is below NaN.
             _ if value == NAN_KEY && !is_upper && inputs[0].dtype().is_float() => 0,

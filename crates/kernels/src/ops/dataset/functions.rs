@@ -72,7 +72,8 @@ fn ending(results: Result<Element>, keeps_count: bool) -> Result<Option<Element>
 }
 
 fn map(site: &Site<'_>) -> Made {
-    let (function, keeps_count): (_, bool) = (Function::of(site, "f")?, site.attr("preserve_cardinality")?);
+    let function = Function::of(site, "f")?;
+    let keeps_count: bool = site.attr("preserve_cardinality")?;
     kernel(move |_, inputs| {
         let (source, function) = (Dataset::of(&inputs[0])?, function.bind(inputs));
         Dataset::tensor(inputs, if keeps_count { source.cardinality } else { UNKNOWN }, move || {
@@ -86,7 +87,8 @@ fn map(site: &Site<'_>) -> Made {
 }
 
 fn filter(site: &Site<'_>) -> Made {
-    let (predicate, stops) = (Function::of(site, "predicate")?, site.node.op() == "TakeWhileDataset");
+    let predicate = Function::of(site, "predicate")?;
+    let stops = site.node.op() == "TakeWhileDataset";
     kernel(move |_, inputs| {
         let (source, predicate) = (Dataset::of(&inputs[0])?, predicate.bind(inputs));
         Dataset::tensor(inputs, UNKNOWN, move || {
@@ -175,11 +177,16 @@ fn interleave(site: &Site<'_>) -> Made {
 }
 
 fn scan(site: &Site<'_>) -> Made {
-    let (function, keeps_count): (_, bool) = (Function::of(site, "f")?, site.attr("preserve_cardinality")?);
+    let function = Function::of(site, "f")?;
+    let keeps_count: bool = site.attr("preserve_cardinality")?;
     kernel(move |_, inputs| {
-        let (source, start, function) = (Dataset::of(&inputs[0])?, function.state(inputs), function.bind(inputs));
+        let source = Dataset::of(&inputs[0])?;
+        let start = function.state(inputs);
+        let function = function.bind(inputs);
         Dataset::tensor(inputs, if keeps_count { source.cardinality } else { UNKNOWN }, move || {
-            let (mut cursor, mut state, function) = (source.open(), start.clone(), function.clone());
+            let mut cursor = source.open();
+            let mut state = start.clone();
+            let function = function.clone();
             Box::new(move |context| {
                 let Some(element) = cursor.next(context)? else { return Ok(None) };
                 let results = ending(function.call(context, [&state[..], &element].concat()), keeps_count)?;
@@ -196,8 +203,9 @@ fn scan(site: &Site<'_>) -> Made {
 fn reduce(site: &Site<'_>) -> Made {
     let (function, declared) = (Function::of(site, "f")?, Declared::of(site)?);
     kernel_with_outputs(move |context, inputs, outputs| {
-        let (mut cursor, mut state, function) =
-            (Dataset::of(&inputs[0])?.open(), function.state(inputs), function.bind(inputs));
+        let mut cursor = Dataset::of(&inputs[0])?.open();
+        let mut state = function.state(inputs);
+        let function = function.bind(inputs);
         while let Some(element) = cursor.next(context)? {
             state.extend(element);
             state = function.call(context, state)?;

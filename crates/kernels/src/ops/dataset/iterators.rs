@@ -120,7 +120,8 @@ type Named = Mutex<Vec<Object>>;
 
 fn to_name(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     inputs[0].object::<Place>()?;
-    let (named, iterator) = (context.environment.resource(NAMED, "", Named::default)?, inputs[0].item::<Object>()?);
+    let named = context.environment.resource(NAMED, "", Named::default)?;
+    let iterator = inputs[0].item::<Object>()?;
     let mut named = locked(&named);
     let position = named.iter().position(|known| Arc::ptr_eq(known, &iterator)).unwrap_or(named.len());
     if position == named.len() {

@@ -62,8 +62,9 @@ fn slices(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
 }
 
 fn range(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
-    let (start, stop, step) =
-        (scalar_int(&inputs[0], "start")?, scalar_int(&inputs[1], "stop")?, scalar_int(&inputs[2], "step")?);
+    let start = scalar_int(&inputs[0], "start")?;
+    let stop = scalar_int(&inputs[1], "stop")?;
+    let step = scalar_int(&inputs[2], "step")?;
     require!(step != 0, "step must not be zero");
     let count = if (stop > start) == (step > 0) { stop.abs_diff(start).div_ceil(step.unsigned_abs()) } else { 0 };
     // `enumerate` counts to the greatest number, which TensorFlow takes as for ever.
@@ -107,7 +108,8 @@ fn rest(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
 }
 
 fn shard(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
-    let (source, shards) = (Dataset::of(&inputs[0])?, positive(&inputs[1], "num_shards")? as i64);
+    let source = Dataset::of(&inputs[0])?;
+    let shards = positive(&inputs[1], "num_shards")? as i64;
     let index = scalar_int(&inputs[2], "index")?;
     require!((0..shards).contains(&index), "index must be below {shards}, but is {index}");
     let cardinality = source.counted(|all| all / shards + i64::from(index < all % shards));
@@ -123,7 +125,8 @@ fn repeat(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     };
     Dataset::tensor(inputs, cardinality, move || {
         let source = source.clone();
-        let (mut cursor, mut passes) = (Cursor(None), 0..u64::try_from(count).unwrap_or(u64::MAX));
+        let mut cursor = Cursor(None);
+        let mut passes = 0..u64::try_from(count).unwrap_or(u64::MAX);
         Box::new(move |context| match cursor.next(context)? {
             // A pass without an element ends it.
             None if passes.next().is_some() => {

@@ -181,7 +181,8 @@ pub(super) fn attend(site: &Site<'_>) -> Made {
             scale,
         };
         let mut out = context.allocate(DType::F32, &output.iter().copied().map(size).collect::<Shape>())?;
-        let (count, interleaved) = (product(&operands.batch), product(&operands.batch[outer..]));
+        let count = product(&operands.batch);
+        let interleaved = product(&operands.batch[outer..]);
         context.count(count * size(QUERY) * size(KEY), size(DEPTH) + size(WIDTH));
         attention(&operands, count, interleaved, out.as_mut_slice()?, context.parallel);
         Ok(out)

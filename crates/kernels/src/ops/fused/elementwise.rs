@@ -142,7 +142,9 @@ impl Program {
             Some(index) => take(&mut inputs[index]),
             None => context.allocate(DType::F32, &shape)?,
         };
-        let (len, mut period, mut registers) = (out.len(), 1, self.registers);
+        let len = out.len();
+        let mut period = 1;
+        let mut registers = self.registers;
         let mut accesses = SmallVec::<[Access<'_>; 8]>::new();
         for (index, input) in inputs.iter().enumerate() {
             accesses.push(match input.as_slice::<f32>()? {

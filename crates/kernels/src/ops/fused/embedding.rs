@@ -24,7 +24,8 @@ pub(super) fn dense_bag(site: &Site<'_>) -> Made {
         let [known_ids, width] = sizes(&inputs[0], "the table")?;
         require_min_rank(&inputs[1], 1, "indices")?;
         let last = inputs[1].rank() - 1;
-        let ([bags, count, _], shape) = (around(inputs[1].shape(), last), resized(inputs[1].shape(), last, width));
+        let [bags, count, _] = around(inputs[1].shape(), last);
+        let shape = resized(inputs[1].shape(), last, width);
         if width == 0 {
             return context.allocate(DType::F32, &shape);
         }

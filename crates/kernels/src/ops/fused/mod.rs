@@ -31,7 +31,9 @@ pub(super) fn register(kernels: &mut Registry) {
 fn layer_norm(site: &Site<'_>) -> Made {
     let epsilon = LayerNorm::read(site.node)?.epsilon;
     kernel(move |context, inputs| {
-        let (x, scale, offset) = (&inputs[0], inputs[1].as_slice()?, inputs[2].as_slice()?);
+        let x = &inputs[0];
+        let scale = inputs[1].as_slice()?;
+        let offset = inputs[2].as_slice()?;
         let fits = x.shape().last() == Some(&scale.len()) && offset.len() == scale.len();
         require!(fits, "the scale and the offset must match the last dimension of {}", x.describe());
         let mut out = context.allocate(DType::F32, x.shape())?;

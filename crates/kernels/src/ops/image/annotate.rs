@@ -99,7 +99,8 @@ impl Noise {
 }
 
 fn glimpses(site: &Site<'_>) -> Made {
-    let (is_centred, is_share): (bool, bool) = (site.attr("centered")?, site.attr("normalized")?);
+    let is_centred: bool = site.attr("centered")?;
+    let is_share: bool = site.attr("normalized")?;
     let is_first_version = site.node.op() == "ExtractGlimpse";
     let noise = match (site.attr("noise")?, site.attr("uniform_noise")?) {
         ("uniform", _) | ("", true) => Noise::Uniform,

@@ -29,7 +29,8 @@ fn to_hsv<T: Float>([red, green, blue]: [T; 3]) -> [T; 3] {
 }
 
 fn to_rgb<T: Float>([hue, saturation, value]: [T; 3]) -> [T; 3] {
-    let (one, distance) = (T::one(), |sixths: f64| (hue * T::from_f64(6.0) - T::from_f64(sixths)).abs());
+    let one = T::one();
+    let distance = |sixths: f64| (hue * T::from_f64(6.0) - T::from_f64(sixths)).abs();
     let levels = [distance(3.0) - one, one + one - distance(2.0), one + one - distance(4.0)];
     levels.map(|level| (one - saturation + saturation * level.max(T::zero()).min(one)) * value)
 }
@@ -75,7 +76,8 @@ fn adjust(change: impl Fn([f32; 3], f32) -> [f32; 3] + Send + Sync + 'static) ->
 
 fn adjust_contrast(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     require_min_rank(&inputs[0], 3, "images")?;
-    let (factor, mut x) = (scalar::<f32>(&inputs[1], "contrast_factor")?, context.writable(take(&mut inputs[0]))?);
+    let factor = scalar::<f32>(&inputs[1], "contrast_factor")?;
+    let mut x = context.writable(take(&mut inputs[0]))?;
     if x.is_empty() {
         return Ok(x);
     }

@@ -58,7 +58,8 @@ impl Filter {
 
     /// The taps of one output pixel, along an axis with `input` pixels. Outside the image it has none.
     fn taps(self, at: usize, input: usize, scale: f32, shift: f32) -> Taps {
-        let (centre, stretch) = ((at as f32 + 0.5) * scale.recip() - scale.recip() * shift, self.stretch(scale));
+        let centre = (at as f32 + 0.5) * scale.recip() - scale.recip() * shift;
+        let stretch = self.stretch(scale);
         if !(0.0..=input as f32).contains(&centre) {
             return Taps::new();
         }
@@ -75,7 +76,8 @@ impl Filter {
 fn scale_and_translate(site: &Site<'_>) -> Made {
     let filter = Filter::of(site)?;
     kernel(move |context, inputs| {
-        let ([batch, rows, columns, channels], size) = (sizes(&inputs[0], "images")?, height_and_width(&inputs[1])?);
+        let [batch, rows, columns, channels] = sizes(&inputs[0], "images")?;
+        let size = height_and_width(&inputs[1])?;
         let input = [rows, columns];
         require!(
             !input.contains(&0) && !size.contains(&0) && channels > 0,

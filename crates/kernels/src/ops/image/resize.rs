@@ -27,7 +27,8 @@ struct Alignment {
 
 impl Alignment {
     fn of(site: &Site<'_>) -> Result<Self> {
-        let (corners, centres) = (site.attr("align_corners")?, site.attr("half_pixel_centers").unwrap_or(false));
+        let corners = site.attr("align_corners")?;
+        let centres = site.attr("half_pixel_centers").unwrap_or(false);
         require!(!(corners && centres), "If half_pixel_centers is True, align_corners must be False.");
         Ok(Self { corners, centres })
     }
@@ -50,7 +51,8 @@ impl Alignment {
 
     /// The scales and the output's shape, for an image and a size.
     fn plan(self, inputs: &[Tensor]) -> Result<([Scale; 2], [usize; 4])> {
-        let ([batch, rows, columns, channels], size) = (sizes(&inputs[0], "images")?, height_and_width(&inputs[1])?);
+        let [batch, rows, columns, channels] = sizes(&inputs[0], "images")?;
+        let size = height_and_width(&inputs[1])?;
         require!(channels > 0, "an image must have at least one channel");
         Ok((self.scales([rows, columns], size)?, [batch, size[0], size[1], channels]))
     }
@@ -214,11 +216,14 @@ pub(super) fn apply_taps(
     shape: [usize; 4],
     taps: impl Fn(usize) -> Vec<Taps>,
 ) -> Result<Tensor> {
-    let ([_, rows, columns, channels], mut out) = (sizes(x, "images")?, context.zeros(DType::F32, &shape)?);
+    let [_, rows, columns, channels] = sizes(x, "images")?;
+    let mut out = context.zeros(DType::F32, &shape)?;
     if out.is_empty() {
         return Ok(out);
     }
-    let (x, down, across) = (x.as_slice::<f32>()?, taps(0), taps(1));
+    let x = x.as_slice::<f32>()?;
+    let down = taps(0);
+    let across = taps(1);
     let (line, input_line) = (shape[2] * channels, columns * channels);
     for_each_part(context, out.as_mut_slice::<f32>()?, line, 4 * (line + input_line), &|first, out| {
         let mut mixed = fallible_vec(0.0, input_line);

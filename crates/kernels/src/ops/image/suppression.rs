@@ -103,8 +103,8 @@ impl Rules {
 }
 
 fn suppress(site: &Site<'_>) -> Made {
-    let (pads, fixed_overlap) =
-        (site.attr("pad_to_max_output_size").unwrap_or(false), site.attr("iou_threshold").unwrap_or(0f32));
+    let pads = site.attr("pad_to_max_output_size").unwrap_or(false);
+    let fixed_overlap = site.attr("iou_threshold").unwrap_or(0f32);
     let output_count = site.outputs.len();
     kernel_with_outputs(move |context, inputs, outputs| {
         let float = |index: usize| convert(context, inputs[index].clone(), DType::F32);
@@ -135,20 +135,22 @@ fn suppress(site: &Site<'_>) -> Made {
 }
 
 fn suppress_by_class(site: &Site<'_>) -> Made {
-    let (pads_per_class, clips): (bool, bool) = (site.attr("pad_per_class")?, site.attr("clip_boxes")?);
+    let pads_per_class: bool = site.attr("pad_per_class")?;
+    let clips: bool = site.attr("clip_boxes")?;
     kernel_with_outputs(move |context, inputs, outputs| {
         let [batch, count, classes] = sizes(&inputs[1], "scores")?;
         let variants = if inputs[0].shape().get(2) == Some(&1) { 1 } else { classes };
         require_shape(&inputs[0], &[batch, count, variants, 4], "boxes")?;
-        let (limit, total) =
-            (scalar_size(&inputs[2], "max_output_size_per_class")?, scalar_size(&inputs[3], "max_total_size")?);
+        let limit = scalar_size(&inputs[2], "max_output_size_per_class")?;
+        let total = scalar_size(&inputs[3], "max_total_size")?;
         require!(limit > 0 && total > 0, "the limits of {limit} boxes per class and {total} in all must be positive");
-        let (most_overlap, least_score) =
-            (scalar(&inputs[4], "iou_threshold")?, scalar(&inputs[5], "score_threshold")?);
+        let most_overlap = scalar(&inputs[4], "iou_threshold")?;
+        let least_score = scalar(&inputs[5], "score_threshold")?;
         let rules = Rules { limit, most_overlap, least_score, sigma: 0.0 }.check()?;
         let total = if pads_per_class { total.min(limit.saturating_mul(classes)) } else { total };
 
-        let (boxes, scores) = (inputs[0].as_slice::<f32>()?.as_chunks::<4>().0, inputs[1].as_slice::<f32>()?);
+        let boxes = inputs[0].as_slice::<f32>()?.as_chunks::<4>().0;
+        let scores = inputs[1].as_slice::<f32>()?;
         let corners =
             |image: usize, class: usize, index: usize| boxes[(image * count + index) * variants + class % variants];
         let mut chosen: Vec<Vec<Candidate>> =
@@ -162,8 +164,10 @@ fn suppress_by_class(site: &Site<'_>) -> Made {
         });
 
         let zeros = |shape: &[usize]| context.zeros(DType::F32, shape);
-        let (mut best_boxes, mut best_scores) = (zeros(&[batch, total, 4])?, zeros(&[batch, total])?);
-        let (mut best_classes, mut counts) = (zeros(&[batch, total])?, context.zeros(DType::I32, &[batch])?);
+        let mut best_boxes = zeros(&[batch, total, 4])?;
+        let mut best_scores = zeros(&[batch, total])?;
+        let mut best_classes = zeros(&[batch, total])?;
+        let mut counts = context.zeros(DType::I32, &[batch])?;
         for (image, chosen) in chosen.chunks_exact(classes.max(1)).enumerate() {
             let mut ranked: Vec<_> = chosen
                 .iter()

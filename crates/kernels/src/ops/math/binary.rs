@@ -329,7 +329,9 @@ fn betainc(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
         }
         broadcast_to(context, &inputs[index], shape)?.to_f64s()
     };
-    let (a, b, mut x) = (values(0)?, values(1)?, values(2)?);
+    let a = values(0)?;
+    let b = values(1)?;
+    let mut x = values(2)?;
     for_each_part(context, &mut x, 1, TRANSCENDENTAL, &|first, part| {
         (first..).zip(part).for_each(|(at, x)| *x = special::betainc(a[at], b[at], *x));
     });

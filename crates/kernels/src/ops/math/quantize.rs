@@ -47,8 +47,9 @@ impl Grid {
 
 fn fake_quant(site: &Site<'_>) -> Made {
     let op = site.node.op();
-    let (is_gradient, per_channel, bits) =
-        (op.ends_with("Gradient"), op.contains("PerChannel"), site.attr::<i64>("num_bits")?);
+    let is_gradient = op.ends_with("Gradient");
+    let per_channel = op.contains("PerChannel");
+    let bits = site.attr::<i64>("num_bits")?;
     require!((2..=16).contains(&bits), "num_bits must be between 2 and 16, but is {bits}");
     let levels = [f32::from(site.attr::<bool>("narrow_range")?), ((1 << bits) - 1) as f32];
     let fixed = if op.contains("Args") { Some((site.attr::<f32>("min")?, site.attr::<f32>("max")?)) } else { None };
@@ -80,7 +81,8 @@ fn fake_quant(site: &Site<'_>) -> Made {
             return Ok(());
         }
         require_shape(&inputs[1], out.shape(), "inputs")?;
-        let (mut below, mut above) = (fallible_vec(0f32, grids.len()), fallible_vec(0f32, grids.len()));
+        let mut below = fallible_vec(0f32, grids.len());
+        let mut above = fallible_vec(0f32, grids.len());
         let channels = grids.iter().enumerate().cycle();
         for ((gradient, &x), (channel, grid)) in
             out.as_mut_slice::<f32>()?.iter_mut().zip(inputs[1].as_slice::<f32>()?).zip(channels)
@@ -100,9 +102,11 @@ fn fake_quant(site: &Site<'_>) -> Made {
 }
 
 fn quantize_and_dequantize(site: &Site<'_>) -> Made {
-    let (signed, range_given, narrow): (bool, bool, bool) =
-        (site.attr("signed_input")?, site.attr("range_given")?, site.attr("narrow_range")?);
-    let (axis, half_up) = (site.attr::<i64>("axis")?, site.attr::<&str>("round_mode") == Ok("HALF_UP"));
+    let signed: bool = site.attr("signed_input")?;
+    let range_given: bool = site.attr("range_given")?;
+    let narrow: bool = site.attr("narrow_range")?;
+    let axis = site.attr::<i64>("axis")?;
+    let half_up = site.attr::<&str>("round_mode") == Ok("HALF_UP");
     let fixed_bits = site.attr::<i64>("num_bits").ok();
     let made = kernel(move |context, inputs| {
         let bits = inputs.get(3).map_or(Ok(fixed_bits.unwrap_or_default()), |bits| scalar_int(bits, "num_bits"))?;
@@ -167,8 +171,9 @@ impl<T: Float + Real> Scale<T> {
 
 fn dequantize(site: &Site<'_>) -> Made {
     let (stored, dtype) = (site.inputs[0].dtype.storage(), site.outputs[0].dtype);
-    let (mode, narrow, axis): (String, bool, i64) =
-        (site.attr("mode")?, site.attr("narrow_range")?, site.attr("axis")?);
+    let mode: String = site.attr("mode")?;
+    let narrow: bool = site.attr("narrow_range")?;
+    let axis: i64 = site.attr("axis")?;
     let (lowest, highest) = typed!(stored, T in INT => (T::MIN as f32, T::MAX as f32));
     // A level stands for `(level + shift) * scale + offset`.
     let mapping = move |min: f32, max: f32| {

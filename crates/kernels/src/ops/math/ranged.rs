@@ -114,7 +114,9 @@ fn quantize(site: &Site<'_>) -> Made {
         (Range { dtype, min: first / scale, max: highest / scale }, scale)
     };
     kernel_with_outputs(move |context, inputs, outputs| {
-        let (x, min, max) = (&inputs[0], inputs[1].as_slice::<f32>()?, inputs[2].as_slice::<f32>()?);
+        let x = &inputs[0];
+        let min = inputs[1].as_slice::<f32>()?;
+        let max = inputs[2].as_slice::<f32>()?;
         require!((-1..x.rank() as i64).contains(&axis), "axis {axis} is not in [-1, {})", x.rank());
         let [_, channels, inner] = if axis < 0 { [1, 1, x.len()] } else { around(x.shape(), axis as usize) };
         require!(
@@ -241,7 +243,9 @@ fn keep_range(site: &Site<'_>, op: &str) -> Made {
 }
 
 fn concat(site: &Site<'_>) -> Made {
-    let (inner, dtype, count) = (float_kernel(site, "Concat")?, site.outputs[0].dtype, site.attr::<usize>("N")?);
+    let inner = float_kernel(site, "Concat")?;
+    let dtype = site.outputs[0].dtype;
+    let count = site.attr::<usize>("N")?;
     kernel_with_outputs(move |context, inputs, outputs| {
         let (operands, ends) = inputs.split_at_mut(1 + count);
         let ranges = (0..count).map(|piece| Range::read(dtype, &ends[piece], &ends[count + piece]));

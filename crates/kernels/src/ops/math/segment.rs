@@ -88,7 +88,9 @@ fn unsorted(site: &Site<'_>) -> Made {
     let dtype = site.inputs[0].dtype;
     let start = cast(&site.context, &identity(dtype, update)?, computed_as(dtype))?;
     let made = kernel(move |context, inputs| {
-        let (data, ids, count) = (&inputs[0], &inputs[1], scalar_size(&inputs[2], "num_segments")?);
+        let data = &inputs[0];
+        let ids = &inputs[1];
+        let count = scalar_size(&inputs[2], "num_segments")?;
         let Some(row) = data.shape().strip_prefix(ids.shape()) else {
             return Err(invalid_argument!(
                 "the shape of data, {:?}, does not start with that of segment_ids, {:?}",

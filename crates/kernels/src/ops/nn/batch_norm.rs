@@ -50,7 +50,8 @@ impl Channels {
 
     /// Each channel's sum of `term(a, b, centre)`.
     fn sums(&self, a: &[f32], b: &[f32], centres: &[f32], term: impl Fn(f32, f32, f32) -> f32) -> Vec<f32> {
-        let (mut sums, row) = (fallible_vec(0f64, self.count), (self.count * self.inner).max(1));
+        let mut sums = fallible_vec(0f64, self.count);
+        let row = (self.count * self.inner).max(1);
         for (a, b) in a.chunks_exact(row).zip(b.chunks_exact(row)) {
             let slots = sums.iter_mut().zip(centres);
             if self.inner == 1 {
@@ -59,7 +60,9 @@ impl Channels {
             }
             for ((sum, &centre), (a, b)) in slots.zip(a.chunks_exact(self.inner).zip(b.chunks_exact(self.inner))) {
                 // Separate sums run in vectors.
-                let (mut lanes, (a, a_rest), (b, b_rest)) = ([0f64; 8], a.as_chunks::<8>(), b.as_chunks::<8>());
+                let mut lanes = [0f64; 8];
+                let (a, a_rest) = a.as_chunks::<8>();
+                let (b, b_rest) = b.as_chunks::<8>();
                 let mut add = |a: &[f32], b: &[f32]| {
                     lanes
                         .iter_mut()
@@ -83,7 +86,9 @@ impl Channels {
         formula: impl Fn(f32, f32, [f32; N]) -> f32 + Sync,
     ) -> Result<Tensor> {
         let (mut out, Self { count, inner, .. }) = (context.allocate(DType::F32, a.shape())?, *self);
-        let (a, b, run) = (a.as_slice::<f32>()?, b.as_slice::<f32>()?, if inner == 1 { count } else { inner });
+        let a = a.as_slice::<f32>()?;
+        let b = b.as_slice::<f32>()?;
+        let run = if inner == 1 { count } else { inner };
         for_each_part(context, out.as_mut_slice::<f32>()?, run, run, &|first, out| {
             let parameters = parameters.map(|values| &values[..count]);
             for (index, out) in (first..).zip(out.chunks_exact_mut(run)) {
@@ -103,12 +108,16 @@ impl Channels {
 }
 
 fn forward(site: &Site<'_>) -> Made {
-    let (epsilon, rate): (f32, f32) = (site.attr("epsilon")?, site.attr("exponential_avg_factor")?);
-    let (training, channels_first, output_count) =
-        (site.attr("is_training")?, has_channels_first(site), site.outputs.len());
+    let epsilon: f32 = site.attr("epsilon")?;
+    let rate: f32 = site.attr("exponential_avg_factor")?;
+    let training = site.attr("is_training")?;
+    let channels_first = has_channels_first(site);
+    let output_count = site.outputs.len();
     kernel_with_outputs(move |context, inputs, outputs| {
-        let (x, channels) = (inputs[0].as_slice::<f32>()?, Channels::of(&inputs[0], channels_first)?);
-        let (scale, offset) = (channels.vector("scale", &inputs[1])?, channels.vector("offset", &inputs[2])?);
+        let x = inputs[0].as_slice::<f32>()?;
+        let channels = Channels::of(&inputs[0], channels_first)?;
+        let scale = channels.vector("scale", &inputs[1])?;
+        let offset = channels.vector("offset", &inputs[2])?;
         let given = || {
             Ok::<_, tfgraph_graph_ir::Error>([
                 channels.vector("mean", &inputs[3])?,
@@ -145,17 +154,21 @@ fn forward(site: &Site<'_>) -> Made {
 }
 
 fn gradient(site: &Site<'_>) -> Made {
-    let (epsilon, training, channels_first): (f32, bool, _) =
-        (site.attr("epsilon")?, site.attr("is_training")?, has_channels_first(site));
+    let epsilon: f32 = site.attr("epsilon")?;
+    let training: bool = site.attr("is_training")?;
+    let channels_first = has_channels_first(site);
     kernel_with_outputs(move |context, inputs, outputs| {
-        let (dy, x, channels) = (&inputs[0], &inputs[1], Channels::of(&inputs[1], channels_first)?);
+        let dy = &inputs[0];
+        let x = &inputs[1];
+        let channels = Channels::of(&inputs[1], channels_first)?;
         require!(
             dy.shape() == x.shape(),
             "the gradient {} must be shaped like the input {}",
             dy.describe(),
             x.describe()
         );
-        let (scale, mean) = (channels.vector("scale", &inputs[2])?, channels.vector("reserve_space_1", &inputs[3])?);
+        let scale = channels.vector("scale", &inputs[2])?;
+        let mean = channels.vector("reserve_space_1", &inputs[3])?;
         let variance = channels.vector("reserve_space_2", &inputs[4])?;
         let sums = channels.sums(dy.as_slice()?, x.as_slice()?, mean, |dy, _, _| dy);
         let moments = channels.sums(dy.as_slice()?, x.as_slice()?, mean, |dy, x, mean| dy * (x - mean));

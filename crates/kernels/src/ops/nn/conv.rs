@@ -39,7 +39,9 @@ impl Sizes {
         let axes = sliding.strides.len();
         require!(filter.len() == axes + 2, "the filter must have rank {}, but has shape {filter:?}", axes + 2);
         element_count(filter)?;
-        let (geometry, inputs, outputs) = (Geometry::new(sliding, input, filter)?, filter[axes], filter[axes + 1]);
+        let geometry = Geometry::new(sliding, input, filter)?;
+        let inputs = filter[axes];
+        let outputs = filter[axes + 1];
         let channels = geometry.channels;
         require!(
             inputs > 0 && channels > 0 && channels.is_multiple_of(inputs),
@@ -120,8 +122,8 @@ impl Sizes {
             let mut patches = Vec::new();
             for (pixels, group) in self.blocks(first..first + out.len() / self.outputs) {
                 let out = &mut out[(pixels.start - first) * self.outputs..][..pixels.len() * self.outputs];
-                let (left, right) =
-                    (self.gather(x, pixels, group, &mut patches), self.columns(filter, 0..self.depth(), group));
+                let left = self.gather(x, pixels, group, &mut patches);
+                let right = self.columns(filter, 0..self.depth(), group);
                 self.update_columns(out, group, |out| T::multiply(left, right, out, &context.serial()));
             }
         });
@@ -175,7 +177,9 @@ fn input_gradient<T: Wide>(site: &Site<'_>, axes: usize) -> Made {
                 {
                     tfgraph_compute::transpose(from, sizes.inputs, sizes.outputs, to, context.parallel);
                 }
-                let (values, inputs, outputs) = (flipped.as_slice()?, sizes.outputs, sizes.inputs);
+                let values = flipped.as_slice()?;
+                let inputs = sizes.outputs;
+                let outputs = sizes.inputs;
                 let filter = Filter { values, inputs, outputs, groups: 1, scale: None, cache: None };
                 let (gradient, out) = (gradient.as_slice()?, out.as_mut_slice()?);
                 convolve_images(context, gradient, &window, filter, Epilogue::default(), out);
@@ -241,7 +245,8 @@ pub(super) fn sum_over_pixels<T: Wide>(
     let (len, threads) = (element_count(shape)?, context.parallel.threads());
     let shares = if pixels >= 128 * threads { threads } else { 1 };
     let mut partial = context.zeros(T::DTYPE, &[shares, len])?;
-    let (sums, inner) = (partial.as_mut_slice::<T>()?, if shares == 1 { context } else { &context.serial() });
+    let sums = partial.as_mut_slice::<T>()?;
+    let inner = if shares == 1 { context } else { &context.serial() };
     for_each_part(context, sums, len, (pixels / shares).saturating_mul(len), &|first, sums| {
         let end = first + sums.len() / len;
         add(pixels * first / shares..pixels * end / shares, &mut sums[..len], inner);

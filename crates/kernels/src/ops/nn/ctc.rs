@@ -33,14 +33,15 @@ fn examples<T: Float>(inputs: &[Tensor]) -> Result<(usize, impl Iterator<Item = 
 /// The indices, values and shape of a sparse matrix with a row for each sequence.
 fn sparse_rows(sequences: &[Vec<i64>]) -> Result<[Tensor; 3]> {
     let places = (0..).zip(sequences).flat_map(|(row, labels)| (0..labels.len() as i64).flat_map(move |at| [row, at]));
-    let (labels, longest) =
-        (sequences.iter().flatten().copied().collect_fallibly(), sequences.iter().map(Vec::len).max().unwrap_or(0));
+    let labels = sequences.iter().flatten().copied().collect_fallibly();
+    let longest = sequences.iter().map(Vec::len).max().unwrap_or(0);
     let places = Tensor::from_vec(&[labels.len(), 2], places.collect_fallibly())?;
     Ok([places, Tensor::vector(labels), Tensor::from([sequences.len() as i64, longest as i64])])
 }
 
 fn greedy_path<T: Float>(site: &Site<'_>) -> Made {
-    let (merges, blank): (bool, i64) = (site.attr("merge_repeated")?, site.attr("blank_index")?);
+    let merges: bool = site.attr("merge_repeated")?;
+    let blank: i64 = site.attr("blank_index")?;
     kernel_with_outputs(move |_, inputs, outputs| {
         let (classes, examples) = examples::<T>(inputs)?;
         let blank = resolve_axis(blank, classes).map_err(|error| error.about("blank_index"))? as i64;
@@ -188,12 +189,14 @@ impl<T: Float> Beam<T> {
 }
 
 fn likeliest_paths<T: Float>(site: &Site<'_>) -> Made {
-    let (width, paths, merges): (usize, usize, bool) =
-        (site.attr("beam_width")?, site.attr("top_paths")?, site.attr("merge_repeated")?);
+    let width: usize = site.attr("beam_width")?;
+    let paths: usize = site.attr("top_paths")?;
+    let merges: bool = site.attr("merge_repeated")?;
     require!(paths <= width, "top_paths must be at most the beam_width of {width}, but is {paths}");
     kernel_with_outputs(move |context, inputs, outputs| {
-        let (mut sequences, mut odds, (classes, examples)) =
-            (vec![Vec::new(); paths], Vec::new(), examples::<T>(inputs)?);
+        let mut sequences = vec![Vec::new(); paths];
+        let mut odds = Vec::new();
+        let (classes, examples) = examples::<T>(inputs)?;
         for rows in examples {
             let mut beam = Beam::new(width);
             for row in rows {

@@ -75,7 +75,8 @@ impl States {
 fn labels(inputs: &[Tensor], batch: usize, blank: usize, collapses: bool) -> Result<Vec<Vec<usize>>> {
     let [count] = sizes(&inputs[2], "labels_values")?;
     require_shape(&inputs[1], &[count, 2], "labels_indices")?;
-    let (mut sequences, mut has_ended) = (fallible_vec(Vec::new(), batch), fallible_vec(false, batch));
+    let mut sequences = fallible_vec(Vec::new(), batch);
+    let mut has_ended = fallible_vec(false, batch);
     for (&[row, _], &label) in inputs[1].as_slice::<i64>()?.as_chunks().0.iter().zip(inputs[2].as_slice::<i32>()?) {
         let (row, class) = (row as usize, label as usize);
         require!(row < batch && label >= 0, "the label {label} is negative, or is of no sequence in the batch");
@@ -89,7 +90,8 @@ fn labels(inputs: &[Tensor], batch: usize, blank: usize, collapses: bool) -> Res
 }
 
 fn loss(site: &Site<'_>) -> Made {
-    let (collapses, merges_repeats) = (site.attr("preprocess_collapse_repeated")?, site.attr("ctc_merge_repeated")?);
+    let collapses = site.attr("preprocess_collapse_repeated")?;
+    let merges_repeats = site.attr("ctc_merge_repeated")?;
     let skips_long_labels: bool = site.attr("ignore_longer_outputs_than_inputs")?;
     kernel_with_outputs(move |context, inputs, outputs| {
         let [times, batch, classes] = sizes(&inputs[0], "inputs")?;

@@ -94,8 +94,9 @@ fn input_gradient<T: Wide>(site: &Site<'_>) -> Made {
             let (gradient, out) = (gradient.as_slice()?, repeated.as_mut_slice()?);
             depthwise_conv2d(gradient, &window, channels, &flipped, Epilogue::default(), out, context.parallel);
         } else {
-            let (gradient, filter, image) =
-                (gradient.as_slice::<T>()?, filter.as_slice::<T>()?, geometry.inputs() * channels);
+            let gradient = gradient.as_slice::<T>()?;
+            let filter = filter.as_slice::<T>()?;
+            let image = geometry.inputs() * channels;
             let work = geometry.outputs().saturating_mul(filter.len());
             for_each_part(context, repeated.as_mut_slice::<T>()?, image, work, &|first, out| {
                 for pixel in first * geometry.outputs()..(first + out.len() / image) * geometry.outputs() {

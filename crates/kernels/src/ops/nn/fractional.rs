@@ -39,7 +39,8 @@ fn pooled<T: Real>(x: &Tensor, [rows, columns]: &[Vec<Range<usize>>; 2], is_mean
     let ([_, height, width, channels], values) = (sizes(x, "value")?, x.as_slice::<T>()?);
     for (pixel, out) in out.chunks_mut(channels.max(1)).enumerate() {
         let image = pixel / (rows.len() * columns.len());
-        let (rows, columns) = (&rows[pixel / columns.len() % rows.len()], &columns[pixel % columns.len()]);
+        let rows = &rows[pixel / columns.len() % rows.len()];
+        let columns = &columns[pixel % columns.len()];
         out.fill(if is_mean { T::from_count(0) } else { T::BOTTOM });
         for (y, x) in rows.clone().flat_map(|y| columns.clone().map(move |x| (y, x))) {
             for (out, &value) in out.iter_mut().zip(&values[((image * height + y) * width + x) * channels..]) {
@@ -59,7 +60,8 @@ fn pool(site: &Site<'_>) -> Made {
         return Err(invalid_argument!("pooling_ratio must be 1 for the batch and the channels, but is {ratios:?}"));
     };
     require!(down >= 1.0 && across >= 1.0, "pooling_ratio must be 1 at least, but is {ratios:?}");
-    let (is_regular, overlaps): (bool, bool) = (site.attr("pseudo_random")?, site.attr("overlapping")?);
+    let is_regular: bool = site.attr("pseudo_random")?;
+    let overlaps: bool = site.attr("overlapping")?;
     let (seed, seed2) = (site.attr("seed")?, site.attr("seed2")?);
     let fixed = site.attr::<bool>("deterministic")?.then(|| Draws::seeded(seed, seed2));
     require!(fixed.is_some() || (seed, seed2) == (0, 0), "seeds need deterministic to be true");

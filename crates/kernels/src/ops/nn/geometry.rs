@@ -136,7 +136,8 @@ pub(crate) fn in_data_format(context: &Context<'_>, sliding: &Sliding, output: T
 /// Moves the `count` axes after the batch to the end. The dtype is a wide one.
 fn rotate_axes(context: &Context<'_>, tensor: &Tensor, count: usize) -> Result<Tensor> {
     let mut shape = Shape::from_slice(tensor.shape());
-    let (rows, columns): (usize, usize) = (shape[1..=count].iter().product(), shape[count + 1..].iter().product());
+    let rows: usize = shape[1..=count].iter().product();
+    let columns: usize = shape[count + 1..].iter().product();
     shape[1..].rotate_left(count);
     let mut out = context.allocate(tensor.dtype(), &shape)?;
     if let Ok(values) = tensor.as_slice::<f32>() {

@@ -37,7 +37,8 @@ impl Backward {
         let [steps, x, first_cell, first_output, weights, _, _, _, bias, recorded @ ..] = inputs else {
             return Err(invalid_argument!("inputs are missing"));
         };
-        let ([times, batch, width], [_, cells]) = (sizes(x, "x")?, sizes(first_cell, "cs_prev")?);
+        let [times, batch, width] = sizes(x, "x")?;
+        let [_, cells] = sizes(first_cell, "cs_prev")?;
         let steps = scalar_size(steps, "seq_len_max")?;
         require!(steps <= times, "seq_len_max is {steps}, but x has {times} times");
         require_shape(first_cell, &[batch, cells], "cs_prev")?;
@@ -59,7 +60,8 @@ impl Backward {
         let state_len = batch * cells;
         let mut x_gradient = context.zeros(DType::F32, x.shape())?;
         let mut gate_gradients = context.zeros(DType::F32, &[steps * batch, 4 * cells])?;
-        let (mut cell_carried, mut output_carried) = (fallible_vec(0f32, state_len), fallible_vec(0f32, state_len));
+        let mut cell_carried = fallible_vec(0f32, state_len);
+        let mut output_carried = fallible_vec(0f32, state_len);
         let mut peephole_gradients = [0; 3].map(|_| fallible_vec(0f32, cells));
         for time in (0..if state_len == 0 { 0 } else { steps }).rev() {
             let before = if time == 0 { first_cell.as_slice()? } else { &cell[(time - 1) * state_len..] };

@@ -186,15 +186,17 @@ impl<T: Ordered> Winners<T> {
 }
 
 fn max_pool_with_argmax<T: Ordered>(site: &Site<'_>) -> Made {
-    let (pool, include_batch): (_, bool) = (Pool::of(site.node)?, site.attr("include_batch_in_index")?);
+    let pool = Pool::of(site.node)?;
+    let include_batch: bool = site.attr("include_batch_in_index")?;
     let index_dtype = site.outputs[1].dtype;
     kernel_with_outputs(move |context, inputs, outputs| {
         let (geometry, x) = (pool.geometry(inputs[0].shape())?, inputs[0].as_slice::<T>()?);
         let (shape, channels) = (geometry.output_shape(geometry.channels), geometry.channels);
-        let (mut values, mut places) = (context.zeros(T::DTYPE, &shape)?, context.zeros(DType::I64, &shape)?);
+        let mut values = context.zeros(T::DTYPE, &shape)?;
+        let mut places = context.zeros(DType::I64, &shape)?;
         if !x.is_empty() {
-            let (mut winners, span) =
-                (Winners::new(channels), if include_batch { x.len() } else { geometry.inputs() * channels });
+            let mut winners = Winners::new(channels);
+            let span = if include_batch { x.len() } else { geometry.inputs() * channels };
             let rows = values
                 .as_mut_slice::<T>()?
                 .chunks_exact_mut(channels)
@@ -218,7 +220,8 @@ fn spread_gradient<T: Ordered, S>(
     start: impl Fn() -> S + Sync,
     spread: impl Fn(&mut S, usize, usize, &mut [T]) + Sync,
 ) -> Result<Tensor> {
-    let (mut out, image) = (context.allocate(T::DTYPE, shape)?, geometry.inputs() * geometry.channels);
+    let mut out = context.allocate(T::DTYPE, shape)?;
+    let image = geometry.inputs() * geometry.channels;
     for_each_part(context, out.as_mut_slice::<T>()?, image, 2 * image, &|first, out| {
         let mut state = start();
         for (index, out) in (first..).zip(out.chunks_exact_mut(image)) {
@@ -244,7 +247,8 @@ fn max_pool_gradient<T: Ordered>(site: &Site<'_>) -> Made {
         let geometry = pool.geometry(x.shape())?;
         geometry.check_gradient(&gradient, geometry.channels)?;
         if T::DTYPE == DType::F32 && x.rank() == 4 {
-            let (window, mut out) = (geometry.window(), context.allocate(DType::F32, x.shape())?);
+            let window = geometry.window();
+            let mut out = context.allocate(DType::F32, x.shape())?;
             max_pool2d_gradient(
                 x.as_slice()?,
                 &window,
@@ -275,7 +279,8 @@ fn max_pool_gradient<T: Ordered>(site: &Site<'_>) -> Made {
 fn average_pool_gradient<T: Float>(site: &Site<'_>) -> Made {
     Pool::kernel(site, |pool, context, inputs| {
         let shape = channels_last_shape(&pool.sliding, inputs[0].to_shape()?);
-        let (geometry, gradient) = (pool.geometry(&shape)?, channels_last(context, &pool.sliding, &mut inputs[1])?);
+        let geometry = pool.geometry(&shape)?;
+        let gradient = channels_last(context, &pool.sliding, &mut inputs[1])?;
         geometry.check_gradient(&gradient, geometry.channels)?;
         let (gradient, channels) = (gradient.as_slice::<T>()?, geometry.channels);
         spread_gradient(context, &geometry, &shape, Vec::new, |sources, pixel, first, out: &mut [T]| {

@@ -50,8 +50,9 @@ fn top_k(site: &Site<'_>) -> Made {
     if !site.attr::<bool>("aggregate_to_topk")? {
         return Err(error!(Unimplemented, "aggregate_to_topk must be true"));
     }
-    let (count, axis, is_greatest): (i64, i64, bool) =
-        (site.attr("k")?, site.attr("reduction_dimension")?, site.attr("is_max_k")?);
+    let count: i64 = site.attr("k")?;
+    let axis: i64 = site.attr("reduction_dimension")?;
+    let is_greatest: bool = site.attr("is_max_k")?;
     let count = Tensor::from_i64s(DType::I32, &[], &[count])?;
     let dtype = site.outputs[0].dtype;
     let top = Delegate::new(site, &Node::new("top", "TopKV2").with("T", dtype))?;

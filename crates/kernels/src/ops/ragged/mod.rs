@@ -89,7 +89,8 @@ fn to_dense(site: &Site<'_>) -> Made {
         );
         View::broadcast(inputs[2].shape(), row).map_err(|error| error.about("default_value"))?;
         let mut out = context.writable(broadcast_to(context, &inputs[2], &joined(&[&shape, row]))?)?;
-        update_rows(&mut out, &places, product(row), values, Update::Assign).map(|()| out)
+        update_rows(&mut out, &places, product(row), values, Update::Assign)?;
+        Ok(out)
     })
 }
 
@@ -133,7 +134,8 @@ fn gather(site: &Site<'_>) -> Made {
         }
         let mut rows = room_for(context, runs.iter().map(Range::len).sum())?;
         rows.extend(runs.into_iter().flatten());
-        take_rows(context, values, &rows, &resized(values.shape(), 0, rows.len())).map(|values| outputs.push(values))
+        outputs.push(take_rows(context, values, &rows, &resized(values.shape(), 0, rows.len()))?);
+        Ok(())
     })
 }
 

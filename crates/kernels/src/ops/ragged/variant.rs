@@ -84,8 +84,9 @@ fn running_sums(dtype: DType, lengths: impl Iterator<Item = usize>) -> Result<Te
 }
 
 fn from_variant(site: &Site<'_>) -> Made {
-    let (rank, dtype, splits_dtype) =
-        (site.outputs.len() - 1, site.attr::<DType>("Tvalues")?, site.attr::<DType>("Tsplits")?);
+    let rank = site.outputs.len() - 1;
+    let dtype = site.attr::<DType>("Tvalues")?;
+    let splits_dtype = site.attr::<DType>("Tsplits")?;
     kernel_with_outputs(move |context, inputs, outputs| {
         let outer = inputs[0].shape();
         let objects = inputs[0].as_slice::<Object>()?.iter();

@@ -38,8 +38,9 @@ fn to_dense(site: &Site<'_>) -> Made {
 }
 
 fn reshape(_: &Context<'_>, inputs: &mut [Tensor], outputs: &mut Vec<Tensor>) -> Result<()> {
-    let ([count, _], old, sizes) =
-        (sizes(&inputs[0], "indices")?, shape_vector(&inputs[1], "input_shape")?, int_vector(&inputs[2], "new_shape")?);
+    let [count, _] = sizes(&inputs[0], "indices")?;
+    let old = shape_vector(&inputs[1], "input_shape")?;
+    let sizes = int_vector(&inputs[2], "new_shape")?;
     let mut new: Shape = sizes.iter().map(|size| size.unsigned_abs() as usize).collect();
     let open: Shape = (0..new.len()).filter(|&axis| sizes[axis] < 0).collect();
     if let ([axis], stated @ 1..) = (&open[..], element_count(&new)?) {
@@ -101,8 +102,10 @@ fn fill_empty_rows(context: &Context<'_>, inputs: &mut [Tensor], outputs: &mut V
 }
 
 fn fill_empty_rows_gradient(context: &Context<'_>, inputs: &mut [Tensor], outputs: &mut Vec<Tensor>) -> Result<()> {
-    let ([count], [total]) = (sizes(&inputs[0], "reverse_index_map")?, sizes(&inputs[1], "grad_values")?);
-    let (targets, mut filled_in) = (indices_below(&inputs[0], total, "reverse_index_map")?, fallible_vec(0, total));
+    let [count] = sizes(&inputs[0], "reverse_index_map")?;
+    let [total] = sizes(&inputs[1], "grad_values")?;
+    let targets = indices_below(&inputs[0], total, "reverse_index_map")?;
+    let mut filled_in = fallible_vec(0, total);
     for &at in &targets {
         filled_in[at] = NO_ROW;
     }
@@ -127,7 +130,9 @@ fn split(site: &Site<'_>) -> Made {
         let axis = resolve_axis(scalar_int(&inputs[0], "split_dim")?, sparse.shape.len())?;
         let whole = sparse.shape[axis];
         require!(count <= whole, "an axis of size {whole} cannot be split into {count}");
-        let (mut start, mut size, mut parts) = (vec![0; sparse.shape.len()], inputs[3].to_i64s()?, Vec::new());
+        let mut start = vec![0; sparse.shape.len()];
+        let mut size = inputs[3].to_i64s()?;
+        let mut parts = Vec::new();
         for part in 0..count {
             size[axis] = (whole / count + usize::from(part < whole % count)) as i64;
             parts.push(sparse.slice(context, &start, &size)?);
@@ -156,6 +161,7 @@ fn concat(site: &Site<'_>) -> Made {
             shape[axis] = shape[axis].saturating_add(part.shape[axis]);
         }
         let values = concatenate(context, &inputs[count..2 * count], 0)?;
-        Sparse { places, values: &values, shape }.ordered(context).map(|joined| outputs.extend(joined))
+        outputs.extend(Sparse { places, values: &values, shape }.ordered(context)?);
+        Ok(())
     })
 }

@@ -36,10 +36,13 @@ fn sparse_rows(inputs: &[Tensor]) -> Result<Rows> {
 }
 
 fn counter(site: &Site<'_>, values_input: usize, rows_of: fn(&[Tensor]) -> Result<Rows>) -> Made {
-    let (least, limit): (i64, i64) = (site.attr("minlength")?, site.attr("maxlength")?);
+    let least: i64 = site.attr("minlength")?;
+    let limit: i64 = site.attr("maxlength")?;
     let is_binary: bool = site.attr("binary_output")?;
     kernel_with_outputs(move |_, inputs, outputs| {
-        let (values, weights, rows) = (&inputs[values_input], &inputs[inputs.len() - 1], rows_of(inputs)?);
+        let values = &inputs[values_input];
+        let weights = &inputs[inputs.len() - 1];
+        let rows = rows_of(inputs)?;
         if !weights.is_empty() {
             require_shape(weights, values.shape(), "weights")?;
         }

@@ -190,11 +190,9 @@ fn type_count(site: &Site<'_>, attr: &str) -> Result<usize> {
 }
 
 fn sparse_cross(site: &Site<'_>) -> Made {
-    let (sparse, dense, crossing) = (
-        type_count(site, "sparse_types")?,
-        type_count(site, "dense_types")?,
-        Crossing::of(site, site.outputs[1].dtype)?,
-    );
+    let sparse = type_count(site, "sparse_types")?;
+    let dense = type_count(site, "dense_types")?;
+    let crossing = Crossing::of(site, site.outputs[1].dtype)?;
     require!(
         site.attr::<usize>("N")? == sparse,
         "there must be indices and a shape for each of {sparse} sparse columns"
@@ -224,7 +222,8 @@ fn sparse_cross(site: &Site<'_>) -> Made {
 }
 
 fn ragged_cross(site: &Site<'_>) -> Made {
-    let (ragged, sparse) = (type_count(site, "ragged_values_types")?, type_count(site, "sparse_values_types")?);
+    let ragged = type_count(site, "ragged_values_types")?;
+    let sparse = type_count(site, "sparse_values_types")?;
     let counts_agree = type_count(site, "ragged_splits_types")? == ragged && site.attr::<usize>("Nsparse")? == sparse;
     require!(counts_agree, "every ragged column needs row splits, and every sparse one indices and a shape");
     let order: Bytes = site.attr("input_order")?;

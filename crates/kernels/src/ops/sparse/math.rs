@@ -17,7 +17,8 @@ pub(super) fn register(kernels: &mut Registry) {
         kernel(|context, inputs| {
             require_shape(&inputs[3], &Sparse::new(&inputs[0], &inputs[1], &inputs[2])?.shape, "b")?;
             let mut out = context.writable(take(&mut inputs[3]))?;
-            scatter_nd(context, &mut out, &inputs[0], &inputs[1], Update::Add, false).map(|()| out)
+            scatter_nd(context, &mut out, &inputs[0], &inputs[1], Update::Add, false)?;
+            Ok(out)
         })
     });
     kernels.add("SparseDenseCwiseAdd SparseDenseCwiseMul SparseDenseCwiseDiv", with_dense);
@@ -35,12 +36,14 @@ fn reduce(site: &Site<'_>) -> Made {
         // The zeros that a sparse tensor leaves out take no part.
         let starts = filled(context, &[flat.len()], &identity(inputs[1].dtype(), update)?)?;
         update_rows(&mut out, &flat, 1, &starts, Update::Assign)?;
-        update_rows(&mut out, &flat, 1, &inputs[1], update).map(|()| out)
+        update_rows(&mut out, &flat, 1, &inputs[1], update)?;
+        Ok(out)
     })
 }
 
 fn matmul(site: &Site<'_>) -> Made {
-    let (adjoint_a, adjoint_b): (bool, bool) = (site.attr("adjoint_a")?, site.attr("adjoint_b")?);
+    let adjoint_a: bool = site.attr("adjoint_a")?;
+    let adjoint_b: bool = site.attr("adjoint_b")?;
     let made = kernel(move |context, inputs| {
         require_shape(&inputs[2], &[2], "a_shape")?;
         require_rank(&inputs[3], 2, "b")?;
@@ -52,8 +55,9 @@ fn matmul(site: &Site<'_>) -> Made {
                 inputs[input] = Map::named("Conj", inputs[input].dtype())?.apply_to_copy(context, &inputs[input])?;
             }
         }
-        let (a, b, [row, depth]) =
-            (Sparse::new(&inputs[0], &inputs[1], &inputs[2])?, &inputs[3], if adjoint_a { [1, 0] } else { [0, 1] });
+        let a = Sparse::new(&inputs[0], &inputs[1], &inputs[2])?;
+        let b = &inputs[3];
+        let [row, depth] = if adjoint_a { [1, 0] } else { [0, 1] };
         require!(
             a.shape[depth] == b.shape()[0],
             "the inner sizes of a and b must agree, but are {} and {}",
@@ -92,7 +96,8 @@ fn with_dense(site: &Site<'_>) -> Made {
 
 /// A sum of two entries is dropped if its magnitude is below the threshold.
 fn add(context: &Context<'_>, inputs: &mut [Tensor], outputs: &mut Vec<Tensor>) -> Result<()> {
-    let (a, b) = (Sparse::new(&inputs[0], &inputs[1], &inputs[2])?, Sparse::new(&inputs[3], &inputs[4], &inputs[5])?);
+    let a = Sparse::new(&inputs[0], &inputs[1], &inputs[2])?;
+    let b = Sparse::new(&inputs[3], &inputs[4], &inputs[5])?;
     require!(a.shape == b.shape, "the shapes must match, but are {:?} and {:?}", a.shape, b.shape);
     require_rank(&inputs[6], 0, "thresh")?;
     let mut values = concatenate(context, &[inputs[1].clone(), inputs[4].clone()], 0)?;
@@ -115,7 +120,8 @@ fn add(context: &Context<'_>, inputs: &mut [Tensor], outputs: &mut Vec<Tensor>) 
     };
     let mut entries: Vec<_> = (0..values.len()).filter(|&entry| is_kept[entry]).collect_fallibly();
     entries.sort_unstable_by_key(|&entry| (both.place(entry), entry));
-    both.pick(context, &entries).map(|sum| outputs.extend(sum))
+    outputs.extend(both.pick(context, &entries)?);
+    Ok(())
 }
 
 /// The results are in the order of their coordinates, whatever that of the input.

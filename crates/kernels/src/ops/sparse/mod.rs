@@ -37,7 +37,8 @@ pub(super) fn row_indices(splits: &[usize]) -> Result<[Tensor; 2]> {
 /// As [`row_indices`], for any depth of row splits, each of which covers the next, within `outer[0]` rows. The further
 /// sizes in `outer` are dimensions inside the ragged ones.
 pub(super) fn nested_indices(nested: &[&[usize]], outer: &[usize]) -> Result<[Tensor; 2]> {
-    let (mut shape, mut places): (_, Vec<usize>) = (vec![outer[0]], (0..outer[0]).collect_fallibly());
+    let mut shape = vec![outer[0]];
+    let mut places: Vec<usize> = (0..outer[0]).collect_fallibly();
     for level in 0..nested.len() + outer.len() - 1 {
         let len_of = |row: usize| {
             nested.get(level).map_or_else(|| outer[1 + level - nested.len()], |splits| splits[row + 1] - splits[row])

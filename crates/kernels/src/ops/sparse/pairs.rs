@@ -13,8 +13,8 @@ pub(super) fn register(kernels: &mut Registry) {
 fn elementwise(site: &Site<'_>, op: &str) -> Made {
     let dense = Delegate::new(site, &Node::new("dense", op).with("T", site.outputs[1].dtype))?;
     kernel_with_outputs(move |context, inputs, outputs| {
-        let (a, b) =
-            (Sparse::new(&inputs[0], &inputs[1], &inputs[2])?, Sparse::new(&inputs[3], &inputs[4], &inputs[5])?);
+        let a = Sparse::new(&inputs[0], &inputs[1], &inputs[2])?;
+        let b = Sparse::new(&inputs[3], &inputs[4], &inputs[5])?;
         require!(
             a.shape == b.shape && !a.shape.is_empty(),
             "the shapes {:?} and {:?} must be equal, and not scalar",
@@ -23,7 +23,9 @@ fn elementwise(site: &Site<'_>, op: &str) -> Made {
         );
 
         // Both list their entries in order.
-        let (mut places, mut picks, mut next) = (Vec::new(), [Vec::new(), Vec::new()], [0, 0]);
+        let mut places = Vec::new();
+        let mut picks = [Vec::new(), Vec::new()];
+        let mut next = [0, 0];
         loop {
             let heads = [(&a, next[0]), (&b, next[1])]
                 .map(|(side, entry)| (entry < side.values.len()).then(|| side.place(entry)));

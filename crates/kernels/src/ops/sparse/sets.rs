@@ -85,7 +85,10 @@ fn set_operation(site: &Site<'_>) -> Made {
     kernel_with_outputs(move |context, inputs, outputs| {
         let (a, b) = (Groups::of(&inputs[..first_len])?, Groups::of(&inputs[first_len..])?);
         require!(a.outer == b.outer, "the sets are arranged differently: {:?} and {:?}", a.outer, b.outer);
-        let (mut places, mut ints, mut texts, mut largest) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        let mut places = Vec::new();
+        let mut ints = Vec::new();
+        let mut texts = Vec::new();
+        let mut largest = 0;
         for place in a.places(&b) {
             let [a, b] = [&a, &b].map(|groups| distinct(groups.at(place).iter()));
             let is_kept = |member: &&Member| keeps(a.binary_search(member).is_ok(), b.binary_search(member).is_ok());

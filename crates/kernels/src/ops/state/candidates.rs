@@ -35,8 +35,10 @@ impl Classes {
 fn sample(site: &Site<'_>) -> Made {
     let classes =
         Classes { count: site.attr::<usize>("range_max")? as u64, is_skewed: site.node.op().starts_with("Log") };
-    let (true_count, wanted): (usize, usize) = (site.attr("num_true")?, site.attr("num_sampled")?);
-    let (is_unique, source): (bool, _) = (site.attr("unique")?, Source::of(site)?);
+    let true_count: usize = site.attr("num_true")?;
+    let wanted: usize = site.attr("num_sampled")?;
+    let is_unique: bool = site.attr("unique")?;
+    let source = Source::of(site)?;
     require!(
         !is_unique || wanted as u64 <= classes.count,
         "cannot draw {wanted} distinct classes of {}",
@@ -48,7 +50,9 @@ fn sample(site: &Site<'_>) -> Made {
         indices_below(&inputs[0], classes.count as usize, "true_classes")?;
 
         let mut draws = Draws::new(source.reserve(inputs, 1 << 40)?);
-        let (mut sampled, mut seen, mut tries) = (room_for(context, wanted)?, HashSet::new(), 0);
+        let mut sampled = room_for(context, wanted)?;
+        let mut seen = HashSet::new();
+        let mut tries = 0;
         while sampled.len() < wanted {
             let class = classes.draw(&mut draws);
             tries += 1;

@@ -121,8 +121,8 @@ fn restore(site: &Site<'_>) -> Made {
 }
 
 fn merge_checkpoints(site: &Site<'_>) -> Made {
-    let (delete_folders, allow_missing): (bool, bool) =
-        (site.attr("delete_old_dirs")?, site.attr("allow_missing_files")?);
+    let delete_folders: bool = site.attr("delete_old_dirs")?;
+    let allow_missing: bool = site.attr("allow_missing_files")?;
     kernel_with_outputs(move |context, inputs, _| {
         require_rank(&inputs[0], 1, "checkpoint_prefixes")?;
         let destination = writable(context, &scalar(&inputs[1], "destination_prefix")?)?;

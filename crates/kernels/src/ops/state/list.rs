@@ -117,7 +117,8 @@ fn as_list(object: &Object) -> Result<&TensorList> {
 
 fn edit(mut handle: Tensor, change: impl FnOnce(&mut TensorList) -> Result<()>) -> Result<Tensor> {
     require!(handle.len() == 1, "expected one tensor list, but got {}", handle.describe());
-    edit_object(&mut handle.as_mut_slice()?[0], change).map(|()| handle)
+    edit_object(&mut handle.as_mut_slice()?[0], change)?;
+    Ok(handle)
 }
 
 impl TensorList {
@@ -210,7 +211,8 @@ impl TensorList {
 }
 
 fn create(site: &Site<'_>) -> Made {
-    let (dtype, reserves): (DType, _) = (site.attr("element_dtype")?, site.node.op() == "TensorListReserve");
+    let dtype: DType = site.attr("element_dtype")?;
+    let reserves = site.node.op() == "TensorListReserve";
     kernel(move |context, inputs| {
         let mut list = TensorList::new(context, dtype, &inputs[0])?;
         if reserves {
@@ -223,7 +225,8 @@ fn create(site: &Site<'_>) -> Made {
 }
 
 fn from_tensor(context: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
-    let (mut list, rows) = (TensorList::new(context, inputs[0].dtype(), &inputs[1])?, unstacked(&inputs[0])?);
+    let mut list = TensorList::new(context, inputs[0].dtype(), &inputs[1])?;
+    let rows = unstacked(&inputs[0])?;
     list.items.resize(context, inputs[0].shape()[0])?;
     for (index, row) in rows.enumerate() {
         list.items.set(context, index, list.admitted(row?)?)?;
@@ -310,7 +313,8 @@ fn pop_back(site: &Site<'_>) -> Made {
 }
 
 fn stack_all(site: &Site<'_>) -> Made {
-    let (dtype, expected): (_, i64) = (site.outputs[0].dtype, site.attr("num_elements")?);
+    let dtype = site.outputs[0].dtype;
+    let expected: i64 = site.attr("num_elements")?;
     kernel(move |context, inputs| {
         let list = TensorList::of(&inputs[0], dtype)?;
         require!(

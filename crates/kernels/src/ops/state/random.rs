@@ -185,8 +185,8 @@ fn truncated_normal(context: &Context<'_>, stream: Philox, out: &mut Tensor, dty
 }
 
 fn uniform_int(context: &Context<'_>, stream: Philox, out: &mut Tensor, dtype: DType, inputs: &[Tensor]) -> Result<()> {
-    let (low, high) =
-        (scalar_int(&inputs[inputs.len() - 2], "minval")?, scalar_int(&inputs[inputs.len() - 1], "maxval")?);
+    let low = scalar_int(&inputs[inputs.len() - 2], "minval")?;
+    let high = scalar_int(&inputs[inputs.len() - 1], "maxval")?;
     require!(low < high || out.is_empty(), "minval must be below maxval, but they are {low} and {high}");
     let (range, block) = (high.abs_diff(low), |index| stream.skipped(index).block());
     match dtype {
@@ -226,15 +226,16 @@ fn shuffle(site: &Site<'_>) -> Made {
 fn multinomial(site: &Site<'_>) -> Made {
     let (source, dtype) = (Source::of(site)?, site.outputs[0].dtype);
     kernel(move |context, inputs| {
-        let ([rows, classes], count) = (sizes(&inputs[0], "logits")?, scalar_size(&inputs[1], "num_samples")?);
+        let [rows, classes] = sizes(&inputs[0], "logits")?;
+        let count = scalar_size(&inputs[1], "num_samples")?;
         require!(classes > 0, "there must be at least one class");
         let mut samples = room_for(context, rows.saturating_mul(count))?;
         let reserved = rows * count.next_multiple_of(4) * if inputs[0].dtype() == DType::F64 { 2 } else { 1 };
         let blocks = source.reserve(inputs, reserved as u128 * BLOCKS_PER_RESULT)?.blocks();
         let mut draws = blocks.flat_map(|[a, b, c, d]| [unit_f64(a, b), unit_f64(c, d)]);
         for row in inputs[0].to_f64s()?.chunks_exact_mut(classes) {
-            let (peak, mut total) =
-                (row.iter().copied().filter(|logit| logit.is_finite()).fold(f64::MIN, f64::max), 0.0);
+            let peak = row.iter().copied().filter(|logit| logit.is_finite()).fold(f64::MIN, f64::max);
+            let mut total = 0.0;
             for logit in row.iter_mut() {
                 total += if logit.is_finite() { (*logit - peak).exp() } else { 0.0 };
                 *logit = total;
@@ -250,7 +251,8 @@ fn multinomial(site: &Site<'_>) -> Made {
 fn skip(site: &Site<'_>) -> Made {
     let returns_state = !site.outputs.is_empty();
     kernel_with_outputs(move |context, inputs, outputs| {
-        let (algorithm, results) = (scalar_int(&inputs[1], "alg")?, scalar_int(&inputs[2], "delta")? as u64);
+        let algorithm = scalar_int(&inputs[1], "alg")?;
+        let results = scalar_int(&inputs[2], "delta")? as u64;
         let is_philox = algorithm == PHILOX.into() || algorithm == AUTO_SELECT.into();
         require!(is_philox, "algorithm {algorithm} is not supported on the CPU; Philox ({PHILOX}) is");
         let variable: &Variable = inputs[0].object()?;

@@ -45,8 +45,8 @@ static LIMITS: LazyLock<Vec<f64>> = LazyLock::new(|| {
 
 fn histogram(_: &Context<'_>, inputs: &mut [Tensor]) -> Result<Tensor> {
     let tag: Bytes = scalar(&inputs[0], "tag")?;
-    let (mut histogram, mut counts) =
-        (HistogramProto { min: f64::MAX, max: f64::MIN, ..Default::default() }, vec![0.0; LIMITS.len()]);
+    let mut histogram = HistogramProto { min: f64::MAX, max: f64::MIN, ..Default::default() };
+    let mut counts = vec![0.0; LIMITS.len()];
     for value in inputs[1].to_f64s()? {
         require!(value.is_finite(), "the histogram {tag:?} is given {value}");
         counts[LIMITS[..LIMITS.len() - 1].partition_point(|&limit| limit <= value)] += 1.0;

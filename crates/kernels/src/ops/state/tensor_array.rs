@@ -135,8 +135,10 @@ impl TensorArray {
 }
 
 fn create(site: &Site<'_>) -> Made {
-    let (dtype, element_shape): (DType, PartialShape) = (site.attr("dtype")?, site.attr("element_shape")?);
-    let (identical_shapes, grows) = (site.attr("identical_element_shapes")?, site.attr("dynamic_size")?);
+    let dtype: DType = site.attr("dtype")?;
+    let element_shape: PartialShape = site.attr("element_shape")?;
+    let identical_shapes = site.attr("identical_element_shapes")?;
+    let grows = site.attr("dynamic_size")?;
     let clears_after_read = site.attr("clear_after_read")?;
     kernel_with_outputs(move |context, inputs, outputs| {
         let mut slots = Counted::with_capacity(context, 0)?;
@@ -225,7 +227,8 @@ fn nothing(dtype: DType, row: &PartialShape) -> Result<Tensor> {
 }
 
 fn gather(site: &Site<'_>) -> Made {
-    let (dtype, declared): (_, PartialShape) = (site.outputs[0].dtype, site.attr("element_shape")?);
+    let dtype = site.outputs[0].dtype;
+    let declared: PartialShape = site.attr("element_shape")?;
     kernel(move |context, inputs| {
         with(&inputs[0], |array| {
             array.element_shape = array.element_shape.merge(&declared)?;
@@ -243,7 +246,8 @@ fn gather(site: &Site<'_>) -> Made {
 }
 
 fn concat(site: &Site<'_>) -> Made {
-    let (dtype, row): (_, PartialShape) = (site.outputs[0].dtype, site.attr("element_shape_except0")?);
+    let dtype = site.outputs[0].dtype;
+    let row: PartialShape = site.attr("element_shape_except0")?;
     kernel_with_outputs(move |context, inputs, outputs| {
         let items: Vec<_> = with(&inputs[0], |array| {
             (0..array.slots.len() as i64).map(|index| array.read(context, index, dtype)).try_collect_fallibly()

@@ -48,7 +48,8 @@ pub(super) fn register(kernels: &mut Registry) {
         "ScatterNdUpdate ScatterNdAdd ScatterNdSub ScatterNdMin ScatterNdMax ResourceScatterNdUpdate \
          ResourceScatterNdAdd ResourceScatterNdSub ResourceScatterNdMin ResourceScatterNdMax",
         |site| {
-            let (update, ignore_bad) = (Update::named(site.node.op()), ignores_bad_indices(site));
+            let update = Update::named(site.node.op());
+            let ignore_bad = ignores_bad_indices(site);
             updater(site, move |context, value, arguments| {
                 scatter_nd(context, value, &arguments[0], &arguments[1], update, ignore_bad)
             })
@@ -115,7 +116,8 @@ fn reader(
 }
 
 fn assign(site: &Site<'_>) -> Made {
-    let (keeps_shape, returns_ref): (bool, _) = (site.attr("validate_shape")?, !site.outputs.is_empty());
+    let keeps_shape: bool = site.attr("validate_shape")?;
+    let returns_ref = !site.outputs.is_empty();
     kernel_with_outputs(move |context, inputs, outputs| {
         // A value that is shared may be a feed, whose memory its owner is free to change after the run.
         let value = take(&mut inputs[1]);
@@ -187,7 +189,8 @@ fn accumulate(site: &Site<'_>) -> Made {
 }
 
 fn count_up(site: &Site<'_>) -> Made {
-    let (limit, dtype): (i64, _) = (site.attr("limit")?, site.outputs[0].dtype);
+    let limit: i64 = site.attr("limit")?;
+    let dtype = site.outputs[0].dtype;
     kernel(move |context, inputs| {
         let variable: &Variable = inputs[0].object()?;
         let mut slot = variable.write();

@@ -104,8 +104,9 @@ fn lasting_name(node: &Node) -> Option<(String, String)> {
 
 fn create(site: &Site<'_>) -> Made {
     let op = site.node.op();
-    let (key_dtype, value_dtype, is_mutable) =
-        (site.attr("key_dtype")?, site.attr("value_dtype")?, op.contains("Mutable"));
+    let key_dtype = site.attr("key_dtype")?;
+    let value_dtype = site.attr("value_dtype")?;
+    let is_mutable = op.contains("Mutable");
     let value_shape = site.attr("value_shape").unwrap_or(PartialShape::scalar());
     let value_shape =
         value_shape.to_shape().ok_or_else(|| invalid_argument!("value_shape {value_shape} must be known"))?;

@@ -17,8 +17,9 @@ fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 pub(super) fn from_text_file(site: &Site<'_>) -> Made {
     const WHOLE_LINE: i64 = -2;
     const LINE_NUMBER: i64 = -1;
-    let (key_index, value_index, offset): (i64, i64, i64) =
-        (site.attr("key_index")?, site.attr("value_index")?, site.attr("offset")?);
+    let key_index: i64 = site.attr("key_index")?;
+    let value_index: i64 = site.attr("value_index")?;
+    let offset: i64 = site.attr("offset")?;
     let wanted = site.attr::<usize>("vocab_size").ok();
     let [delimiter] = site.attr::<Bytes>("delimiter")?[..] else {
         return Err(invalid_argument!("the delimiter must be one byte"));
@@ -28,7 +29,8 @@ pub(super) fn from_text_file(site: &Site<'_>) -> Made {
         if let Kind::Fixed { is_filled: true } = table.kind {
             return Ok(());
         }
-        let (contents, name) = (read_file(context, &inputs[1])?, quoted(&inputs[1].item::<Bytes>()?));
+        let contents = read_file(context, &inputs[1])?;
+        let name = quoted(&inputs[1].item::<Bytes>()?);
         let lines: Vec<_> = lines(&contents).take(wanted.unwrap_or(usize::MAX)).collect_fallibly();
         require!(
             wanted.is_none_or(|wanted| lines.len() == wanted),
@@ -58,7 +60,8 @@ pub(super) fn from_text_file(site: &Site<'_>) -> Made {
             });
             parse_numbers(&Tensor::vector(fields.try_collect_fallibly()?), dtype)
         };
-        let (keys, values) = (column(key_index, table.key_dtype), column(value_index, table.values.dtype()));
+        let keys = column(key_index, table.key_dtype);
+        let values = column(value_index, table.values.dtype());
         keys.and_then(|keys| table.import(context, &keys, &values?)).map_err(|error| error.about(name))
     })
 }

@@ -69,8 +69,10 @@ fn hexadecimal(text: &str) -> Option<f64> {
 
 fn as_string(site: &Site<'_>) -> Made {
     const MOST_DIGITS: usize = 10_000;
-    let (dtype, fill): (_, Bytes) = (site.inputs[0].dtype, site.attr("fill")?);
-    let (width, precision) = (site.attr::<usize>("width").unwrap_or(0), site.attr::<usize>("precision").ok());
+    let dtype = site.inputs[0].dtype;
+    let fill: Bytes = site.attr("fill")?;
+    let width = site.attr::<usize>("width").unwrap_or(0);
+    let precision = site.attr::<usize>("precision").ok();
     require!(width.max(precision.unwrap_or(0)) <= MOST_DIGITS, "width and precision must be at most {MOST_DIGITS}");
     require!(matches!(fill[..], [] | [b' ' | b'+' | b'-' | b'0' | b'#']), "fill {} is not supported", quoted(&fill));
     let notation = match (site.attr("scientific")?, site.attr("shortest")?) {
@@ -113,7 +115,8 @@ fn as_string(site: &Site<'_>) -> Made {
 }
 
 fn decode_raw(site: &Site<'_>) -> Made {
-    let (dtype, little_endian): (_, bool) = (site.outputs[0].dtype, site.attr("little_endian")?);
+    let dtype = site.outputs[0].dtype;
+    let little_endian: bool = site.attr("little_endian")?;
     require!(dtype.size() > 0, "bytes cannot be decoded as {dtype}");
     kernel(move |context, inputs| {
         let texts = inputs[0].as_slice::<Bytes>()?;

@@ -54,8 +54,9 @@ fn decode(site: &Site<'_>) -> Made {
     let [delimiter] = site.attr::<Bytes>("field_delim")?[..] else {
         return Err(invalid_argument!("field_delim must be one byte"));
     };
-    let (uses_quotes, missing, selected): (bool, Bytes, Vec<usize>) =
-        (site.attr("use_quote_delim")?, site.attr("na_value")?, site.attr("select_cols")?);
+    let uses_quotes: bool = site.attr("use_quote_delim")?;
+    let missing: Bytes = site.attr("na_value")?;
+    let selected: Vec<usize> = site.attr("select_cols")?;
     let count = site.outputs.len();
     require!(
         selected.is_empty() || (selected.len() == count && selected.is_sorted_by(|a, b| a < b)),

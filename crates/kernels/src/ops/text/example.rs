@@ -148,8 +148,8 @@ impl Column {
         shape: &PartialShape,
         default: &Tensor,
     ) -> Result<Tensor> {
-        let (values, not_known) =
-            (self.values()?, || invalid_argument!("only the first size of shape {shape} may be unknown"));
+        let values = self.values()?;
+        let not_known = || invalid_argument!("only the first size of shape {shape} may be unknown");
         let Some([Dim::Unknown, row @ ..]) = shape.dims() else {
             let shape = shape.to_shape().ok_or_else(not_known)?;
             let width = element_count(&shape)?;
@@ -246,7 +246,8 @@ impl Wanted {
             "the numbers of keys, {counts:?}, and of types differ"
         );
         let (keys, records) = (keys.concat(), records.as_slice::<Bytes>()?);
-        let (mut slots, mut slot_of_column) = (HashMap::with_capacity(keys.len()), Vec::with_capacity(keys.len()));
+        let mut slots = HashMap::with_capacity(keys.len());
+        let mut slot_of_column = Vec::with_capacity(keys.len());
         for key in &keys {
             let next = slots.len();
             slot_of_column.push(*slots.entry(&key[..]).or_insert(next));
@@ -384,10 +385,8 @@ fn key_lists(inputs: &[Tensor]) -> Result<[&[Bytes]; 3]> {
 }
 
 fn parse_sequences(site: &Site<'_>) -> Made {
-    let (features, lists) = (
-        Wanted::of(site, "context_", "Tcontext_dense")?,
-        Wanted::of(site, "feature_list_", "feature_list_dense_types")?,
-    );
+    let features = Wanted::of(site, "context_", "Tcontext_dense")?;
+    let lists = Wanted::of(site, "feature_list_", "feature_list_dense_types")?;
     with_declared_outputs(site, move |context, inputs, outputs| {
         let (records, may_be_missing) = (&inputs[0], inputs[8].as_slice::<bool>()?);
         features.parse_features(context, records, key_lists(&inputs[2..])?, &inputs[9..], outputs)?;

@@ -82,7 +82,8 @@ impl State {
         let x = (rotate(x + y + v[0] + words[1], 37) * multiplier) ^ (w[1] * weight);
         let y = rotate(y + v[1] + words[6], 42) * multiplier + v[0] * weight + words[5];
         let z = rotate(z + w[0], 33) * multiplier;
-        let (v, w) = (half(&words[..4], v[1] * multiplier, x + w[0]), half(&words[4..], z + w[1], y + words[2]));
+        let v = half(&words[..4], v[1] * multiplier, x + w[0]);
+        let w = half(&words[4..], z + w[1], y + words[2]);
         *self = Self { x: z, y, z: x, v, w };
     }
 }

@@ -51,7 +51,9 @@ fn split_at_spaces(text: &[u8], most_cuts: usize, emit: &mut dyn FnMut(&[u8])) {
 fn splitter(split: impl Fn(&[u8], &[u8], &mut dyn FnMut(&[u8])) + Send + Sync + 'static) -> Made {
     kernel_with_outputs(move |context, inputs, outputs| {
         require_rank(&inputs[0], 1, "the input")?;
-        let (separator, mut tokens, mut splits) = (scalar::<Bytes>(&inputs[1], "the separator")?, Vec::new(), vec![0]);
+        let separator = scalar::<Bytes>(&inputs[1], "the separator")?;
+        let mut tokens = Vec::new();
+        let mut splits = vec![0];
         for text in inputs[0].as_slice::<Bytes>()? {
             split(text, &separator, &mut |token| tokens.push_fallibly(text.slice_ref(token)));
             splits.push_fallibly(tokens.len());
@@ -65,10 +67,11 @@ fn splitter(split: impl Fn(&[u8], &[u8], &mut dyn FnMut(&[u8])) + Send + Sync + 
 
 fn ngrams(site: &Site<'_>) -> Made {
     const WIDEST: usize = 1 << 16;
-    let (separator, left, right): (Bytes, Bytes, Bytes) =
-        (site.attr("separator")?, site.attr("left_pad")?, site.attr("right_pad")?);
-    let (widths, keeps_short): (Vec<usize>, bool) =
-        (site.attr("ngram_widths")?, site.attr("preserve_short_sequences")?);
+    let separator: Bytes = site.attr("separator")?;
+    let left: Bytes = site.attr("left_pad")?;
+    let right: Bytes = site.attr("right_pad")?;
+    let widths: Vec<usize> = site.attr("ngram_widths")?;
+    let keeps_short: bool = site.attr("preserve_short_sequences")?;
     require!(
         widths.iter().all(|width| (1..=WIDEST).contains(width)),
         "ngram_widths must be from 1 to {WIDEST}, but are {widths:?}"

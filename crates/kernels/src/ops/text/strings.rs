@@ -29,7 +29,8 @@ fn character_starts(text: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
 }
 
 fn change_case(site: &Site<'_>) -> Made {
-    let (to_lower, encoding) = (site.node.op() == "StringLower", site.attr::<&str>("encoding")?);
+    let to_lower = site.node.op() == "StringLower";
+    let encoding = site.attr::<&str>("encoding")?;
     require!(matches!(encoding, "" | "utf-8"), "the encoding must be \"utf-8\" or empty, but is {encoding:?}");
     let is_unicode = !encoding.is_empty();
     rewriting(move |text, texts| {
@@ -86,7 +87,8 @@ fn join_elementwise(site: &Site<'_>) -> Made {
 }
 
 fn join_axes(site: &Site<'_>) -> Made {
-    let (separator, keep_dims): (Bytes, bool) = (site.attr("separator")?, site.attr("keep_dims")?);
+    let separator: Bytes = site.attr("separator")?;
+    let keep_dims: bool = site.attr("keep_dims")?;
     kernel(move |context, inputs| {
         let x = &inputs[0];
         let reduced = reduced_axes(&inputs[1], x.rank())?;
@@ -104,7 +106,8 @@ fn join_axes(site: &Site<'_>) -> Made {
 fn join_segments(site: &Site<'_>) -> Made {
     let separator: Bytes = site.attr("separator")?;
     kernel(move |context, inputs| {
-        let (row, count) = (row_shape(&inputs[0], &inputs[1])?, scalar_size(&inputs[2], "num_segments")?);
+        let row = row_shape(&inputs[0], &inputs[1])?;
+        let count = scalar_size(&inputs[2], "num_segments")?;
         let (shape, width) = (joined(&[&[count], row]), product(row));
         let ids = indices_below(&inputs[1], count, "segment_ids")?;
         let mut rows = (0..ids.len()).collect_fallibly();
@@ -119,8 +122,9 @@ fn join_segments(site: &Site<'_>) -> Made {
 }
 
 fn format(site: &Site<'_>) -> Made {
-    let (template, placeholder, ends): (&str, &str, i64) =
-        (site.attr("template")?, site.attr("placeholder")?, site.attr("summarize")?);
+    let template: &str = site.attr("template")?;
+    let placeholder: &str = site.attr("placeholder")?;
+    let ends: i64 = site.attr("summarize")?;
     let pieces: Vec<String> = template.split(placeholder).map(Into::into).collect();
     require!(
         pieces.len() == site.inputs.len() + 1,

@@ -7,8 +7,9 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("UnicodeDecode UnicodeDecodeWithOffsets", decode);
     kernels.add("UnicodeEncode", encode);
     kernels.add("UnicodeTranscode", |site| {
-        let (from, to, policy) =
-            (Encoding::of(site, "input_encoding")?, Encoding::of(site, "output_encoding")?, Policy::of(site)?);
+        let from = Encoding::of(site, "input_encoding")?;
+        let to = Encoding::of(site, "output_encoding")?;
+        let policy = Policy::of(site)?;
         rewriting(move |text, texts| from.decode(text, policy, &mut |_, letter| to.encode(letter, texts)))
     });
 }
@@ -38,7 +39,8 @@ struct Policy {
 
 impl Policy {
     fn of(site: &Site<'_>) -> Result<Self> {
-        let (errors, code): (&str, i64) = (site.attr("errors")?, site.attr("replacement_char")?);
+        let errors: &str = site.attr("errors")?;
+        let code: i64 = site.attr("replacement_char")?;
         let replacement = u32::try_from(code)
             .ok()
             .and_then(char::from_u32)
@@ -104,7 +106,8 @@ impl Encoding {
                 let marked = [true, false]
                     .into_iter()
                     .find(|&big| big_endian.is_none() && text.len() >= size && read(text, big) == 0xfeff);
-                let (big, mut mark_len) = (big_endian.or(marked).unwrap_or(true), marked.map_or(0, |_| size));
+                let big = big_endian.or(marked).unwrap_or(true);
+                let mut mark_len = marked.map_or(0, |_| size);
                 let units = text[mark_len..].chunks_exact(size).map(|unit| read(unit, big));
                 let mut found = |letter, len| found(letter, len + take(&mut mark_len));
                 match size {
@@ -134,7 +137,9 @@ fn decode(site: &Site<'_>) -> Made {
     let (encoding, policy) = (Encoding::of(site, "input_encoding")?, Policy::of(site)?);
     let (splits_dtype, with_offsets) = (site.outputs[0].dtype, site.outputs.len() == 3);
     kernel_with_outputs(move |_, inputs, outputs| {
-        let (mut splits, mut codes, mut offsets) = (vec![0], Vec::new(), Vec::new());
+        let mut splits = vec![0];
+        let mut codes = Vec::new();
+        let mut offsets = Vec::new();
         for text in inputs[0].as_slice::<Bytes>()? {
             encoding.decode(text, policy, &mut |at, letter| {
                 codes.push_fallibly(letter as i32);

@@ -12,7 +12,8 @@ pub(super) fn gif(context: &Context<'_>, file: &[u8], limit: usize) -> Result<Te
     // giflib gives the frames of a file that lacks its trailer.
     let mut decoder = options.read_info(file.chain(&b";"[..])).map_err(|error| Format::Gif.broken(error))?;
     let (rows, columns) = (usize::from(decoder.height()), usize::from(decoder.width()));
-    let (mut frames, mut screen) = (Vec::new(), canvas(context, DType::U8, &[1, rows, columns, 3])?);
+    let mut frames = Vec::new();
+    let mut screen = canvas(context, DType::U8, &[1, rows, columns, 3])?;
     while frames.len() < limit
         && let Some(frame) = decoder.read_next_frame().map_err(|error| Format::Gif.broken(error))?
     {

@@ -93,7 +93,9 @@ impl Field {
     /// Its values in each message, padded with its default, and how many each message has.
     fn read(&self, context: &Context<'_>, messages: &Tensor) -> Result<(Tensor, Vec<usize>)> {
         let malformed = || error!(DataLoss, "a message is malformed");
-        let (mut texts, mut words, mut rows) = (Vec::new(), Vec::new(), Vec::new());
+        let mut texts = Vec::new();
+        let mut words = Vec::new();
+        let mut rows = Vec::new();
         for message in messages.as_slice::<Bytes>()? {
             let start = texts.len() + words.len();
             for field in wire::payloads(message) {
