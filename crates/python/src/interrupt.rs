@@ -68,7 +68,8 @@ mod unix {
     extern "C" fn on_interrupt(_: c_int) {
         // SAFETY: Python documents this function as fit for signal handlers, with no need for the GIL.
         unsafe { pyo3::ffi::PyErr_SetInterrupt() };
-        if let (..=0, Some(cancellation)) = (PATIENCE.fetch_sub(1, Relaxed), cancellation()) {
+        let is_out_of_patience = PATIENCE.fetch_sub(1, Relaxed) <= 0;
+        if is_out_of_patience && let Some(cancellation) = cancellation() {
             cancellation.cancel();
         }
     }

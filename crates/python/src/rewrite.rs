@@ -39,8 +39,12 @@ pub(crate) fn optimize<'py>(
         let mut model = session.model().model().clone();
         let request = request(&model, &feeds, &fetches)?;
         let mut item = model.take_item()?;
-        request.feeds().iter().for_each(|&tensor| item.feed(tensor));
-        request.fetches().iter().for_each(|&tensor| item.fetch(tensor));
+        for &tensor in request.feeds() {
+            item.feed(tensor);
+        }
+        for &tensor in request.fetches() {
+            item.fetch(tensor);
+        }
         for node in request.targets().iter().copied().chain(item.graph.find(tfgraph_session::TABLE_INITIALIZER)) {
             item.keep(node);
         }

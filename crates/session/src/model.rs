@@ -128,12 +128,10 @@ impl Model {
     fn from_bytes_in(bytes: &[u8], tags: Option<&[&str]>, mapped: Option<&Bytes>) -> Result<Self> {
         match identify(bytes)? {
             Content::Binary(message) => Self::decode(message, bytes, tags, mapped),
-            Content::TextProto(message, source) => Self::decode(
-                message,
-                &text::parse(message.name(), source).map_err(|error| invalid_argument!("{error}"))?,
-                tags,
-                None,
-            ),
+            Content::TextProto(message, source) => {
+                let encoded = text::parse(message.name(), source).map_err(|error| invalid_argument!("{error}"))?;
+                Self::decode(message, &encoded, tags, None)
+            }
             Content::Compact(source) => source
                 .parse::<Graph>()
                 .map(Self::from)
@@ -177,17 +175,8 @@ impl Model {
             metas.push((position, Meta::decode(field.payload)?));
         }
         let tag_sets: Vec<Vec<String>> = metas.iter().map(|(_, (meta, _))| meta.tags().to_vec()).collect();
-        let wanted: BTreeSet<&str> = tags.unwrap_or(&["serve"]).iter().copied().collect();
-        let index =
-            (tag_sets.iter().position(|tags| tags.iter().map(String::as_str).collect::<BTreeSet<_>>() == wanted))
-                .or((tags.is_none() && tag_sets.len() == 1).then_some(0))
-                .ok_or_else(|| {
-                    let known = || tag_sets.iter().flatten().map(String::as_str);
-                    let misspelt = wanted.iter().find(|&&tag| known().all(|known| known != tag));
-                    let hint = misspelt.map(|tag| suggestion(tag, known())).unwrap_or_default();
-                    error!(NotFound, "no graph has the tags {wanted:?}; the choices are {tag_sets:?}{hint}")
-                })?;
-        let (position, (meta, graph)) = metas.swap_remove(index);
+        let (position, (meta, graph)) = metas.swap_remove(graph_tagged(&tag_sets, tags)?);
+
         let mut around = [Encoded::default(), Encoded::default()];
         for (side, fields) in around.iter_mut().zip([&fields[..position], &fields[position + 1..]]) {
             fields.iter().try_for_each(|field| side.put_raw(field.raw))?;
@@ -350,17 +339,39 @@ impl Model {
             .map(|input| input.name.clone());
         let file_name = self.meta.proto.saver_def.iter().map(|saver| saver.filename_tensor_name.clone());
         for name in inputs.chain(file_name).chain(self.meta.assets()?.into_iter().map(|(tensor, _)| tensor)) {
-            item.graph.output_named(&name).into_iter().for_each(|output| item.feed(output));
+            if let Ok(output) = item.graph.output_named(&name) {
+                item.feed(output);
+            }
         }
-        self.meta.object_functions().into_iter().for_each(|name| item.keep_function(name));
+        for name in self.meta.object_functions() {
+            item.keep_function(name);
+        }
         for name in self.meta.referenced_names() {
-            match (item.graph.find(split_tensor_name(&name).0), split_tensor_name(&name).1) {
-                (Some(id), Some(port)) => item.fetch(id.output(port as usize)),
-                (Some(id), None) if item.graph.output_count(id) == Ok(0) => item.keep(id),
-                (Some(id), None) => item.fetch(id.into()),
-                (None, _) => {}
+            let (node, port) = split_tensor_name(&name);
+            let Some(id) = item.graph.find(node) else { continue };
+            match port {
+                Some(port) => item.fetch(id.output(port as usize)),
+                None if item.graph.output_count(id) == Ok(0) => item.keep(id),
+                None => item.fetch(id.into()),
             }
         }
         Ok(item)
     }
+}
+
+/// The position of the graph that has exactly these tags. Without any, it is the one tagged `serve`, or the only one.
+fn graph_tagged(tag_sets: &[Vec<String>], tags: Option<&[&str]>) -> Result<usize> {
+    let wanted: BTreeSet<&str> = tags.unwrap_or(&["serve"]).iter().copied().collect();
+    let is_wanted = |tags: &Vec<String>| tags.iter().map(String::as_str).collect::<BTreeSet<_>>() == wanted;
+    if let Some(position) = tag_sets.iter().position(is_wanted) {
+        return Ok(position);
+    }
+    if tags.is_none() && tag_sets.len() == 1 {
+        return Ok(0);
+    }
+
+    let known = || tag_sets.iter().flatten().map(String::as_str);
+    let misspelt = wanted.iter().find(|&&tag| known().all(|known| known != tag));
+    let hint = misspelt.map(|tag| suggestion(tag, known())).unwrap_or_default();
+    Err(error!(NotFound, "no graph has the tags {wanted:?}; the choices are {tag_sets:?}{hint}"))
 }

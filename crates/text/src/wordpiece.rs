@@ -23,11 +23,8 @@ struct Wordpiece {
 impl Wordpiece {
     fn contains(&self, context: &Context<'_>, table: &Tensor, piece: &Bytes) -> Result<bool> {
         let mut found = Vec::with_capacity(1);
-        self.find.compute(
-            context,
-            &mut [table.clone(), Tensor::scalar(piece.clone()), Tensor::scalar(ABSENT)],
-            &mut found,
-        )?;
+        let mut inputs = [table.clone(), Tensor::scalar(piece.clone()), Tensor::scalar(ABSENT)];
+        self.find.compute(context, &mut inputs, &mut found)?;
         Ok(found[0].item::<i64>()? != ABSENT)
     }
 
@@ -50,10 +47,14 @@ impl Wordpiece {
                 return Ok(Some((piece, start + len)));
             }
         }
-        let stand_in = |unknown: &Bytes| Bytes::from([&marked[..mark], unknown].concat());
-        let letter =
-            || (self.unknown.as_ref().map_or_else(|| marked.slice(..mark + lens[0]), stand_in), start + lens[0]);
-        Ok(self.splits_unknown_letters.then(letter))
+        if !self.splits_unknown_letters {
+            return Ok(None);
+        }
+        let piece = match &self.unknown {
+            Some(unknown) => Bytes::from([&marked[..mark], unknown].concat()),
+            None => marked.slice(..mark + lens[0]),
+        };
+        Ok(Some((piece, start + lens[0])))
     }
 
     fn split(&self, context: &Context<'_>, table: &Tensor, word: &Bytes, tokens: &mut Tokens) -> Result<()> {

@@ -53,11 +53,13 @@ struct Table {
 
 impl Table {
     fn number(&mut self, text: &str) -> usize {
-        self.numbers.get(text).copied().unwrap_or_else(|| {
-            self.all.push(text.into());
-            self.numbers.insert(text.into(), self.all.len() - 1);
-            self.all.len() - 1
-        })
+        if let Some(&number) = self.numbers.get(text) {
+            return number;
+        }
+        let number = self.all.len();
+        self.all.push(text.into());
+        self.numbers.insert(text.into(), number);
+        number
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tfgraph_graph_ir::{AttrValue, Attrs, PartialShape, Reservation, Result, Tensor, Unpack, error};
 
-pub(crate) use self::matrices::{ConstantMatrix, MatrixLayout, scale_of};
+pub(crate) use self::matrices::{MatrixLayout, scale_of};
 use crate::{Context, Kernel, ScalarForm, Site};
 
 /// Tells apart the ways to prepare one constant: a name, and each setting that the result depends on.

@@ -44,9 +44,15 @@ impl SavedModel {
         let mut body = Body::new(graph);
         freeze_read_only(&mut body, self.session().environment())?;
         let mut item = Item::new(body.graph);
-        request.feeds.iter().for_each(|&feed| item.feed(feed));
-        request.fetches.iter().for_each(|&fetch| item.fetch(fetch));
-        request.targets.iter().for_each(|&target| item.keep(target));
+        for &feed in &request.feeds {
+            item.feed(feed);
+        }
+        for &fetch in &request.fetches {
+            item.fetch(fetch);
+        }
+        for &target in &request.targets {
+            item.keep(target);
+        }
         let mut options = Options::default();
         options.strict_arithmetic = self.session().has_strict_arithmetic();
         optimize(&mut item, &options, &KernelEvaluator)?;

@@ -63,11 +63,10 @@ impl Parts<'_> {
                 let epsilon: f32 = self.fused.attr("epsilon")?;
                 self.with_args(self.node(name).with("epsilon", epsilon).with("is_training", false), x, 4)
             }
-            "LeakyRelu" => self.with_args(
-                self.node(name).with("alpha", self.fused.attr("leakyrelu_alpha").unwrap_or(0.2f32)),
-                x,
-                0,
-            ),
+            "LeakyRelu" => {
+                let alpha: f32 = self.fused.attr("leakyrelu_alpha").unwrap_or(0.2);
+                self.with_args(self.node(name).with("alpha", alpha), x, 0)
+            }
             "GeluExact" | "GeluApproximate" => self.gelu(x, name == "GeluExact")?,
             _ if Op::find(name).is_some_and(|op| op.has(Properties::UNARY_ELEMENTWISE)) => self.add(name, &[x]),
             _ => return Err(error!(Unimplemented, "it fuses {name:?}, which tfgraph does not know as a part")),

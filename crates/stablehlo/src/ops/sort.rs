@@ -90,8 +90,8 @@ fn keys(frame: &Frame<'_>, region: &Region, rank: usize) -> Option<Vec<Value>> {
         let (comparison, [left, right]) = binary(comparison, "compare")?;
         let value =
             frame.get(left).ok().filter(|value| value.rank() == rank && frame.get(right).as_ref() == Ok(value))?;
-        let is_ascending = match (comparison.int("comparison_direction").ok()?, *sides.get(&left)?, *sides.get(&right)?)
-        {
+        let direction = comparison.int("comparison_direction").ok()?;
+        let is_ascending = match (direction, *sides.get(&left)?, *sides.get(&right)?) {
             (LESS, FIRST, SECOND) | (GREATER, SECOND, FIRST) => true,
             (GREATER, FIRST, SECOND) | (LESS, SECOND, FIRST) => false,
             _ => return None,
@@ -112,7 +112,10 @@ fn keys(frame: &Frame<'_>, region: &Region, rank: usize) -> Option<Vec<Value>> {
         let (_, [equal, later]) = binary(tied, "and")?;
         let (equality, compared) = binary(equal, "compare")?;
         let is_tie = equality.int("comparison_direction") == Ok(EQUAL) && compared == binary(decided, "compare")?.1;
-        keys.push(key(decided).filter(|_| is_tie && keys.len() < MAX_KEYS)?);
+        if !is_tie || keys.len() >= MAX_KEYS {
+            return None;
+        }
+        keys.push(key(decided)?);
         rest = later;
     }
     keys.push(key(rest)?);

@@ -28,7 +28,8 @@ fn gradient(site: &Site<'_>) -> Made {
         sources_times: product("transpose_a")?,
     };
     kernel_with_outputs(move |context, inputs, outputs| {
-        backward.run(context, inputs).map(|results| outputs.extend(results))
+        outputs.extend(backward.run(context, inputs)?);
+        Ok(())
     })
 }
 
@@ -63,7 +64,8 @@ impl Backward {
         let mut cell_carried = fallible_vec(0f32, state_len);
         let mut output_carried = fallible_vec(0f32, state_len);
         let mut peephole_gradients = [0; 3].map(|_| fallible_vec(0f32, cells));
-        for time in (0..if state_len == 0 { 0 } else { steps }).rev() {
+        let steps_with_work = if state_len == 0 { 0 } else { steps };
+        for time in (0..steps_with_work).rev() {
             let before = if time == 0 { first_cell.as_slice()? } else { &cell[(time - 1) * state_len..] };
             let gates = &mut gate_gradients.as_mut_slice::<f32>()?[4 * time * state_len..];
             for place in 0..state_len {
@@ -87,9 +89,8 @@ impl Backward {
                 }
             }
 
-            let of_sources = self
-                .times_weights
-                .first(context, [gate_gradients.rows(time * batch..(time + 1) * batch)?, weights.clone()])?;
+            let of_gates = gate_gradients.rows(time * batch..(time + 1) * batch)?;
+            let of_sources = self.times_weights.first(context, [of_gates, weights.clone()])?;
             for (row, sources) in of_sources.as_slice::<f32>()?.chunks(width + cells).enumerate() {
                 x_gradient.as_mut_slice()?[(time * batch + row) * width..][..width].copy_from_slice(&sources[..width]);
                 output_carried[row * cells..][..cells].copy_from_slice(&sources[width..]);

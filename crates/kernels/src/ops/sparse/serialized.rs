@@ -27,10 +27,8 @@ struct Held(Tensor);
 
 fn packed(tensors: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
     if dtype == DType::Variant {
-        return Tensor::from_vec(
-            shape,
-            tensors.iter().map(|tensor| Arc::new(Held(tensor.clone())) as Object).collect_fallibly(),
-        );
+        let objects = tensors.iter().map(|tensor| Arc::new(Held(tensor.clone())) as Object);
+        return Tensor::from_vec(shape, objects.collect_fallibly());
     }
     let encoded = tensors.iter().map(|tensor| Ok(Bytes::from(encode(tensor)?.encode_to_vec())));
     Tensor::from_vec(shape, encoded.try_collect_fallibly()?)
