@@ -119,8 +119,7 @@ impl Lowering<'_> {
     }
 
     fn call_for(&mut self, graph: &Graph, id: NodeId, shapes: &OnceCell<Shapes>) -> Result<Node> {
-        let mut names = (self.library.functions().len()..).map(|number| format!("lowered{number}"));
-        let free_name = names.find(|name| self.library.get(name).is_none()).unwrap_or_default();
+        let free_name = self.library.free_name("lowered");
         let function = (self.function_for)(Place { graph, id, shapes, free_name, library: &mut self.library })?;
 
         let node = &graph[id];

@@ -80,6 +80,24 @@ impl Library {
         self.functions.values()
     }
 
+    /// A name that no function has: `stem` and a number.
+    #[doc(hidden)]
+    pub fn free_name(&self, stem: &str) -> String {
+        let mut numbers = self.functions.len()..;
+        self.free_name_by(stem, || numbers.next().unwrap_or_default())
+    }
+
+    /// As [`free_name`](Self::free_name), for names that must also differ among libraries that are merged later.
+    #[doc(hidden)]
+    pub fn free_name_by(&self, stem: &str, mut next_number: impl FnMut() -> usize) -> String {
+        loop {
+            let name = format!("{stem}{}", next_number());
+            if self.get(&name).is_none() {
+                return name;
+            }
+        }
+    }
+
     /// Adds a function. Adding the same one again changes nothing; another with its name is an error.
     pub fn add(&mut self, function: impl Into<Arc<Function>>) -> Result<()> {
         let function: Arc<Function> = function.into();

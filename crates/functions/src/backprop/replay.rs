@@ -137,9 +137,7 @@ fn add_function(scope: &Scope, body: &Body, purpose: &str) -> Result<FuncRef> {
     for function in body.graph.library.functions().filter(|function| known.get(function.name()).is_none()) {
         scope.define(Function::clone(function));
     }
-    let library = scope.with_graph(|graph| graph.library.clone());
-    let mut names = (library.functions().len()..).map(|number| format!("{purpose}_{number}"));
-    let name = names.find(|name| library.get(name).is_none()).unwrap_or_default();
+    let name = scope.with_graph(|graph| graph.library.free_name(&format!("{purpose}_")));
     scope.define(body.to_function(&*name)?);
     Ok(FuncRef::new(name))
 }

@@ -125,13 +125,10 @@ fn lift(graph: &mut Graph, depth: usize, defined: &mut usize) -> Result<()> {
 fn define(graph: &mut Graph, original: &FuncRef, body: &Body, defined: &mut usize) -> Result<FuncRef> {
     let library = Arc::make_mut(&mut graph.library);
     library.extend(&body.graph.library)?;
-    let name = loop {
+    let name = library.free_name_by(&format!("{}_lifted_", original.name), || {
         *defined += 1;
-        let name = format!("{}_lifted_{defined}", original.name);
-        if library.get(&name).is_none() {
-            break name;
-        }
-    };
+        *defined
+    });
     library.add(body.to_function(&*name)?)?;
     Ok(FuncRef::new(name))
 }

@@ -105,8 +105,7 @@ pub(super) fn change_function<T>(
     let outcome = change(&mut body)?;
 
     let mut library = body.graph.library.clone();
-    let mut names = (library.functions().len()..).map(|number| format!("{}_tapped_{number}", func.name));
-    let mut copy = body.to_function(names.find(|name| library.get(name).is_none()).unwrap_or_default())?;
+    let mut copy = body.to_function(library.free_name(&format!("{}_tapped_", func.name)))?;
     copy.signature.is_stateful = true;
     let node = with_function(&graph[caller], position, FuncRef::new(copy.name().clone()));
     Arc::make_mut(&mut library).add(copy)?;
