@@ -110,14 +110,7 @@ fn slice_before_product(slice: NodeRef<'_>) -> Result<Patch, Skip> {
     let mut patch = Patch::new();
     let mut x = Source::from(product.input(0));
     if let Some(reshape) = reshape {
-        Skip::unless(reshape.input(1).dtype() == DType::I32)?;
-        let zero = patch.constant(Tensor::vector(vec![0]));
-        let count = patch.constant(Tensor::vector(vec![rows.len() as i32]));
-        let leading = patch.op("Slice", [reshape.input(1).into(), zero, count]);
-        let last = patch.constant(Tensor::vector(vec![i32::try_from(depth).map_err(|_| Skip::NoMatch)?]));
-        let axis = patch.constant(0);
-        let shape = patch.op("ConcatV2", [leading, last, axis]);
-        x = patch.op("Reshape", [x, shape]);
+        x = reshaped_with_last(&mut patch, x, reshape.input(1), rows.len(), depth)?;
     }
     let kept = patch.like(slice, [x].into_iter().chain(slice.operands().skip(1).map(Source::from)));
     let mut out =
@@ -126,4 +119,18 @@ fn slice_before_product(slice: NodeRef<'_>) -> Result<Patch, Skip> {
         out = patch.like(biased, [out, biased.input(1).into()]);
     }
     Ok(patch.finish(out))
+}
+
+/// Gives `x` the first `count` sizes of `shape`, and then `last`.
+fn reshaped_with_last(patch: &mut Patch, x: Source, shape: Value<'_>, count: usize, last: i64) -> Result<Source, Skip> {
+    Skip::unless(shape.dtype() == DType::I32)?;
+    let last = i32::try_from(last).map_err(|_| Skip::NoMatch)?;
+
+    let zero = patch.constant(Tensor::vector(vec![0]));
+    let count = patch.constant(Tensor::vector(vec![count as i32]));
+    let leading = patch.op("Slice", [shape.into(), zero, count]);
+    let last = patch.constant(Tensor::vector(vec![last]));
+    let axis = patch.constant(0);
+    let shape = patch.op("ConcatV2", [leading, last, axis]);
+    Ok(patch.op("Reshape", [x, shape]))
 }

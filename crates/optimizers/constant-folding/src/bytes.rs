@@ -28,7 +28,7 @@ pub(crate) fn stays(node: NodeRef<'_>) -> bool {
 
 fn to_bytes(node: NodeRef<'_>) -> Result<Patch, Skip> {
     Skip::unless(node.target() == Target::Session && node.attr("num_bits") == Ok(8i64))?;
-    let inputs: Vec<Tensor> = node.operands().map(|input| input.constant().cloned()).collect::<Result<_, _>>()?;
+    let inputs = node.constant_inputs()?;
     Skip::unless(gives_weights(node) && !inputs[0].is_empty())?;
     let rounded = node.evaluate(&node, &inputs, usize::MAX)?.pop().ok_or(Skip::NoMatch)?;
 
@@ -49,7 +49,8 @@ fn to_bytes(node: NodeRef<'_>) -> Result<Patch, Skip> {
     let end = |level: f32| Tensor::from_vec(&range_shape, spans.iter().map(|span| span / intervals * level).collect());
     let mut patch = Patch::new();
     let levels = patch.constant(Tensor::vector(levels).bitcast(DType::QI8, rounded.shape())?);
-    let (min, max) = (patch.constant(end(-128.0)?), patch.constant(end(127.0)?));
+    let min = patch.constant(end(-128.0)?);
+    let max = patch.constant(end(127.0)?);
     let dequantize = Node::new("", "Dequantize").with("mode", "SCALED").with("axis", axis).with("dtype", DType::F32);
     Ok(patch.finish_with(dequantize, [levels, min, max]))
 }

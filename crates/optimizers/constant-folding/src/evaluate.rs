@@ -56,7 +56,8 @@ fn fold_constants(node: NodeRef<'_>) -> Result<Patch, Skip> {
     Skip::unless(is_foldable(node) && (node.is_pure() || reads_frozen()))?;
     Skip::unless(node.operands().all(|input| input.op() == "Const" || input.fact().value().is_some()))?;
     Skip::require(!bytes::stays(node), "a layer can read these weights as bytes")?;
-    let inputs: Vec<Tensor> = node.operands().map(|input| input.constant().cloned()).collect::<Result<_, _>>()?;
+
+    let inputs = node.constant_inputs()?;
     let input_bytes: usize = inputs.iter().map(|input| input.byte_len()).sum();
     let limit = input_bytes + allowed_growth(node.target());
     // Kernels may need scratch space beyond their results.
@@ -73,7 +74,8 @@ fn gather_from_value(gather: NodeRef<'_>) -> Result<Patch, Skip> {
     let read = Node::new("", "ReadVariableOp").with("dtype", gather.output(0).dtype());
     let mut value = gather.evaluate(&read, &[gather.input(0).constant()?.clone()], usize::MAX)?;
     let mut patch = Patch::new();
-    let (table, indices) = (patch.constant(value.pop().ok_or(Skip::NoMatch)?), gather.input(1).into());
+    let table = patch.constant(value.pop().ok_or(Skip::NoMatch)?);
+    let indices = gather.input(1).into();
     if gather.op() == "ResourceGatherNd" {
         return Ok(patch.finish_with(Node::new("", "GatherNd"), [table, indices]));
     }
@@ -100,7 +102,9 @@ fn fold_broadcast_args(node: NodeRef<'_>) -> Result<Patch, Skip> {
         let size = |shape: &[Dim]| (axis + shape.len()).checked_sub(rank).map_or(Dim::Known(1), |index| shape[index]);
         for (size, axes) in [size(&a), size(&b)].into_iter().zip(&mut axes) {
             let size = size.known().ok_or(Skip::Because("an unknown size might be 1"))?;
-            axes.extend((size == 1).then_some(axis as i64));
+            if size == 1 {
+                axes.push(axis as i64);
+            }
         }
     }
     let dtype = node.output(0).dtype();

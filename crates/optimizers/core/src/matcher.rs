@@ -82,6 +82,12 @@ impl<'a> NodeRef<'a> {
         (0..self.inputs().len()).map(move |slot| self.input(slot))
     }
 
+    /// The values of all its inputs, if each is the same in every run.
+    #[doc(hidden)]
+    pub fn constant_inputs(self) -> Result<Vec<Tensor>, Skip> {
+        self.operands().map(|input| input.constant().cloned()).collect()
+    }
+
     /// One of its outputs.
     pub fn output(self, port: usize) -> Value<'a> {
         Value { view: self.view, output: self.id.output(port) }

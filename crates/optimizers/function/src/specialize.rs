@@ -41,6 +41,13 @@ enum Kind {
     While,
 }
 
+impl Kind {
+    /// The slot of the node's first input that is an argument.
+    fn first_argument(self) -> usize {
+        usize::from(self == Self::Branches)
+    }
+}
+
 /// What is known of an argument.
 #[derive(Clone)]
 struct Known {
@@ -81,7 +88,9 @@ pub fn specialize(item: &mut Item, context: &mut Context<'_>, optimize: &mut Opt
         if let Some(mut bodies) = bodies.ok().filter(|bodies| specializer.fits(id, kind, bodies)) {
             if specializer.context.target == Target::Portable && guards.matters(id) {
                 for Body { graph, args, .. } in &mut bodies {
-                    args.iter().for_each(|&arg| graph.attrs_mut(arg).set(Guards::LATE_ARGUMENT, true));
+                    for &arg in &*args {
+                        graph.attrs_mut(arg).set(Guards::LATE_ARGUMENT, true);
+                    }
                 }
             }
             specializer.node(id, kind, &funcs, bodies)?;
@@ -125,19 +134,19 @@ impl Specializer<'_, '_, '_> {
                 body.result_types().as_ref() == Ok(&gives)
             };
             gives_right
-                && body.arg_types().is_ok_and(|args| args == takes[usize::from(kind == Kind::Branches)..])
+                && body.arg_types().is_ok_and(|args| args == takes[kind.first_argument()..])
                 && body.graph.verify().is_ok()
         })
     }
 
     fn node(&mut self, id: NodeId, kind: Kind, funcs: &[FuncRef], mut bodies: Vec<Body>) -> Result<()> {
-        let graph = &self.item.graph;
-        let (name, skipped) = (graph[id].name().clone(), usize::from(kind == Kind::Branches));
-        let mut known: Vec<Known> = graph[id].inputs()[skipped..].iter().map(|&input| self.known(input)).collect();
+        let node = &self.item.graph[id];
+        let name = node.name().clone();
+        let mut known: Vec<Known> =
+            node.inputs()[kind.first_argument()..].iter().map(|&input| self.known(input)).collect();
         let may_trim = self.context.is_enabled(&TRIM);
-        let mut is_used =
-            vec![!may_trim || self.item.is_preserved(id) || !self.item.has_roots(); graph.output_count(id)?];
-        graph[id].uses().iter().for_each(|&input| is_used[graph.source(input).port as usize] = true);
+        let mut is_used = self.used_outputs(id, may_trim)?;
+
         for body in &mut bodies {
             keep_own_library(body);
             with_item(body, |item| inline_calls(item, self.context))?;
@@ -145,7 +154,9 @@ impl Specializer<'_, '_, '_> {
         if kind == Kind::While {
             self.relax_to_invariants(&mut known, &bodies[1]);
         }
-        bodies.iter_mut().for_each(|body| bind(body, &known));
+        for body in &mut bodies {
+            bind(body, &known);
+        }
         if known.iter().any(|known| known.value.is_some() || known.bytes.is_some()) {
             self.context.fired(&CONSTANT_ARGUMENTS, &name);
         }
@@ -153,8 +164,8 @@ impl Specializer<'_, '_, '_> {
         if kind == Kind::While {
             is_used = needed_variables(&bodies, is_used);
         }
-
-        for (_, body) in bodies.iter_mut().enumerate().filter(|&(index, _)| kind != Kind::While || index == 1) {
+        // A loop's condition has a result of its own.
+        for body in bodies.iter_mut().skip(usize::from(kind == Kind::While)) {
             retain(&mut body.graph, &mut body.results, &is_used);
         }
         for body in &mut bodies {
@@ -163,6 +174,7 @@ impl Specializer<'_, '_, '_> {
         if let (Kind::While, [condition, body]) = (kind, &mut bodies[..]) {
             self.hoist_products(id, condition, body, &is_used)?;
         }
+
         let is_read = |index: usize| {
             !may_trim || bodies.iter().any(|body| body.graph[body.args[index]].successors().next().is_some())
         };
@@ -180,10 +192,24 @@ impl Specializer<'_, '_, '_> {
         self.rewire(id, kind, copies, &bodies[bodies.len() - 1], [&is_passed, &is_used])
     }
 
+    /// Whether the node may lose outputs.
+    fn is_open(&self, id: NodeId) -> bool {
+        !self.item.is_preserved(id) && self.item.has_roots()
+    }
+
+    fn used_outputs(&self, id: NodeId, may_trim: bool) -> Result<Vec<bool>> {
+        let graph = &self.item.graph;
+        let keeps_all = !may_trim || !self.is_open(id);
+        let mut is_used = vec![keeps_all; graph.output_count(id)?];
+        for &input in graph[id].uses() {
+            is_used[graph.source(input).port as usize] = true;
+        }
+        Ok(is_used)
+    }
+
     /// The body has a result for each variable that `is_used`.
     fn hoist_products(&mut self, id: NodeId, condition: &Body, body: &mut Body, is_used: &[bool]) -> Result<()> {
-        let is_open = !self.item.is_preserved(id) && self.item.has_roots();
-        if self.context.target != Target::Session || !is_open || !self.context.is_enabled(&HOIST_PRODUCTS) {
+        if self.context.target != Target::Session || !self.is_open(id) || !self.context.is_enabled(&HOIST_PRODUCTS) {
             return Ok(());
         }
         let outer = (&self.item.graph, &self.shapes, id);
@@ -196,12 +222,15 @@ impl Specializer<'_, '_, '_> {
             return Ok(());
         }
         self.context.fired(&HOIST_PRODUCTS, self.item.graph[id].name());
-        found.into_iter().for_each(|product| product.hoist(self.item, id, &mut body.graph));
+        for product in found {
+            product.hoist(self.item, id, &mut body.graph);
+        }
         with_item(body, |item| (self.optimize)(item, self.context))
     }
 
     fn known(&self, input: Output) -> Known {
-        let (fact, target) = (self.shapes.fact(input), self.context.target);
+        let fact = self.shapes.fact(input);
+        let target = self.context.target;
         let is_worth_moving = |value: &&Tensor| {
             target == Target::Session
                 || value.byte_len() <= LARGEST_PORTABLE_CONSTANT && value.len() <= LARGEST_PORTABLE_CONSTANT
@@ -214,8 +243,10 @@ impl Specializer<'_, '_, '_> {
     }
 
     fn byte_weights(&self, input: Output) -> Option<(Node, Vec<Tensor>)> {
-        let node =
-            Some(&self.item.graph[input.node]).filter(|node| holds_byte_weights(node) && !self.item.is_fed(input))?;
+        let node = &self.item.graph[input.node];
+        if !holds_byte_weights(node) || self.item.is_fed(input) {
+            return None;
+        }
         let constants = node.inputs().iter().map(|&input| self.shapes.fact(input).value().cloned());
         Some((node.copy_as(""), constants.collect::<Option<_>>()?))
     }
@@ -237,22 +268,19 @@ impl Specializer<'_, '_, '_> {
         let library = Arc::make_mut(&mut self.item.graph.library);
         library.extend(&body.graph.library)?;
         let stem = original.name.split("_specialized_").next().unwrap_or_default();
-        let name = loop {
-            // The count of changes never repeats, also not among the bodies that are optimized meanwhile.
+        // The count of changes never repeats, also not among the bodies that are optimized meanwhile.
+        let name = library.free_name_by(&format!("{stem}_specialized_"), || {
             self.context.fired(&OPTIMIZE_BODIES, &original.name);
-            let name = format!("{stem}_specialized_{}", self.context.changes());
-            if library.get(&name).is_none() {
-                break name;
-            }
-        };
+            self.context.changes()
+        });
+
         let mut function = body.to_function(name)?;
-        library
-            .get(&original.name)
-            .and_then(|original| original.attrs.get("_noinline"))
-            .into_iter()
-            .for_each(|value| function.attrs.set("_noinline", value.clone()));
+        if let Some(value) = library.get(&original.name).and_then(|original| original.attrs.get("_noinline")) {
+            function.attrs.set("_noinline", value.clone());
+        }
         let func = FuncRef::new(function.name().clone());
-        library.add(function).map(|()| func)
+        library.add(function)?;
+        Ok(func)
     }
 
     fn rewire(
@@ -288,7 +316,7 @@ impl Specializer<'_, '_, '_> {
             let shape = |&arg: &NodeId| model.graph[arg].attr::<PartialShape>("_shape").unwrap_or_default();
             node.attrs.set("output_shapes", Vec::from_iter(model.args.iter().map(shape)));
         }
-        let (selector, args) = old.inputs().split_at(usize::from(kind == Kind::Branches));
+        let (selector, args) = old.inputs().split_at(kind.first_argument());
         let (passed, dropped): (Vec<_>, Vec<_>) =
             args.iter().copied().zip(is_passed).partition(|(_, is_passed)| **is_passed);
         let inputs: Vec<Output> = selector.iter().copied().chain(passed.into_iter().map(|(input, _)| input)).collect();
@@ -297,8 +325,13 @@ impl Specializer<'_, '_, '_> {
             let anchor = Guards::plain_anchor(self.item, input, id);
             self.item.graph.add_control(anchor, id);
         }
-        let new_ports: Vec<usize> =
-            is_used.iter().scan(0, |next, &stays| Some(std::mem::replace(next, *next + usize::from(stays)))).collect();
+
+        let mut new_ports = Vec::with_capacity(is_used.len());
+        let mut next_port = 0;
+        for &stays in is_used {
+            new_ports.push(next_port);
+            next_port += usize::from(stays);
+        }
         self.item.graph.redirect_uses(id, |port| Some(id.output(new_ports[port as usize])));
         self.item.graph.set_inputs(id, &inputs);
         self.item.graph.redefine(id, node);
@@ -316,7 +349,9 @@ fn with_item(body: &mut Body, change: impl FnOnce(&mut Item) -> Result<()>) -> R
     body.control_results = body.effects();
     let roots = body.roots();
     let mut item = Item::new(std::mem::take(&mut body.graph));
-    roots.into_iter().for_each(|id| item.keep(id));
+    for id in roots {
+        item.keep(id);
+    }
     item.prune();
     change(&mut item)?;
     body.graph = item.graph;
@@ -346,19 +381,17 @@ fn bind(body: &mut Body, known: &[Known]) {
 fn needed_variables(bodies: &[Body], mut is_needed: Vec<bool>) -> Vec<bool> {
     let (condition, body) = (&bodies[0], &bodies[1]);
     let tested = condition.graph.needed_by(condition.results.iter().copied().chain(condition.effects()), |_| false);
-    is_needed.iter_mut().zip(&condition.args).for_each(|(is_needed, arg)| *is_needed |= tested[arg.index()]);
-    if !is_needed.contains(&true) {
-        is_needed.iter_mut().take(1).for_each(|is_needed| *is_needed = true);
+    for (is_needed, arg) in is_needed.iter_mut().zip(&condition.args) {
+        *is_needed |= tested[arg.index()];
     }
-    let mut pending: Vec<NodeId> = body
-        .results
-        .iter()
-        .zip(&is_needed)
-        .filter(|(_, is_needed)| **is_needed)
-        .map(|(&id, _)| id)
-        .chain(body.control_results.iter().copied())
-        .chain(body.graph.nodes().filter(|(_, node)| body.has_effect(node)).map(|(id, _)| id))
-        .collect();
+    if !is_needed.is_empty() && !is_needed.contains(&true) {
+        is_needed[0] = true;
+    }
+
+    let needed_results = body.results.iter().zip(&is_needed).filter(|(_, is_needed)| **is_needed);
+    let mut pending: Vec<NodeId> = needed_results.map(|(&id, _)| id).collect();
+    pending.extend(body.control_results.iter().copied());
+    pending.extend(body.graph.nodes().filter(|(_, node)| body.has_effect(node)).map(|(id, _)| id));
     let mut seen = HashSet::new();
     while let Some(id) = pending.pop() {
         if seen.insert(id) {
@@ -377,5 +410,7 @@ fn retain(graph: &mut tfgraph_graph_ir::Graph, nodes: &mut Vec<NodeId>, stays: &
     let mut stays = stays.iter();
     let gone: Vec<_> = nodes.extract_if(.., |_| stays.next() == Some(&false)).collect();
     graph.remove(&gone);
-    nodes.iter().enumerate().for_each(|(index, &id)| graph.attrs_mut(id).set("index", index));
+    for (index, &id) in nodes.iter().enumerate() {
+        graph.attrs_mut(id).set("index", index);
+    }
 }

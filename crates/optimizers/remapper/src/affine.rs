@@ -15,10 +15,13 @@ pub(crate) struct Channels {
 
 impl Channels {
     pub(crate) fn of(shape: &PartialShape, count: Dim) -> Result<Self, Skip> {
-        let (dims, count) = shape.dims().zip(count.known()).filter(|(_, count)| *count > 0).ok_or(Skip::NoMatch)?;
+        let dims = shape.dims().ok_or(Skip::NoMatch)?;
+        let count = count.known().filter(|&count| count > 0).ok_or(Skip::NoMatch)?;
+
         let trailing = |first: usize| dims[first..].iter().copied().collect::<PartialShape>();
         let found = (0..dims.len()).rev().map(trailing).find(|shape| shape.element_count() == Dim::Known(count));
-        Ok(Self { shape: found.and_then(|shape| shape.to_shape()).ok_or(Skip::NoMatch)?.to_vec(), rank: dims.len() })
+        let shape = found.and_then(|shape| shape.to_shape()).ok_or(Skip::NoMatch)?;
+        Ok(Self { shape: shape.to_vec(), rank: dims.len() })
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -36,9 +39,8 @@ impl Channels {
 
     /// As [`Self::values`], for an op that takes exactly a vector of them.
     fn vector(&self, constant: Value<'_>) -> Result<Vec<f32>, Skip> {
-        Skip::unless(
-            self.shape.len() == 1 && constant.shape().to_shape().is_some_and(|shape| shape[..] == self.shape),
-        )?;
+        let has_own_shape = constant.shape().to_shape().is_some_and(|shape| shape[..] == self.shape);
+        Skip::unless(self.shape.len() == 1 && has_own_shape)?;
         self.values(constant)
     }
 }
@@ -62,7 +64,22 @@ pub(crate) fn has_channels_last(node: NodeRef<'_>) -> bool {
     node.attr::<&str>("data_format").ok().is_none_or(|format| matches!(format, "NHWC" | "NDHWC"))
 }
 
+/// Whether a `BiasAdd` is certain to do what a sum that broadcasts does. It refuses much that such a sum takes.
+pub(crate) fn is_plain_bias_add(node: NodeRef<'_>) -> bool {
+    let x = node.input(0).shape();
+    let bias = node.input(1).shape();
+    has_channels_last(node) && x.rank() >= Some(2) && bias.rank() == Some(1) && x.dim(-1).same_as(bias.dim(0))
+}
+
 impl Affine {
+    fn scaling(factors: Vec<f32>) -> Self {
+        Self { scale: Some(factors), shift: None }
+    }
+
+    pub(crate) fn shifting(terms: Vec<f32>) -> Self {
+        Self { scale: None, shift: Some(terms) }
+    }
+
     pub(crate) fn is_identity(&self) -> bool {
         self.scale.is_none() && self.shift.is_none()
     }
@@ -71,21 +88,19 @@ impl Affine {
     pub(crate) fn of(node: NodeRef<'_>, channels: &Channels) -> Result<Self, Skip> {
         Skip::unless(has_channels_last(node))?;
         let other = node.input(usize::from(operand(node)? == node.input(0)));
-        let mapped =
-            |change: fn(f32) -> f32| Ok::<_, Skip>(Some(channels.values(other)?.into_iter().map(change).collect()));
-        let (scale, shift) = match node.op() {
-            "Mul" => (mapped(|factor| factor)?, None),
+        match node.op() {
+            "Mul" => Ok(Self::scaling(channels.values(other)?)),
             "RealDiv" => {
-                Skip::require(channels.values(other)?.iter().all(|it| it.recip().is_normal()), OUT_OF_RANGE)?;
-                (mapped(f32::recip)?, None)
+                let factors: Vec<f32> = channels.values(other)?.into_iter().map(f32::recip).collect();
+                Skip::require(factors.iter().all(|factor| factor.is_normal()), OUT_OF_RANGE)?;
+                Ok(Self::scaling(factors))
             }
-            "Add" | "AddV2" => (None, mapped(|term| term)?),
-            "Sub" => (None, mapped(|term| -term)?),
-            "BiasAdd" if channels.rank >= 2 => (None, Some(channels.vector(other)?)),
-            "BiasAdd" => return Err(Skip::NoMatch),
-            _ => return Self::batch_norm(node, channels),
-        };
-        Ok(Self { scale, shift })
+            "Add" | "AddV2" => Ok(Self::shifting(channels.values(other)?)),
+            "Sub" => Ok(Self::shifting(channels.values(other)?.into_iter().map(|term| -term).collect())),
+            "BiasAdd" if channels.rank >= 2 => Ok(Self::shifting(channels.vector(other)?)),
+            "BiasAdd" => Err(Skip::NoMatch),
+            _ => Self::batch_norm(node, channels),
+        }
     }
 
     fn batch_norm(node: NodeRef<'_>, channels: &Channels) -> Result<Self, Skip> {
@@ -103,28 +118,33 @@ impl Affine {
 
     /// This map and then `next`, as one.
     pub(crate) fn then(self, next: Self) -> Result<Self, Skip> {
-        let scaled = |values: Option<Vec<f32>>| match (values, &next.scale) {
-            (Some(values), Some(factors)) => {
-                let products: Vec<f32> = values.iter().zip(factors).map(|(a, b)| a * b).collect();
-                let mut triples = products.iter().zip(&values).zip(factors);
-                let in_range = triples.all(|((product, a), b)| product.is_normal() || !a.is_normal() || !b.is_normal());
-                Skip::require(in_range, OUT_OF_RANGE).map(|()| Some(products))
-            }
-            (values, _) => Ok(values),
-        };
-        let scale = scaled(self.scale)?.or(next.scale.clone());
-        let shift = match (scaled(self.shift)?, next.shift) {
+        let scale = scaled(self.scale, next.scale.as_deref())?.or(next.scale.clone());
+        let shift = match (scaled(self.shift, next.scale.as_deref())?, next.shift) {
             (Some(a), Some(b)) => {
                 require_moderate(&a)?;
                 require_moderate(&b)?;
                 Some(a.iter().zip(b).map(|(a, b)| a + b).collect())
             }
-            (Some(a), None) => require_moderate(&a).map(|()| Some(a))?,
+            (Some(a), None) => {
+                require_moderate(&a)?;
+                Some(a)
+            }
             (None, b) => b,
         };
         Skip::require(scale.iter().chain(&shift).flatten().all(|value| value.is_finite()), OUT_OF_RANGE)?;
         Ok(Self { scale, shift })
     }
+}
+
+/// `values * factors`, or just `values` if either is absent.
+fn scaled(values: Option<Vec<f32>>, factors: Option<&[f32]>) -> Result<Option<Vec<f32>>, Skip> {
+    let Some(mut values) = values else { return Ok(None) };
+    for (value, factor) in values.iter_mut().zip(factors.unwrap_or_default()) {
+        let were_normal = value.is_normal() && factor.is_normal();
+        *value *= factor;
+        Skip::require(value.is_normal() || !were_normal, OUT_OF_RANGE)?;
+    }
+    Ok(Some(values))
 }
 
 fn require_moderate(shift: &[f32]) -> Result<(), Skip> {
@@ -137,11 +157,11 @@ const OUT_OF_RANGE: &str = "a folded constant would overflow or underflow";
 pub(crate) fn check_scale(weights: &Tensor, scale: &[f32]) -> Result<(), Skip> {
     let sizes = scale.iter().map(|factor| factor.abs()).filter(|&size| size != 0.0);
     let (least, most) = sizes.fold((1f32, 1f32), |(least, most), size| (least.min(size), most.max(size)));
-    let (low, high) = (f32::MIN_POSITIVE / least, f32::MAX / most);
+    let low = f32::MIN_POSITIVE / least;
+    let high = f32::MAX / most;
+
     // No branches, so that the scan runs in vectors.
     let strays = |size: f32| u32::from(((size < low) & (size >= f32::MIN_POSITIVE)) | (size > high));
-    Skip::require(
-        weights.as_slice::<f32>()?.iter().fold(0, |any, weight| any | strays(weight.abs())) == 0,
-        OUT_OF_RANGE,
-    )
+    let any_strays = weights.as_slice::<f32>()?.iter().fold(0, |any, weight| any | strays(weight.abs()));
+    Skip::require(any_strays == 0, OUT_OF_RANGE)
 }

@@ -61,7 +61,9 @@ impl<'a> Labelled<'a> {
 fn spell(labels: &[usize], scores: &[usize], letters: &[u8], own: char) -> Result<String, Skip> {
     let letter = |label| scores.iter().position(|other| other == label).map_or(own, |axis| letters[axis].into());
     let text: String = labels.iter().map(letter).collect();
-    Skip::unless(text.chars().all(|letter| text.matches(letter).count() == 1)).map(|()| text)
+    let are_distinct = text.chars().all(|letter| text.matches(letter).count() == 1);
+    Skip::unless(are_distinct)?;
+    Ok(text)
 }
 
 /// The letters of the axes that an equation names, which do not broadcast.
@@ -101,41 +103,55 @@ impl<'a> Logits<'a> {
     }
 }
 
+/// Whether these letters have just those of the four roles `T`, `S`, `H` and `V`.
+fn has_roles(letters: &str, roles: &str) -> bool {
+    "TSHV".chars().all(|role| letters.contains(role) == roles.contains(role))
+}
+
 fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
     let slot = root.operands().position(|value| value.op() == "Softmax").ok_or(Skip::NoMatch)?;
-    let Logits { product, scale, mask, filler } =
-        Logits::of(root.input(slot).solely_produced_by(&["Softmax"])?.input(0))?;
-    let (mut first, second) = (Labelled::of(product)?, Labelled::of(root)?);
-    let (odds, values, rank) = (&second.operands[slot].1, &second.operands[1 - slot], first.output.len());
+    let softmax = root.input(slot).solely_produced_by(&["Softmax"])?;
+    let Logits { product, scale, mask, filler } = Logits::of(softmax.input(0))?;
+
+    let Labelled { mut operands, output: scores } = Labelled::of(product)?;
+    let second = Labelled::of(root)?;
+    let odds = &second.operands[slot].1;
+    let rank = scores.len();
     Skip::unless((2..=8).contains(&rank) && odds.len() == rank)?;
-    if first.operands[0].1.contains(&first.output[rank - 1]) {
-        first.operands.reverse();
+
+    // The keys are the operand that has the axis of the softmax.
+    if operands[0].1.contains(&scores[rank - 1]) {
+        operands.reverse();
     }
+    let [(queries, query_axes), (keys, key_axes)] = operands;
+    let (values, value_axes) = &second.operands[1 - slot];
+
     let letters = [&b"abcdef"[..rank - 2], b"TS"].concat();
-    let [queries, keys] = [0, 1].map(|side| spell(&first.operands[side].1, &first.output, &letters, 'H'));
-    let mut labels = vec![queries?, keys?, spell(&values.1, odds, &letters, 'V')?];
+    let mut labels = vec![
+        spell(&query_axes, &scores, &letters, 'H')?,
+        spell(&key_axes, &scores, &letters, 'H')?,
+        spell(value_axes, odds, &letters, 'V')?,
+    ];
     let output = spell(&second.output, odds, &letters, 'V')?;
-    let others = |labels: &[usize], scores: &[usize]| labels.iter().copied().find(|label| !scores.contains(label));
-    let has = |text: &str, roles: &str| "TSHV".chars().all(|role| text.contains(role) == roles.contains(role));
-    let is_attention =
-        labels.iter().chain([&output]).zip(["TH", "SH", "SV", "TV"]).all(|(text, roles)| has(text, roles))
-            && others(&first.operands[0].1, &first.output) == others(&first.operands[1].1, &first.output)
-            && output.len() == rank
-            && output.ends_with('V');
-    Skip::unless(is_attention)?;
-    let matched = [named(&first.operands[0].1, &labels[0]), named(&values.1, &labels[2])];
+
+    let summed = |axes: &[usize]| axes.iter().copied().find(|label| !scores.contains(label));
+    let inputs_fit = labels.iter().zip(["TH", "SH", "SV"]).all(|(text, roles)| has_roles(text, roles));
+    let output_fits = has_roles(&output, "TV") && output.len() == rank && output.ends_with('V');
+    Skip::unless(inputs_fit && output_fits && summed(&query_axes) == summed(&key_axes))?;
+
+    let matched = [named(&query_axes, &labels[0]), named(value_axes, &labels[2])];
     if let Some(mask) = mask {
         let own = mask.shape().rank().filter(|&own| own <= rank).ok_or(Skip::NoMatch)?;
         labels.push(String::from_utf8_lossy(&letters[rank - own..]).into_owned());
     }
     let attention =
         Attention { labels, output, matched, scale, mask: mask.map(Value::dtype), filler, has_earlier: false };
-    let inputs = [first.operands[0].0, first.operands[1].0, values.0].into_iter().chain(mask);
-    Ok(Patch::new().finish_with(attention.to_node(), inputs))
+    Ok(Patch::new().finish_with(attention.to_node(), [queries, keys, *values].into_iter().chain(mask)))
 }
 
 fn read_through_transposes(node: NodeRef<'_>) -> Result<Patch, Skip> {
-    let (mut attention, mut inputs) = (Attention::read(&node)?, Vec::from_iter(node.operands()));
+    let mut attention = Attention::read(&node)?;
+    let mut inputs = Vec::from_iter(node.operands());
     let movable = if attention.has_earlier { 1 } else { 3 };
     for (input, labels) in inputs.iter_mut().zip(&mut attention.labels).take(movable) {
         let Ok(transpose) = input.produced_by(&["Transpose"]) else { continue };
@@ -145,7 +161,8 @@ fn read_through_transposes(node: NodeRef<'_>) -> Result<Patch, Skip> {
         let letters: String = letters.into_iter().map(|(_, letter)| letter).collect();
         // Matrices are read fast only along their rows or columns.
         if letters.ends_with(['T', 'S', 'H', 'V']) {
-            (*input, *labels) = (transpose.input(0), letters);
+            *input = transpose.input(0);
+            *labels = letters;
         }
     }
     Skip::unless(!inputs.iter().copied().eq(node.operands()))?;
@@ -155,7 +172,8 @@ fn read_through_transposes(node: NodeRef<'_>) -> Result<Patch, Skip> {
 fn write_transposed(transpose: NodeRef<'_>) -> Result<Patch, Skip> {
     let node = transpose.input(0).solely_produced_by(&["_Attention"])?;
     let mut attention = Attention::read(&node)?;
-    let (order, letters) = (transpose.permutation()?, attention.output.as_bytes());
+    let order = transpose.permutation()?;
+    let letters = attention.output.as_bytes();
     Skip::unless(order.len() == letters.len())?;
     attention.output = order.into_iter().map(|axis| char::from(letters[axis])).collect();
     Skip::unless(attention.output.ends_with('V'))?;
@@ -163,11 +181,14 @@ fn write_transposed(transpose: NodeRef<'_>) -> Result<Patch, Skip> {
 }
 
 fn read_in_pieces(node: NodeRef<'_>) -> Result<Patch, Skip> {
-    let (mut attention, mut inputs) = (Attention::read(&node)?, Vec::from_iter(node.operands()));
+    let mut attention = Attention::read(&node)?;
+    let mut inputs = Vec::from_iter(node.operands());
     Skip::unless(!attention.has_earlier)?;
+
     let mut lengths = Vec::new();
     for slot in [1, 2] {
-        let (concat, labels) = (node.input(slot).solely_produced_by(&["ConcatV2"])?, &attention.labels[slot]);
+        let concat = node.input(slot).solely_produced_by(&["ConcatV2"])?;
+        let labels = &attention.labels[slot];
         Skip::unless(concat.inputs().len() == 3)?;
         let axis = tfgraph_graph_ir::resolve_axis(concat.input(2).constant()?.to_i64()?, labels.len())?;
         Skip::unless(labels.find('S') == Some(axis))?;
@@ -175,6 +196,7 @@ fn read_in_pieces(node: NodeRef<'_>) -> Result<Patch, Skip> {
         inputs[slot] = concat.input(1);
         inputs.push(concat.input(0));
     }
+
     // The keys and values must be cut at one place.
     let are_alike = (0..2).any(|piece| lengths[0][piece].same_as(lengths[1][piece]));
     Skip::unless(are_alike && attention.matched[1].contains('S'))?;

@@ -82,7 +82,8 @@ fn joined_parts(concat: NodeRef<'_>) -> Result<Vec<Value<'_>>, Skip> {
 
 /// What `value` is joined from, however its concatenations nest. Those that others need are opened only if `all`.
 fn flattened(value: Value<'_>, all: bool) -> Vec<Value<'_>> {
-    let (mut parts, mut pending) = (Vec::new(), vec![value]);
+    let mut parts = Vec::new();
+    let mut pending = vec![value];
     while let Some(value) = pending.pop() {
         let concat = if all { value.produced_by(&["ConcatV2"]) } else { value.solely_produced_by(&["ConcatV2"]) };
         match concat.and_then(joined_parts) {
@@ -123,7 +124,7 @@ fn take_biases(parts: &mut [Value<'_>]) -> Result<Affine, Skip> {
             _ => shift.resize(shift.len() + channels.count(), 0.0),
         }
     }
-    Ok(Affine { scale: None, shift: Some(shift) })
+    Ok(Affine::shifting(shift))
 }
 
 fn fuse_input(root: NodeRef<'_>) -> Result<Patch, Skip> {
@@ -131,20 +132,23 @@ fn fuse_input(root: NodeRef<'_>) -> Result<Patch, Skip> {
     let channels = channels_of(banded.parts[0])?;
     let relu = banded.parts[0].solely_produced_by(&["Relu"]).ok();
     let (x, mut map) = before_affine(relu.map_or(banded.parts[0], |relu| relu.input(0)), &channels);
-    let maps = relu.is_some() || !map.is_identity();
+
+    let is_mapped = relu.is_some() || !map.is_identity();
     // The input is copied anyway if it is mapped, so then a concatenation is opened even if others need it.
-    banded.parts = flattened(x, maps);
+    banded.parts = flattened(x, is_mapped);
     Skip::unless(banded.parts.len() > 1 || !map.is_identity())?;
-    if !maps {
+    if !is_mapped {
         return Ok(banded.into_patch());
     }
 
     let mut unbiased = banded.parts.clone();
-    if flattened(x, false) == unbiased
+    let are_private = flattened(x, false) == unbiased;
+    if are_private
         && unbiased.len() > 1
         && let Ok(whole) = take_biases(&mut unbiased).and_then(|biases| biases.then(map.clone()))
     {
-        (banded.parts, map) = (unbiased, whole);
+        banded.parts = unbiased;
+        map = whole;
     }
     banded.settings.before = Stage {
         scale: Some(Tensor::vector(map.scale.unwrap_or_else(|| vec![1.0; channels.count()]))),

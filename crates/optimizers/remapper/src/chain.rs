@@ -5,6 +5,8 @@ use tfgraph_graph_ir::fused::{Elementwise, Function};
 use tfgraph_graph_ir::{DType, Dim, NodeId, Output, PartialShape};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Value};
 
+use crate::affine::is_plain_bias_add;
+
 pub(crate) const RULE: Rule = Rule::exact("fuse-elementwise", "f(g(x), h(y)) => one pass over x and y", OPS, fuse);
 
 #[rustfmt::skip]
@@ -52,11 +54,11 @@ impl<'a> Program<'a> {
                 Operand::Input(self.inputs.len() - 1)
             })
         };
-        let (mut values, node, output): (Vec<Operand>, _, _) =
-            (node.operands().map(operand).collect(), node.node(), node.output(0));
+        let mut values: Vec<Operand> = node.operands().map(operand).collect();
+
         let result = match node.op() {
             Elementwise::OP => {
-                for (function, pair) in Elementwise::read(node)?.steps {
+                for (function, pair) in Elementwise::read(node.node())?.steps {
                     let [a, b] = pair.map(|index| values.get(index).copied().ok_or(Skip::NoMatch));
                     values.push(self.step(function, [a?, b?]));
                 }
@@ -65,9 +67,9 @@ impl<'a> Program<'a> {
             "Add" | "BiasAdd" | "AddN" => {
                 values[1..].iter().fold(values[0], |sum, &term| self.step(Function::named("AddV2"), [sum, term]))
             }
-            _ => self.step(Function::of(node), [values[0], values[values.len() - 1]]),
+            _ => self.step(Function::of(node.node()), [values[0], values[values.len() - 1]]),
         };
-        self.known.insert(output.id(), result);
+        self.known.insert(node.output(0).id(), result);
         Ok(())
     }
 
@@ -84,22 +86,17 @@ impl<'a> Program<'a> {
 
 /// Whether a chain, in which everything broadcasts, would do what the node does.
 fn can_join(node: NodeRef<'_>) -> bool {
-    let shape = |slot: usize| node.input(slot).shape();
-    OPS.contains(&node.op())
-        && node.output(0).dtype() == DType::F32
-        && match node.op() {
-            "BiasAdd" => {
-                let fits = shape(0).rank() >= Some(2)
-                    && shape(1).rank() == Some(1)
-                    && shape(0).dim(-1).same_as(shape(1).dim(0));
-                fits && crate::affine::has_channels_last(node)
-            }
-            "AddN" | "ReluGrad" | "SigmoidGrad" | "TanhGrad" => {
-                (2..=MOST_INPUTS).contains(&node.inputs().len())
-                    && node.operands().all(|value| value.shape().same_as(shape(0)))
-            }
-            _ => true,
+    if !OPS.contains(&node.op()) || node.output(0).dtype() != DType::F32 {
+        return false;
+    }
+    match node.op() {
+        "BiasAdd" => is_plain_bias_add(node),
+        "AddN" | "ReluGrad" | "SigmoidGrad" | "TanhGrad" => {
+            (2..=MOST_INPUTS).contains(&node.inputs().len())
+                && node.operands().all(|value| value.shape().same_as(node.input(0).shape()))
         }
+        _ => true,
+    }
 }
 
 /// Whether a value of the first shape is known to be repeated in one of the second, and so computed too often.
@@ -120,14 +117,11 @@ fn can_vanish(node: NodeRef<'_>, shape: &PartialShape) -> bool {
     is_free && steps <= LONGEST_COPIED && can_join(node) && !is_repeated(node.output(0).shape(), shape)
 }
 
-fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
-    // The executor computes scalars without making tensors of them.
-    Skip::unless(can_join(root) && root.output(0).shape().rank() != Some(0))?;
-    // A chain is gathered once, from its end.
-    let next = root.output(0).sole_consumer().ok().filter(|next| next.op() != Elementwise::OP && can_join(*next));
-    Skip::unless(next.is_none_or(|next| !can_vanish(root, next.output(0).shape())))?;
-
-    let (mut members, mut reads, mut inputs) = (vec![root], HashMap::<NodeId, usize>::new(), 0);
+/// The nodes of the chain that ends at `root`, each before those that it reads.
+fn members(root: NodeRef<'_>) -> Vec<NodeRef<'_>> {
+    let mut members = vec![root];
+    let mut reads = HashMap::<NodeId, usize>::new();
+    let mut inputs = 0;
     let mut visited = 0;
     while let Some(&member) = members.get(visited) {
         visited += 1;
@@ -145,8 +139,22 @@ fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
             }
         }
     }
+    members
+}
+
+fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
+    // The executor computes scalars without making tensors of them.
+    Skip::unless(can_join(root) && root.output(0).shape().rank() != Some(0))?;
+    // A chain is gathered once, from its end.
+    let next = root.output(0).sole_consumer().ok().filter(|next| next.op() != Elementwise::OP && can_join(*next));
+    Skip::unless(next.is_none_or(|next| !can_vanish(root, next.output(0).shape())))?;
+
+    let members = members(root);
     Skip::unless(members.len() > 1)?;
+
     let mut program = Program::default();
-    members.into_iter().rev().try_for_each(|member| program.push(member))?;
+    for member in members.into_iter().rev() {
+        program.push(member)?;
+    }
     Ok(program.into_patch())
 }

@@ -90,9 +90,13 @@ fn moved_axes(axes: Value<'_>, rank: usize) -> Result<Vec<i32>, Skip> {
 /// The node for channels that come last, in place of one that has them first by its data format.
 fn with_format_last(mut node: Node, rank: usize) -> Result<Node, Skip> {
     let format: &str = node.attr("data_format")?;
-    Skip::unless(
-        format == "NCHW" && rank == 4 || format == "NCDHW" && rank == 5 || format == "NCHW" && node.op() == "BiasAdd",
-    )?;
+    let is_first = match format {
+        "NCHW" => rank == 4 || node.op() == "BiasAdd",
+        "NCDHW" => rank == 5,
+        _ => false,
+    };
+    Skip::unless(is_first)?;
+
     let format = if format == "NCHW" { "NHWC" } else { "NDHWC" };
     for (name, each) in [("strides", 1), ("dilations", 1), ("ksize", 1), ("explicit_paddings", 2)] {
         if let Some(list) = node.attr::<Vec<i64>>(name).ok().filter(|list| !list.is_empty()) {
@@ -110,7 +114,8 @@ fn move_channels(root: NodeRef<'_>) -> Result<Patch, Skip> {
     Skip::unless(matches!(rank, 4 | 5) && x.dtype() == DType::F32)?;
     Skip::unless(is_window || root.operands().any(|input| can_skip_transpose(input, rank)))?;
 
-    let (mut patch, mut node) = (Patch::new(), marked_template(&root));
+    let mut patch = Patch::new();
+    let mut node = marked_template(&root);
     let inputs: Vec<Source> = match root.op() {
         _ if root.attr_value("data_format").is_some() => {
             node = with_format_last(node, rank)?;
@@ -128,7 +133,9 @@ fn move_channels(root: NodeRef<'_>) -> Result<Patch, Skip> {
             let is_global = axes.iter().copied().eq(1..rank as i32 - 1);
             let inputs = vec![transposed_from(x, rank)?.into(), patch.constant(Tensor::vector(axes))];
             if !root.attr("keep_dims")? {
-                return Skip::unless(is_global).map(|()| patch.finish_with(node, inputs));
+                // Only the batch and the channels are left, in their old order.
+                Skip::unless(is_global)?;
+                return Ok(patch.finish_with(node, inputs));
             }
             inputs
         }

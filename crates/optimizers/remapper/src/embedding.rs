@@ -27,10 +27,18 @@ pub(crate) const DENSE_BAG: Rule = Rule::exact(
     fuse_dense_bag,
 );
 
+/// Refuses a `GatherV2` along another axis than the first, or by batches.
+pub(crate) fn require_whole_rows(gather: NodeRef<'_>) -> Result<(), Skip> {
+    if gather.op() == "Gather" {
+        return Ok(());
+    }
+    Skip::unless(gather.input(2).ints()? == [0] && gather.attr("batch_dims") == Ok(0i64))
+}
+
 /// The source and the indices of a gathering of whole rows.
 fn gathered(value: Value<'_>) -> Result<[Value<'_>; 2], Skip> {
     let gather = bare(value).produced_by(&["Gather", "GatherV2"])?;
-    Skip::unless(gather.op() == "Gather" || gather.input(2).ints()? == [0] && gather.attr("batch_dims") == Ok(0i64))?;
+    require_whole_rows(gather)?;
     Ok([bare(gather.input(0)), bare(gather.input(1))])
 }
 
@@ -56,7 +64,8 @@ fn fuse_dense_bag(root: NodeRef<'_>) -> Result<Patch, Skip> {
 /// `Select(is_empty, 0, combine(table, filled ids, their rows))`, where empty rows were filled with some id.
 fn fuse_bag(root: NodeRef<'_>) -> Result<Patch, Skip> {
     let combined = root.input(2).produced_by(COMBINERS)?;
-    let (table, filling) = (combined.input(0), bare(combined.input(1)).produced_by(&["SparseFillEmptyRows"])?);
+    let table = combined.input(0);
+    let filling = bare(combined.input(1)).produced_by(&["SparseFillEmptyRows"])?;
     let Some(&[known_ids, width]) = table.shape().to_shape().as_deref() else { return Err(Skip::NoMatch) };
     Skip::unless(table.dtype() == DType::F32 && filling.input(1).dtype() == DType::I64)?;
     Skip::unless(bare(combined.input(1)) == filling.output(1) && filling.input(0).shape().dim(1) == 2usize.into())?;
@@ -101,7 +110,8 @@ fn tiled_column(value: Value<'_>, width: usize) -> Result<Value<'_>, Skip> {
 
 /// The indices and ids from which these were taken where `ids >= 0`.
 fn before_pruning<'a>(indices: Value<'a>, ids: Value<'a>) -> Result<[Value<'a>; 2], Skip> {
-    let ([all_indices, kept], [all_ids, also_kept]) = (gathered(indices)?, gathered(ids)?);
+    let [all_indices, kept] = gathered(indices)?;
+    let [all_ids, also_kept] = gathered(ids)?;
     let flat = kept.produced_by(&["Reshape"])?;
     let test = flat.input(0).produced_by(&["Where"])?.input(0).produced_by(&["GreaterEqual"])?;
     Skip::unless(kept == also_kept && flat.input(1).ints()? == [-1] && bare(test.input(0)) == all_ids)?;

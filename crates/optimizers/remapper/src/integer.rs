@@ -4,6 +4,7 @@ use tfgraph_graph_ir::fused::{self, IntegerLayer, Product, Rounding, holds_byte_
 use tfgraph_graph_ir::{DType, Dim, Node, Tensor};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Value};
 
+use crate::embedding::require_whole_rows;
 use crate::layer::Layer;
 use crate::levels::grid_behind;
 
@@ -42,8 +43,10 @@ impl<'a> ByteWeights<'a> {
     pub(crate) fn of(value: Value<'a>) -> Result<Self, Skip> {
         let node = value.produced_by(&["Dequantize"])?;
         Skip::unless(holds_byte_weights(&node))?;
-        let (levels, axis) = (node.input(0).constant()?, node.attr::<i64>("axis")?);
-        let (min, max) = (node.input(1).constant()?.as_slice::<f32>()?, node.input(2).constant()?.as_slice::<f32>()?);
+        let levels = node.input(0).constant()?;
+        let axis: i64 = node.attr("axis")?;
+        let min = node.input(1).constant()?.as_slice::<f32>()?;
+        let max = node.input(2).constant()?.as_slice::<f32>()?;
         let count = if axis == -1 { Some(&1) } else { levels.shape().get(axis as usize) };
         Skip::unless(count == Some(&min.len()) && min.len() == max.len() && !levels.is_empty())?;
 
@@ -93,16 +96,20 @@ fn fuse_layer(node: NodeRef<'_>) -> Result<Patch, Skip> {
     let Layer { parts, input, weights, shape, addends } = Layer::of(node)?;
     let weights = ByteWeights::of(weights)?;
     let sizes = weights.levels.shape();
-    let mut steps = weights.steps_by_output(match parts.product {
+    let output_axes = match parts.product {
         Product::Dense(contraction) if contraction.is_transposed => 0..1,
         Product::Dense(contraction) => contraction.axes.min(sizes.len())..sizes.len(),
         Product::Convolution(ref window) => window.axes() + 1..window.axes() + 2,
         Product::Depthwise(_) => 2..4,
-    })?;
+    };
+
+    let mut steps = weights.steps_by_output(output_axes)?;
     let depth = weights.levels.len() / steps.len();
     Skip::require(depth <= IntegerLayer::DEEPEST_SUM, "its sums could overflow")?;
     if let Some(scale) = &parts.scale {
-        steps.iter_mut().zip(scale.as_slice::<f32>()?).for_each(|(step, factor)| *step *= factor);
+        for (step, factor) in steps.iter_mut().zip(scale.as_slice::<f32>()?) {
+            *step *= factor;
+        }
     }
 
     let mut patch = Patch::new();
@@ -130,20 +137,21 @@ fn fuse_layer(node: NodeRef<'_>) -> Result<Patch, Skip> {
 
 fn expand(node: NodeRef<'_>) -> Result<Patch, Skip> {
     Skip::unless(holds_byte_weights(&node) && node.output(0).is_used())?;
-    let inputs: Vec<Tensor> = node.operands().map(|input| input.constant().cloned()).collect::<Result<_, _>>()?;
+    let inputs = node.constant_inputs()?;
     let mut outputs = node.evaluate(&node, &inputs, usize::MAX)?;
     outputs.pop().map(Patch::fold).ok_or(Skip::NoMatch)
 }
 
 fn look_up(gather: NodeRef<'_>) -> Result<Patch, Skip> {
     let table = ByteWeights::of(gather.input(0))?;
-    Skip::unless(gather.input(2).ints()? == [0] && gather.attr("batch_dims") == Ok(0i64))?;
+    require_whole_rows(gather)?;
     Skip::require(table.axis.is_none_or(|axis| axis == 0), "the step of its table changes within a row")?;
 
     let mut patch = Patch::new();
     let rows = patch.like(gather, [table.source, gather.input(1), gather.input(2)]);
     // This range makes the step one.
-    let (min, max) = (patch.constant(-127f32), patch.constant(127f32));
+    let min = patch.constant(-127f32);
+    let max = patch.constant(127f32);
     let widen = Node::new("", "Dequantize").with("mode", "SCALED").with("narrow_range", true).with("dtype", DType::F32);
     let levels = patch.node(widen, [rows, min, max]);
     let steps = if table.axis.is_some() {

@@ -4,7 +4,7 @@ use tfgraph_graph_ir::fused::{self, Contraction, Elementwise, Function, Product,
 use tfgraph_graph_ir::{DType, Dim, Equation, Tensor};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Value};
 
-use crate::affine::{self, Affine, Channels, check_scale, has_channels_last};
+use crate::affine::{self, Affine, Channels, check_scale, has_channels_last, is_plain_bias_add};
 use crate::integer::ByteWeights;
 
 pub(crate) const EINSUM: Rule =
@@ -109,7 +109,8 @@ impl<'a> Layer<'a> {
     /// The layer behind `value`, if its sums are still open to more.
     fn linear(value: Value<'a>) -> Result<Self, Skip> {
         let layer = Self::behind(value)?;
-        Skip::unless(layer.parts.activation.is_none()).map(|()| layer)
+        Skip::unless(layer.parts.activation.is_none())?;
+        Ok(layer)
     }
 
     fn channel_count(&self) -> Result<Dim, Skip> {
@@ -132,13 +133,12 @@ impl<'a> Layer<'a> {
 
     fn into_patch(self, bias: Option<Tensor>) -> Patch {
         let mut patch = Patch::new();
-        let addends: Vec<Source> =
-            bias.map(|bias| patch.constant(bias)).into_iter().chain(self.addends.into_iter().map(Into::into)).collect();
+        let mut addends = Vec::from_iter(bias.map(|bias| patch.constant(bias)));
+        addends.extend(self.addends.into_iter().map(Source::from));
+
         let node = fused::Layer { addends: addends.len(), ..self.parts }.to_node();
-        patch.finish_with(
-            node,
-            [self.input, self.weights].into_iter().chain(self.shape).map(Source::from).chain(addends),
-        )
+        let operands = [self.input, self.weights].into_iter().chain(self.shape).map(Source::from);
+        patch.finish_with(node, operands.chain(addends))
     }
 }
 
@@ -164,12 +164,15 @@ fn fuse_affine(root: NodeRef<'_>) -> Result<Patch, Skip> {
     let mut layer = Layer::linear(x)?;
     let channels = Channels::of(x.shape(), layer.channel_count()?)?;
     let next = Affine::of(root, &channels)?;
-    let (rescales, scale) = (
-        next.scale.is_some(),
-        layer.parts.scale.as_ref().map(|scale| scale.as_slice().map(<[f32]>::to_vec)).transpose()?,
-    );
-    let Affine { scale, shift } = Affine { scale, shift: layer.take_bias(&channels) }.then(next)?;
-    Skip::unless(layer.addends.len() < if rescales { 1 } else { MOST_ADDENDS })?;
+    let rescales = next.scale.is_some();
+
+    let old_scale = layer.parts.scale.as_ref().map(Tensor::as_slice::<f32>).transpose()?.map(<[f32]>::to_vec);
+    let own = Affine { scale: old_scale, shift: layer.take_bias(&channels) };
+    let Affine { scale, shift } = own.then(next)?;
+    // A scale would have to reach the other addends too, while a shift only needs a place among them.
+    let has_room = if rescales { layer.addends.is_empty() } else { layer.addends.len() < MOST_ADDENDS };
+    Skip::unless(has_room)?;
+
     if let Some(scale) = scale.filter(|_| rescales) {
         match ByteWeights::of(layer.weights) {
             Ok(bytes) => check_scale(&Tensor::vector(Vec::from_iter(bytes.extremes())), &scale)?,
@@ -177,7 +180,8 @@ fn fuse_affine(root: NodeRef<'_>) -> Result<Patch, Skip> {
         }
         layer.parts.scale = Some(Tensor::vector(scale));
     }
-    Ok(layer.into_patch(shift.map(|shift| Tensor::from_vec(&channels.shape, shift)).transpose()?))
+    let bias = shift.map(|shift| Tensor::from_vec(&channels.shape, shift)).transpose()?;
+    Ok(layer.into_patch(bias))
 }
 
 fn fuse_addend(root: NodeRef<'_>) -> Result<Patch, Skip> {
@@ -193,22 +197,19 @@ fn fuse_addend(root: NodeRef<'_>) -> Result<Patch, Skip> {
     if root.op() != "BiasAdd" {
         return root.either_order(fuse);
     }
-    // BiasAdd refuses what an addend would broadcast.
-    let (x, bias) = (root.input(0).shape(), root.input(1).shape());
-    Skip::unless(
-        has_channels_last(root) && x.rank() >= Some(2) && bias.rank() == Some(1) && x.dim(-1).same_as(bias.dim(0)),
-    )?;
+    Skip::unless(is_plain_bias_add(root))?;
     fuse(root.input(0), root.input(1))
 }
 
 fn fuse_activation(root: NodeRef<'_>) -> Result<Patch, Skip> {
     let mut layer = Layer::linear(root.input(0))?;
-    let function = match (root.op() == Elementwise::OP).then(|| Elementwise::read(&root)).transpose()? {
-        None => Function::of(&root),
-        Some(chain) => match &chain.steps[..] {
-            [(function, _)] if matches!(&*function.name, "Swish" | "HardSwish" | "Gelu") => function.clone(),
-            _ => return Err(Skip::NoMatch),
-        },
+    let function = if root.op() == Elementwise::OP {
+        let chain = Elementwise::read(&root)?;
+        let [(function, _)] = &chain.steps[..] else { return Err(Skip::NoMatch) };
+        Skip::unless(matches!(&*function.name, "Swish" | "HardSwish" | "Gelu"))?;
+        function.clone()
+    } else {
+        Function::of(&root)
     };
     layer.parts.activation = Some(function);
     Ok(layer.into_patch(None))

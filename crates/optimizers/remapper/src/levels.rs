@@ -36,21 +36,35 @@ fn grid_of(node: NodeRef<'_>) -> Result<Grid, Skip> {
     Skip::unless(min < max)?;
 
     let grid = if node.op().starts_with("FakeQuant") {
-        let lowest = f32::from(is_narrow);
-        let step = (max - min) / (255.0 - lowest);
-        let zero = (lowest - min / step).clamp(lowest, 255.0).round() as u8;
-        Grid { step, levels_per_unit: (255.0 - lowest) / (max - min), zero, lowest: is_narrow.into() }
+        nudged_grid(min, max, is_narrow)
     } else {
-        let is_fixed = node.attr("range_given")? && node.attr("axis") == Ok(-1i64);
-        Skip::unless(is_fixed && node.attr("round_mode") == Ok("HALF_TO_EVEN") && max > 0.0)?;
-        let (zero, lowest) = if node.attr("signed_input")? { (128, is_narrow.into()) } else { (0, 0) };
-        let (first, last) = (f32::from(lowest) - f32::from(zero), 255.0 - f32::from(zero));
-        // The side that needs the wider step decides it.
-        Skip::unless(if zero == 0 { min == 0.0 } else { min < 0.0 })?;
-        let (level, end) = if zero > 0 && first / min < last / max { (first, min) } else { (last, max) };
-        Grid { step: end / level, levels_per_unit: level / end, zero, lowest }
+        scaled_grid(node, min, max, is_narrow)?
     };
-    Skip::unless(grid.step.is_normal() && grid.levels_per_unit.is_normal()).map(|()| grid)
+    Skip::unless(grid.step.is_normal() && grid.levels_per_unit.is_normal())?;
+    Ok(grid)
+}
+
+/// `FakeQuant` shifts its range until zero is on a level.
+fn nudged_grid(min: f32, max: f32, is_narrow: bool) -> Grid {
+    let lowest = f32::from(is_narrow);
+    let step = (max - min) / (255.0 - lowest);
+    let zero = (lowest - min / step).clamp(lowest, 255.0).round() as u8;
+    Grid { step, levels_per_unit: (255.0 - lowest) / (max - min), zero, lowest: is_narrow.into() }
+}
+
+/// `QuantizeAndDequantize` has a fixed level for zero, and widens its step until the range fits.
+fn scaled_grid(node: NodeRef<'_>, min: f32, max: f32, is_narrow: bool) -> Result<Grid, Skip> {
+    let is_fixed = node.attr("range_given")? && node.attr("axis") == Ok(-1i64);
+    Skip::unless(is_fixed && node.attr("round_mode") == Ok("HALF_TO_EVEN") && max > 0.0)?;
+    let is_signed: bool = node.attr("signed_input")?;
+    Skip::unless(if is_signed { min < 0.0 } else { min == 0.0 })?;
+
+    let (zero, lowest) = if is_signed { (128, is_narrow.into()) } else { (0, 0) };
+    let first = f32::from(lowest) - f32::from(zero);
+    let last = 255.0 - f32::from(zero);
+    // The side that needs the wider step decides it.
+    let (level, end) = if is_signed && first / min < last / max { (first, min) } else { (last, max) };
+    Ok(Grid { step: end / level, levels_per_unit: level / end, zero, lowest })
 }
 
 /// The grid that all of a tensor's values lie on.
@@ -66,7 +80,8 @@ pub(crate) fn grid_behind(mut value: Value<'_>) -> Result<Grid, Skip> {
 }
 
 fn pass_levels(node: NodeRef<'_>) -> Result<Patch, Skip> {
-    let (grid, mut patch) = (grid_of(node)?, Patch::new());
+    let grid = grid_of(node)?;
+    let mut patch = Patch::new();
     let levels = if let Ok(producer) = node.input(0).solely_produced_by(&[IntegerLayer::OP]) {
         let layer = IntegerLayer { output: Some(grid), ..IntegerLayer::read(&producer)? };
         let levels = patch.node(layer.to_node(), producer.operands());
@@ -88,7 +103,8 @@ fn levels_of(value: Value<'_>) -> Result<(Value<'_>, Grid), Skip> {
 }
 
 fn read_levels(node: NodeRef<'_>) -> Result<Patch, Skip> {
-    let (mut layer, mut inputs) = (IntegerLayer::read(&node)?, Vec::from_iter(node.operands()));
+    let mut layer = IntegerLayer::read(&node)?;
+    let mut inputs = Vec::from_iter(node.operands());
     if let Ok((levels, grid)) = levels_of(inputs[0])
         && layer.input == Rounding::To(grid)
     {
@@ -96,7 +112,8 @@ fn read_levels(node: NodeRef<'_>) -> Result<Patch, Skip> {
     }
     for addend in &mut inputs[layer.layer.first_addend()..] {
         if let (Ok((levels, grid)), None) = (levels_of(*addend), layer.residual) {
-            (*addend, layer.residual) = (levels, Some(grid));
+            *addend = levels;
+            layer.residual = Some(grid);
         }
     }
     Skip::unless(!inputs.iter().copied().eq(node.operands()))?;

@@ -26,7 +26,10 @@ fn unpadded(window: NodeRef<'_>) -> Result<(Value<'_>, Vec<i64>), Skip> {
     let mut sizes = pad.input(1).ints()?;
     let is_spatial = matches!(sizes[..], [0, 0, _, _, _, _, 0, 0]) && pad.input(1).constant()?.shape() == [4, 2];
     Skip::unless(is_spatial && sizes.iter().all(|size| (0..1 << 20).contains(size)))?;
-    sizes[2..6].iter_mut().zip(own.iter().flatten()).for_each(|(size, &own)| *size += own as i64);
+
+    for (size, &own) in sizes[2..6].iter_mut().zip(own.iter().flatten()) {
+        *size += own as i64;
+    }
     Ok((pad.input(0), sizes))
 }
 
@@ -48,7 +51,8 @@ fn into_convolution(conv: NodeRef<'_>) -> Result<Patch, Skip> {
 }
 
 fn into_max_pool(pool: NodeRef<'_>) -> Result<Patch, Skip> {
-    let ((x, sizes), taps) = (unpadded(pool)?, pool.attr::<Vec<i64>>("ksize")?);
+    let (x, sizes) = unpadded(pool)?;
+    let taps: Vec<i64> = pool.attr("ksize")?;
     Skip::unless(pool.attr::<&str>("padding")? == "VALID" && matches!(taps[..], [1, _, _, 1]))?;
     let node =
         Node::new("", "_ZeroPaddedMaxPool").with("ksize", taps).with("strides", pool.attr::<Vec<i64>>("strides")?);

@@ -75,6 +75,21 @@ fn is_rounding_term(value: Value<'_>) -> bool {
     scalar.and_then(|scalar| scalar.to_f64s().ok()).is_some_and(|values| values[0].abs() >= LEAST_ROUNDING_TERM)
 }
 
+/// An input of `root`, in `f32` if it has 16 bits.
+fn wide_input(patch: &mut Patch, root: NodeRef<'_>, input: Value<'_>) -> Result<Source, Skip> {
+    if !is_half(input.dtype()) {
+        return Ok(input.into());
+    }
+    if let Ok(wide) = unrounded(input) {
+        return Ok(wide.into());
+    }
+    let Ok(constant) = input.constant() else { return Ok(cast(patch, input, DType::F32)) };
+
+    let node = Node::new("", "Cast").with("DstT", DType::F32);
+    let mut wide = root.evaluate(&node, std::slice::from_ref(constant), 4 * constant.byte_len() + (1 << 16))?;
+    Ok(patch.constant(wide.pop().ok_or(Skip::NoMatch)?))
+}
+
 fn widen(root: NodeRef<'_>) -> Result<Patch, Skip> {
     Skip::unless(root.target() == Target::Session && root.operands().any(|input| is_half(input.dtype())))?;
     let output = root.output(0);
@@ -89,20 +104,8 @@ fn widen(root: NodeRef<'_>) -> Result<Patch, Skip> {
     let is_sum = matches!(root.op(), "Add" | "AddV2" | "Sub");
     Skip::require(!is_sum || !root.operands().any(is_rounding_term), "the sum may be meant to round")?;
 
-    let (mut patch, mut inputs) = (Patch::new(), Vec::new());
-    for input in root.operands() {
-        inputs.push(if !is_half(input.dtype()) {
-            input.into()
-        } else if let Ok(wide) = unrounded(input) {
-            wide.into()
-        } else if let Ok(constant) = input.constant() {
-            let node = Node::new("", "Cast").with("DstT", DType::F32);
-            let wide = root.evaluate(&node, std::slice::from_ref(constant), 4 * constant.byte_len() + (1 << 16))?;
-            patch.constant(wide.into_iter().next().ok_or(Skip::NoMatch)?)
-        } else {
-            cast(&mut patch, input, DType::F32)
-        });
-    }
+    let mut patch = Patch::new();
+    let inputs = root.operands().map(|input| wide_input(&mut patch, root, input)).collect::<Result<Vec<_>, _>>()?;
     let mut node = Patch::template(&root).with(WIDENED, true);
     if PRODUCTS.contains(&root.op()) && root.operands().all(|input| input.dtype() == DType::BF16) {
         node.attrs.set(Layer::FROM_BFLOATS, true);

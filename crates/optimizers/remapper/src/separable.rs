@@ -33,7 +33,9 @@ impl<'a> Stage<'a> {
         let &[rows, columns, inputs, outputs] = layer.weights.constant()?.shape() else { return Err(Skip::NoMatch) };
         let stays = sliding.strides[..] == [1, 1] && sliding.padding.iter().flatten().all(|&sizes| sizes == [0, 0]);
         let is_pointwise = rows * columns == 1 && stays && layer.input.shape().dim(3) == inputs.into();
-        Skip::unless(inputs * outputs > 0 && if is_depthwise { outputs == 1 } else { is_pointwise })?;
+        let has_kernel = if is_depthwise { outputs == 1 } else { is_pointwise };
+        Skip::unless(inputs * outputs > 0 && has_kernel)?;
+
         let bias = layer.take_bias(&Channels::of(output.shape(), output.shape().dim(3))?);
         Ok(Self { layer, window, bias: bias.map(Tensor::vector), is_depthwise })
     }
@@ -41,7 +43,8 @@ impl<'a> Stage<'a> {
     /// The stage of this kind that feeds this one alone.
     fn previous(&self, is_depthwise: bool) -> Result<Self, Skip> {
         let stage = Self::new(Layer::behind(self.layer.input)?, self.layer.input)?;
-        Skip::unless(stage.is_depthwise == is_depthwise && stage.layer.addends.is_empty()).map(|()| stage)
+        Skip::unless(stage.is_depthwise == is_depthwise && stage.layer.addends.is_empty())?;
+        Ok(stage)
     }
 }
 
@@ -56,6 +59,7 @@ fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
         let middle = last.previous(true)?;
         middle.previous(false).into_iter().chain([middle, last]).collect()
     };
+
     let expands = !stages[0].is_depthwise;
     let addends = &stages[stages.len() - 1].layer.addends;
     let fused_stage = |Stage { layer, bias, .. }: &Stage<'_>| fused::Stage {
@@ -67,7 +71,9 @@ fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
     let node =
         SeparableBlock { window, expands, stages: stages.iter().map(fused_stage).collect(), addends: addends.len() }
             .to_node();
-    let weights = stages.iter().map(|stage| stage.layer.weights);
-    Ok(Patch::new()
-        .finish_with(node, [stages[0].layer.input].into_iter().chain(weights).chain(addends.iter().copied())))
+
+    let mut inputs = vec![stages[0].layer.input];
+    inputs.extend(stages.iter().map(|stage| stage.layer.weights));
+    inputs.extend(addends);
+    Ok(Patch::new().finish_with(node, inputs))
 }

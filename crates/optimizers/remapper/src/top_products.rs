@@ -17,16 +17,17 @@ const LEAST_CANDIDATES: usize = 4096;
 fn fuse(root: NodeRef<'_>) -> Result<Patch, Skip> {
     let product = root.input(0).solely_produced_by(&["MatMul"])?;
     Skip::unless(root.input(0).dtype() == DType::F32 && !product.attr("transpose_a")?)?;
-    let (x, weights, is_transposed) = (product.input(0), product.input(1), product.attr("transpose_b")?);
-    let (&[rows, columns], k) = (weights.constant()?.shape(), root.input(1).constant()?) else {
-        return Err(Skip::NoMatch);
-    };
+    let is_transposed = product.attr("transpose_b")?;
+    let weights = product.input(1).constant()?;
+    let k = root.input(1).constant()?;
+
+    let &[rows, columns] = weights.shape() else { return Err(Skip::NoMatch) };
     let candidates = if is_transposed { rows } else { columns };
     let k = usize::try_from(k.to_i64()?).ok().filter(|_| k.rank() == 0).ok_or(Skip::NoMatch)?;
     Skip::unless(candidates >= LEAST_CANDIDATES && (1..=candidates / 16).contains(&k))?;
 
     let mut patch = Patch::new();
     let node = TopProducts { k, is_transposed, index_dtype: root.output(1).dtype() }.to_node();
-    let values = patch.node(node, [x, weights]);
+    let values = patch.node(node, product.operands());
     Ok(if root.output(1).is_used() { patch.finish_all([values, values.port(1)]) } else { patch.finish(values) })
 }
