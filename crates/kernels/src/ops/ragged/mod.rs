@@ -1,5 +1,6 @@
 //! Ragged tensors: flat values under nested row splits.
 
+mod dense;
 pub(crate) mod variant;
 
 use std::ops::Range;
@@ -10,7 +11,7 @@ use crate::support::*;
 pub(super) fn register(kernels: &mut Registry) {
     kernels.add("RaggedFillEmptyRows", fill_empty_rows);
     kernels.add("RaggedTensorToSparse", |_| kernel_with_outputs(to_sparse));
-    kernels.add("RaggedTensorToTensor", to_dense);
+    kernels.add("RaggedTensorToTensor", dense::to_dense);
     kernels.add("RaggedGather", gather);
     variant::register(kernels);
 }
@@ -34,70 +35,6 @@ fn to_sparse(_: &Context<'_>, inputs: &mut [Tensor], outputs: &mut Vec<Tensor>) 
     let [indices, shape] = nested_indices(&nested.iter().map(Vec::as_slice).collect::<Vec<_>>(), &outer)?;
     outputs.extend([indices, values.clone().reshaped(&[values.len()])?, shape]);
     Ok(())
-}
-
-fn to_dense(site: &Site<'_>) -> Made {
-    let kinds: Vec<&str> = site.attr("row_partition_types")?;
-    let states_rows = kinds.first() == Some(&"FIRST_DIM_SIZE");
-    let by_ids: Vec<_> = kinds[usize::from(states_rows)..].iter().map(|&kind| kind == "VALUE_ROWIDS").collect();
-    let is_valid = kinds.len() + 3 == site.inputs.len()
-        && by_ids.first().is_some_and(|&by_ids| states_rows || !by_ids)
-        && kinds[usize::from(states_rows)..].iter().all(|&kind| kind == "VALUE_ROWIDS" || kind == "ROW_SPLITS");
-    require!(is_valid, "row_partition_types {kinds:?} do not describe the partition tensors");
-    kernel(move |context, inputs| {
-        let (values, partitions) = (&inputs[1], &inputs[3 + usize::from(states_rows)..]);
-        require_min_rank(values, 1, "values")?;
-        let (rank, row) = (by_ids.len() + values.rank(), &values.shape()[1..]);
-        let wanted = if inputs[0].rank() == 0 { Ints::from_elem(-1, rank) } else { inputs[0].to_i64s()? };
-        require!(wanted.len() == rank, "the shape {wanted:?} must have rank {rank}");
-        let fits =
-            wanted[by_ids.len() + 1..].iter().zip(row).all(|(&wanted, &size)| wanted < 0 || wanted as usize == size);
-        require!(fits, "the shape {wanted:?} does not fit values of shape {:?}", values.shape());
-
-        let rows = if states_rows {
-            scalar_size(&inputs[3], "the number of rows")?
-        } else {
-            partitions[0].len().saturating_sub(1)
-        };
-        let mut shape = Shape::from_slice(&[usize::try_from(wanted[0]).unwrap_or(rows)]);
-        // Where each row of the present level lies in the result, unless it is cut off.
-        let mut places = room_for(context, rows)?;
-        places.extend((0..rows).map(|row| if row < shape[0] { row } else { NO_ROW }));
-        for ((partition, &by_ids), &wanted) in partitions.iter().zip(&by_ids).zip(&wanted[1..]) {
-            let splits = if by_ids {
-                splits_of_ids(partition, places.len())?
-            } else {
-                row_splits(partition, isize::MAX as usize, "row splits")?
-            };
-            require!(splits.len() == places.len() + 1, "{} row splits do not fit {} rows", splits.len(), places.len());
-            let lengths = splits.windows(2).map(|bounds| bounds[1] - bounds[0]);
-            let width = usize::try_from(wanted).unwrap_or_else(|_| lengths.clone().max().unwrap_or(0));
-            shape.push(width);
-            element_count(&shape)?;
-            let mut deeper = room_for(context, splits[places.len()])?;
-            for (&place, len) in places.iter().zip(lengths) {
-                let place_of = |at| if place != NO_ROW && at < width { place * width + at } else { NO_ROW };
-                deeper.extend((0..len).map(place_of));
-            }
-            places = deeper;
-        }
-        require!(
-            places.len() <= values.shape()[0],
-            "the partitions cover {} values, but there are {}",
-            places.len(),
-            values.shape()[0]
-        );
-        View::broadcast(inputs[2].shape(), row).map_err(|error| error.about("default_value"))?;
-        let mut out = context.writable(broadcast_to(context, &inputs[2], &joined(&[&shape, row]))?)?;
-        update_rows(&mut out, &places, product(row), values, Update::Assign)?;
-        Ok(out)
-    })
-}
-
-fn splits_of_ids(ids: &Tensor, rows: usize) -> Result<Vec<usize>> {
-    let ids = indices_below(ids, rows, "value_rowids")?;
-    require!(ids.is_sorted(), "value_rowids must not fall");
-    Ok((0..=rows).map(|row| ids.partition_point(|&id| id < row)).collect_fallibly())
 }
 
 fn gather(site: &Site<'_>) -> Made {

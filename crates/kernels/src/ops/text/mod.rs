@@ -7,7 +7,6 @@ mod encodings;
 mod example;
 pub(super) mod hash;
 mod messages;
-mod old_example;
 mod printf;
 #[cfg(feature = "regex")]
 pub(crate) mod regex;
@@ -24,7 +23,6 @@ pub(super) fn register(kernels: &mut Registry) {
     #[cfg(feature = "encodings")]
     encodings::register(kernels);
     messages::register(kernels);
-    old_example::register(kernels);
     convert::register(kernels);
     csv::register(kernels);
     example::register(kernels);
