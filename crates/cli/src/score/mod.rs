@@ -133,7 +133,8 @@ impl Score {
                 path.display()
             );
         }
-        let format = Format::to_write(path, Format::of(path).or(Some(Format::text_like(from))), from)?;
+        let stated = Format::of(path).unwrap_or(Format::text_like(from));
+        let format = Format::to_write(path, Some(stated), from)?;
         Ok((results, Some(Target::new(path, format, self.escape_formulas)?)))
     }
 

@@ -54,23 +54,22 @@ impl Pipeline {
         has_threads: bool,
         skips_rows: bool,
     ) -> Result<Self> {
-        let (mut entrances, mut lanes) = (Vec::new(), Vec::new());
-        for _ in 0..if has_threads && !scorer.has_effects() { LANES } else { 1 } {
-            let (entrance, chunks) = sync_channel::<Message<Chunk>>(1);
+        let lane_count = if has_threads && !scorer.has_effects() { LANES } else { 1 };
+        let mut entrances = Vec::new();
+        let mut lanes = Vec::new();
+        for _ in 0..lane_count {
+            let (entrance, chunks) = sync_channel(1);
             let (exit, lane) = sync_channel(1);
             let scorer = scorer.clone();
-            thread::Builder::new().spawn(move || {
-                let scored = |chunk: Message<Chunk>| chunk?.map(|chunk| score(chunk, &scorer, skips_rows)).transpose();
-                let _ = chunks.into_iter().try_for_each(|chunk| exit.send(scored(chunk)).ok());
-            })?;
+            thread::Builder::new().spawn(move || run_lane(&chunks, &exit, &scorer, skips_rows))?;
             entrances.push(entrance);
             lanes.push(lane);
         }
         let rows = scorer.batch_size().saturating_mul(RUNS_IN_A_CHUNK);
         thread::Builder::new().spawn(move || read(table, rows, &entrances))?;
 
-        let (input, tally) = (input.display().to_string(), Tally::default());
-        Ok(Self { input, lanes, taken: 0, tally, progress: None, shown_at: Instant::now() })
+        let input = input.display().to_string();
+        Ok(Self { input, lanes, taken: 0, tally: Tally::default(), progress: None, shown_at: Instant::now() })
     }
 
     fn take(&mut self) -> Message<(Chunk, RecordBatch)> {
@@ -112,6 +111,20 @@ fn read(mut table: Box<dyn Table>, rows: usize, lanes: &[SyncSender<Message<Chun
         let chunk = table.next(rows);
         let is_last = !matches!(chunk, Ok(Some(_)));
         if lane.send(chunk).is_err() || is_last {
+            break;
+        }
+    }
+}
+
+fn run_lane(
+    chunks: &Receiver<Message<Chunk>>,
+    exit: &SyncSender<Message<(Chunk, RecordBatch)>>,
+    scorer: &Scorer,
+    skips_rows: bool,
+) {
+    for message in chunks {
+        let scored = message.and_then(|chunk| chunk.map(|chunk| score(chunk, scorer, skips_rows)).transpose());
+        if exit.send(scored).is_err() {
             break;
         }
     }

@@ -57,7 +57,9 @@ impl<'a> Results<'a> {
                 sink.finish()?;
             }
         }
-        bad_rows.map_or(Ok(()), BadRows::finish)?;
+        if let Some(bad_rows) = bad_rows {
+            bad_rows.finish()?;
+        }
         Ok(pipeline.tally)
     }
 }

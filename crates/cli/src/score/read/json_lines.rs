@@ -42,7 +42,8 @@ impl Columns {
 
     /// Any line may bring a new key, so all are read before the first is scored.
     fn find(lines: &mut Lines, needs_types: bool) -> Result<Self> {
-        let (mut columns, mut first_fault) = (Self::default(), None);
+        let mut columns = Self::default();
+        let mut first_fault = None;
         while lines.advance()? {
             let known = columns.names.len();
             match members(&lines.line, |key| Some(columns.add(key))) {
@@ -104,7 +105,8 @@ impl Table for JsonLines {
 }
 
 fn cells<'a>(line: &'a [u8], columns: &Columns) -> Result<Vec<Option<&'a str>>, String> {
-    let (mut cells, mut is_known) = (vec![None; columns.names.len()], true);
+    let mut cells = vec![None; columns.names.len()];
+    let mut is_known = true;
     let position = |key: &str| {
         let position = columns.positions.get(key).copied();
         is_known &= position.is_some();
@@ -132,7 +134,9 @@ fn members(line: &[u8], mut position: impl FnMut(&str) -> Option<usize>) -> Resu
             let first = json.peek()?;
             let start = json.current_index();
             json.known_skip(first)?;
-            members.extend(column.map(|column| (column, &text[start..json.current_index()])));
+            if let Some(column) = column {
+                members.push((column, &text[start..json.current_index()]));
+            }
             next = json.next_key()?.map(&mut position);
         }
         json.finish()?;

@@ -7,6 +7,7 @@ mod parquet;
 mod records;
 mod rows;
 mod source;
+mod splitter;
 
 use std::path::Path;
 

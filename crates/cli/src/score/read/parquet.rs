@@ -65,14 +65,17 @@ impl Parquet {
     /// Puts each decoded column in its place.
     fn widened(&self, decoded: &RecordBatch) -> Result<RecordBatch> {
         let mut present = decoded.schema_ref().fields().iter().zip(decoded.columns());
-        let column = |&is_decoded: &bool| match is_decoded.then(|| present.next()).flatten() {
-            Some((field, array)) => (field.clone(), array.clone()),
-            None => (
-                Arc::new(Field::new("", DataType::Null, true)),
-                Arc::new(NullArray::new(decoded.num_rows())) as ArrayRef,
-            ),
-        };
-        let (fields, columns): (Vec<_>, Vec<_>) = self.is_decoded.iter().map(column).unzip();
+        let mut fields = Vec::new();
+        let mut columns: Vec<ArrayRef> = Vec::new();
+        for &is_decoded in &self.is_decoded {
+            if is_decoded && let Some((field, array)) = present.next() {
+                fields.push(field.clone());
+                columns.push(array.clone());
+            } else {
+                fields.push(Arc::new(Field::new("", DataType::Null, true)));
+                columns.push(Arc::new(NullArray::new(decoded.num_rows())));
+            }
+        }
         Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
     }
 }

@@ -67,7 +67,9 @@ impl Column {
 
     /// Every kind is one that it [`holds`](Self::holds).
     fn array(&self, rows: &[Option<&Kind>]) -> Result<ArrayRef> {
-        let (mut strings, mut floats, mut integers) = (Vec::<&Bytes>::new(), Vec::<f32>::new(), Vec::<i64>::new());
+        let mut strings = Vec::<&Bytes>::new();
+        let mut floats = Vec::<f32>::new();
+        let mut integers = Vec::<i64>::new();
         for kind in rows.iter().flatten() {
             match kind {
                 Kind::BytesList(list) => strings.extend(&list.value),
@@ -114,9 +116,10 @@ fn find_columns(frames: &mut Frames) -> Result<BTreeMap<String, Column>> {
         let Ok(example) = SequenceExample::decode(record) else { continue };
         has_sequences |= example.feature_lists.is_some_and(|lists| !lists.feature_list.is_empty());
         for (name, kind) in kinds(&example.context.unwrap_or_default().feature) {
-            match columns.get_mut(name) {
-                Some(column) => column.widen(kind),
-                None => drop(columns.insert(name.clone(), Column::of(kind))),
+            if let Some(column) = columns.get_mut(name) {
+                column.widen(kind);
+            } else {
+                columns.insert(name.clone(), Column::of(kind));
             }
         }
         ensure!(columns.len() <= MAX_COLUMNS, "its records have over {MAX_COLUMNS} different features");
@@ -155,17 +158,20 @@ impl Table for Records {
 
     fn next(&mut self, rows: usize) -> Result<Option<Chunk>> {
         let offset = self.frames.count;
-        let (mut records, mut examples, mut bad_rows, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        let mut records = Vec::new();
+        let mut examples = Vec::new();
+        let mut bad_rows = Vec::new();
+        let mut bytes = 0;
         while records.len() < rows && bytes < MAX_CHUNK_BYTES {
             let Some(record) = self.frames.next()? else { break };
-            examples.push(self.features(&record).unwrap_or_else(|reason| {
-                bad_rows.push(BadRow {
-                    index: records.len(),
-                    reason,
-                    unparsed: Some(record.escape_ascii().to_string()),
-                });
-                Features::new()
-            }));
+            match self.features(&record) {
+                Ok(features) => examples.push(features),
+                Err(reason) => {
+                    let unparsed = Some(record.escape_ascii().to_string());
+                    bad_rows.push(BadRow { index: records.len(), reason, unparsed });
+                    examples.push(Features::new());
+                }
+            }
             bytes += record.len();
             records.push(record);
         }

@@ -57,7 +57,8 @@ impl TextRows {
         let offset = self.offset;
         self.offset += self.lines.len() as u64;
         self.bytes = 0;
-        let (lines, bad_rows) = (std::mem::take(&mut self.lines), std::mem::take(&mut self.bad_rows));
+        let lines = std::mem::take(&mut self.lines);
+        let bad_rows = std::mem::take(&mut self.bad_rows);
         Ok(Some(Chunk { batch, offset, lines, bad_rows, fraction }))
     }
 }

@@ -69,11 +69,13 @@ impl Sink for Delimited<'_> {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let fields = batch.schema_ref().fields();
         let arrays = batch.columns().iter().map(|array| Ok(json::in_utc(array)?.unwrap_or_else(|| array.clone())));
-        let (arrays, options) = (arrays.collect::<Result<Vec<_>>>()?, json::options());
+        let arrays = arrays.collect::<Result<Vec<_>>>()?;
+        let options = json::options();
         let columns = fields.iter().zip(&arrays).map(|(field, array)| Column::new(field, array, &options));
         let mut columns = columns.collect::<Result<Vec<_>>>()?;
 
-        let (mut text, mut scratch) = (self.text(), Scratch::default());
+        let mut text = self.text();
+        let mut scratch = Scratch::default();
         for row in 0..batch.num_rows() {
             for (field, column) in fields.iter().zip(&mut columns) {
                 let cell = column.cell(row, &mut scratch).with_context(|| format!("column {:?}", field.name()))?;
@@ -126,12 +128,11 @@ impl<'a> Column<'a> {
             Self::Text(texts) => return Ok(texts.value(row).as_bytes()),
             Self::Json(texts) => match texts.value(row) {
                 "null" => {}
-                value => {
-                    match value.starts_with('"').then(|| Jiter::new(value.as_bytes())).as_mut().map(Jiter::next_str) {
-                        Some(Ok(text)) => scratch.text.push_str(text),
-                        _ => return Ok(value.as_bytes()),
-                    }
-                }
+                value if value.starts_with('"') => match Jiter::new(value.as_bytes()).next_str() {
+                    Ok(text) => scratch.text.push_str(text),
+                    Err(_) => return Ok(value.as_bytes()),
+                },
+                value => return Ok(value.as_bytes()),
             },
             Self::Nested(encoder) if encoder.is_null(row) => {}
             Self::Nested(encoder) => {

@@ -45,12 +45,13 @@ impl Sink for JsonLines<'_> {
                 if *was_json && encoder.is_null(row) {
                     continue;
                 }
-                self.text.extend_from_slice(std::mem::replace(&mut separator, ",").as_bytes());
+                self.text.extend_from_slice(separator.as_bytes());
+                separator = ",";
                 self.text.extend_from_slice(key.as_bytes());
                 if encoder.is_null(row) {
-                    self.text.extend_from_slice(b"null")
+                    self.text.extend_from_slice(b"null");
                 } else {
-                    encoder.encode(row, &mut self.text)
+                    encoder.encode(row, &mut self.text);
                 }
             }
             self.text.extend_from_slice(b"}\n");
