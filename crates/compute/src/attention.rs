@@ -39,16 +39,20 @@ pub fn attention(heads: &dyn Heads, count: usize, interleaved: usize, out: &mut 
     let [[rows, depth], [positions, _], [_, width]] = shapes;
     assert!(shapes == [[rows, depth], [positions, depth], [positions, width]], "the operands do not fit each other");
     assert!(count.is_multiple_of(interleaved) && out.len() == product([count, rows, width]), "the output does not fit");
+
     let earlier = heads.earlier(0).map_or(0, |[keys, _]| keys.shape()[0]);
     let positions = positions + earlier;
     let wanted = task_count(parallel, (count * rows.max(4)).saturating_mul(positions * (depth + width + 32)));
     let parts = wanted.min(parallel.threads()).div_ceil(count).min(rows);
-    let (to, tasks) = (Destination::plain(out.as_mut_ptr(), interleaved * width), wanted.min(count * parts));
+    let tasks = wanted.min(count * parts);
     // Equal tasks of unequal numbers of heads would leave a thread waiting.
     let tasks = if tasks > 1 && count * parts <= 4 * tasks { count * parts } else { tasks };
+
+    let to = Destination::plain(out.as_mut_ptr(), interleaved * width);
     run_tasks(parallel, tasks, |task| {
         for unit in share(count * parts, tasks, task) {
-            let (head, own) = (unit / parts, share(rows, parts, unit % parts));
+            let head = unit / parts;
+            let own = share(rows, parts, unit % parts);
             let operands @ [queries, keys, values] = heads.operands(head);
             assert!(operands.map(Matrix::shape) == shapes, "the heads differ in size");
             let both = [heads.earlier(head).unwrap_or([keys, values]), [keys, values]];

@@ -105,7 +105,8 @@ pub(crate) fn for_each_rows_in<T: Copy + Send>(
         return;
     }
     let rows = out.len() / width;
-    let (tasks, out) = (tasks.min(rows), SharedOut::new(out));
+    let tasks = tasks.min(rows);
+    let out = SharedOut::new(out);
     run_tasks(parallel, tasks, |index| {
         let rows = share(rows, tasks, index);
         // SAFETY: the shares are disjoint and lie within `out`.

@@ -31,9 +31,8 @@ struct Suspect {
 pub(crate) fn verdict(program: &Program, optimizer: &Options) -> Verdict {
     let written = program.run_as_written();
     let optimized = program.run_optimized(optimizer);
-    if let Some(error) =
-        written.iter().chain(&optimized).find_map(|it| it.as_ref().err().filter(|it| it.code() == Code::Internal))
-    {
+    let mut errors = written.iter().chain(&optimized).filter_map(|result| result.as_ref().err());
+    if let Some(error) = errors.find(|error| error.code() == Code::Internal) {
         return Verdict::Differs(error.to_string());
     }
     if written[0].is_err() {
@@ -51,15 +50,12 @@ pub(crate) fn verdict(program: &Program, optimizer: &Options) -> Verdict {
                 let (name, written, optimized) = (&program.fetches[fetch], written.describe(), optimized.describe());
                 return Verdict::Differs(format!("call {call}: {name} is {written}, but optimized {optimized}"));
             }
-            let pairs = numbers(written).into_iter().zip(numbers(optimized)).enumerate();
-            let far = pairs.filter(|&(_, (a, b))| !is_near(a, b, written.dtype(), program.mode));
-            suspects.extend(far.map(|(index, (written, optimized))| Suspect {
-                call,
-                fetch,
-                index,
-                written,
-                optimized,
-            }));
+            let dtype = written.dtype();
+            for (index, (written, optimized)) in numbers(written).into_iter().zip(numbers(optimized)).enumerate() {
+                if !is_near(written, optimized, dtype, program.mode) {
+                    suspects.push(Suspect { call, fetch, index, written, optimized });
+                }
+            }
         }
     }
     clear_by_noise(program, &mut suspects);

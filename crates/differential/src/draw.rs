@@ -51,7 +51,8 @@ impl Draft {
                 self.values.extend(value_of(&graph, &shapes, node_id));
             }
         }
-        (self.graph, self.text) = (graph, text);
+        self.graph = graph;
+        self.text = text;
     }
 
     fn finish(self, rng: &mut Rng) -> Program {

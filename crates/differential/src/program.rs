@@ -74,10 +74,17 @@ impl Program {
     fn optimized_file(&self, optimizer: &Options) -> Result<Graph> {
         let mut item = Item::new(self.graph.clone());
         for call in &self.calls {
-            call.feeds.iter().try_for_each(|(name, _)| self.graph.output_named(name).map(|feed| item.feed(feed)))?;
-            call.before.iter().try_for_each(|name| self.graph.node_named(name).map(|node| item.keep(node)))?;
+            for (name, _) in &call.feeds {
+                item.feed(self.graph.output_named(name)?);
+            }
+            for name in &call.before {
+                item.keep(self.graph.node_named(name)?);
+            }
         }
-        self.fetches.iter().try_for_each(|name| self.graph.output_named(name).map(|fetch| item.fetch(fetch)))?;
+        for name in &self.fetches {
+            item.fetch(self.graph.output_named(name)?);
+        }
+
         optimize(&mut item, optimizer, &KernelEvaluator)?;
         Graph::decode(&item.graph.encode()?)
     }
@@ -88,7 +95,9 @@ impl Program {
         let mut results = Results::new();
         for call in &self.calls {
             results.push(catching_panics(|| {
-                call.before.iter().try_for_each(|target| session.run_targets(&[], &[], &[target]).map(drop))?;
+                for target in &call.before {
+                    session.run_targets(&[], &[], &[target])?;
+                }
                 let feeds: Vec<_> = call.feeds.iter().map(|(name, value)| (&**name, value.clone())).collect();
                 session.run(&feeds, &fetches)
             }));
@@ -107,7 +116,9 @@ impl fmt::Display for Program {
         fmt::Display::fmt(&self.graph, f)?;
         writeln!(f, "# fetch {}, optimized as {:?}", self.fetches.join(", "), self.mode)?;
         for (index, call) in self.calls.iter().enumerate() {
-            call.before.iter().try_for_each(|target| writeln!(f, "# run {target}"))?;
+            for target in &call.before {
+                writeln!(f, "# run {target}")?;
+            }
             for (name, value) in &call.feeds {
                 write!(f, "# call {index}: {name} = ")?;
                 fmt::Display::fmt(value, f)?;

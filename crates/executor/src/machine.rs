@@ -140,19 +140,21 @@ impl<'a> Machine<'a> {
     /// Adds to an error the node that was running and the calls that led there.
     pub(crate) fn locate(&self, mut error: Error) -> Error {
         const CALLS_SHOWN: usize = 8;
-        for (depth, activation) in
-            [&self.current].into_iter().chain(self.callers.iter().rev()).take(CALLS_SHOWN).enumerate()
-        {
+        let innermost_first = [&self.current].into_iter().chain(self.callers.iter().rev());
+        for (depth, activation) in innermost_first.take(CALLS_SHOWN).enumerate() {
             let step = activation.code.steps.get(activation.next.wrapping_sub(1));
             let Some(label) = step.and_then(|step| activation.program.nodes.get(step.node as usize)) else { continue };
-            let mut place =
-                format!("{} node {:?} ({})", if depth == 0 { "at" } else { "called from" }, label.name, label.op);
+
+            let relation = if depth == 0 { "at" } else { "called from" };
+            let mut place = format!("{relation} node {:?} ({})", label.name, label.op);
             // An input that the kernel has taken cannot be described.
             if depth == 0 && !self.inputs.is_empty() && !self.inputs.contains(&Tensor::default()) {
                 let described: Vec<_> = self.inputs.iter().take(8).map(Tensor::describe).collect();
                 place += &format!(", inputs {}", described.join(", "));
             }
-            place.extend(activation.program.function.iter().map(|name| format!(", in function {name:?}")));
+            if let Some(name) = &activation.program.function {
+                place += &format!(", in function {name:?}");
+            }
             error = error.at(place);
         }
         error

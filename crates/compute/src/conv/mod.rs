@@ -127,6 +127,7 @@ fn convolve(
     if first_layer::suits(window, &filter) {
         return first_layer::convolve(x, window, filter, epilogue, out, parallel);
     }
+
     let temporary = FilterCache::default();
     let cache = filter.cache.unwrap_or(&temporary);
     let form = may_transform.then(|| winograd::Form::best(window, &filter)).flatten();
@@ -152,6 +153,7 @@ fn convolve(
     if groups == 1 && window.rows.is_pointwise() && window.columns.is_pointwise() {
         return matmul_packed(Matrix::new(x, window.input_pixels(), inputs), &packed[0], epilogue, out, parallel);
     }
+
     let to = Destination::new(out, outputs, outputs, epilogue);
     let tasks = task_count(parallel, runs.len().saturating_mul(4 * filter.values.len())).min(runs.len());
     // Many runs are short, and are shared out whole.

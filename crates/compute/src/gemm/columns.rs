@@ -21,7 +21,9 @@ pub fn matmul_columns(left: Matrix<'_>, weights: &PackedMatrix, columns: Range<u
     );
     let fits = left.columns == weights.depth() && out.len() == product([left.rows, columns.len()]);
     assert!(fits, "the matrices do not fit each other");
-    let (right, to) = (weights.panels_from(columns.start), Destination::plain(out.as_mut_ptr(), columns.len()));
+
+    let right = weights.panels_from(columns.start);
+    let to = Destination::plain(out.as_mut_ptr(), columns.len());
     let order = Order::choose(left.rows, columns.len(), left.columns);
     // SAFETY: the sizes agree, and the output is borrowed uniquely.
     unsafe { multiply_block(left.rows, columns.len(), left.rows_from(0), &right, &to, order) };

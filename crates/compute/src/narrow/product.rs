@@ -63,11 +63,12 @@ fn multiply(
     parallel: &dyn Parallel,
 ) -> bool {
     // Starting a sum here makes up for a level of zero that is not the number zero.
-    let start = |total: &i32| f32::from_bits(total.wrapping_mul(-input.offset().unwrap_or(0)).cast_unsigned());
-    let starts: Option<Vec<f32>> =
-        input.offset().filter(|&offset| offset != 0).map(|_| weights.totals.iter().map(start).collect());
-    let finish =
-        Finish::new(input.offset().is_some() && input.digits == 1, &input.steps, &weights.scales, epilogue, out);
+    let starts: Option<Vec<f32>> = input.offset().filter(|&offset| offset != 0).map(|offset| {
+        let start = |total: &i32| f32::from_bits(total.wrapping_mul(-offset).cast_unsigned());
+        weights.totals.iter().map(start).collect()
+    });
+    let sums_are_integers = input.offset().is_some() && input.digits == 1;
+    let finish = Finish::new(sums_are_integers, &input.steps, &weights.scales, epilogue, out);
     let patches = window.map(|window| Patches::new(input.words(), window, input.width, 1, input.filler()));
     let job = Job { input, patches, weights, starts: starts.as_deref(), finish };
 

@@ -64,7 +64,8 @@ impl Weights {
         assert!(steps.len() == layout.columns, "the steps do not fit the weights");
         let words = pack(levels, layout, |bytes: [i8; 4]| word(bytes.map(i8::cast_unsigned)), parallel);
 
-        let (width, mut totals) = (panel_width(), Vec::with_capacity(layout.columns));
+        let width = panel_width();
+        let mut totals = Vec::with_capacity(layout.columns);
         for panel in words.values().chunks_exact((words.depth() * width).max(1)) {
             let mut sums = vec![0; width];
             for row in panel.chunks_exact(width) {
@@ -101,7 +102,9 @@ impl Weights {
     /// If it was not, or `out` has another length.
     pub fn unpack(&self, out: &mut [i8]) {
         assert!(self.per_word == 4 && out.len() == self.layout.len(), "these are other weights");
-        let (width, depth, [input_stride, column_stride]) = (panel_width(), self.words.depth(), self.layout.strides());
+        let width = panel_width();
+        let depth = self.words.depth();
+        let [input_stride, column_stride] = self.layout.strides();
         for (index, words) in self.words.values().chunks_exact(width).enumerate() {
             let (first, count) = self.layout.inputs_of(index % depth, 4);
             for (column, word) in (index / depth * width..self.layout.columns).zip(words) {
@@ -122,7 +125,8 @@ fn pack<T: Copy + Default + Sync, const N: usize>(
 ) -> PackedMatrix {
     assert!(values.len() == layout.len(), "the weights do not fit their layout");
     let packed = PackedMatrix::unwritten(layout.taps * layout.channels.div_ceil(N), layout.columns);
-    let (width, [input_stride, column_stride]) = (panel_width(), layout.strides());
+    let width = panel_width();
+    let [input_stride, column_stride] = layout.strides();
     let panels = layout.columns.div_ceil(width);
     let tasks = task_count(parallel, 16 * values.len()).min(panels).max(1);
     run_tasks(parallel, tasks, |task| {
