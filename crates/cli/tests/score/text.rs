@@ -108,3 +108,9 @@ fn formulas_are_warned_of_or_escaped() {
     assert!(printed == "n,x,y\n=1+1,-1,-2.0\n" && reported.contains("--escape-formulas"), "{printed}{reported}");
     assert_eq!(folder.score("model in.csv --escape-formulas"), "n,x,y\n'=1+1,-1,-2.0\n");
 }
+
+#[test]
+fn a_formula_in_the_name_of_a_numeric_column_is_escaped() {
+    let printed = csv("x\n1\n").score("model in.csv --fetch y=@SUM(A1) --escape-formulas");
+    assert_eq!(printed, "x,'@SUM(A1)\n1,2.0\n");
+}

@@ -37,7 +37,7 @@ impl<'a> Delimited<'a> {
         let mut this = Self { out, delimiter, formulas: if escapes { Formulas::Escape } else { Formulas::WarnOnce } };
         let mut text = this.text();
         for field in schema.fields() {
-            this.put(&mut text, field.name().as_bytes(), field)?;
+            this.put_text(&mut text, field.name().as_bytes(), field)?;
         }
         text.write_record(None::<&[u8]>)?;
         this.send(text)?;
@@ -52,8 +52,9 @@ impl<'a> Delimited<'a> {
         Ok(self.out.write_all(&text.into_inner()?)?)
     }
 
-    fn put(&mut self, text: &mut csv::Writer<Vec<u8>>, cell: &[u8], field: &FieldRef) -> Result<()> {
-        if self.formulas != Formulas::Warned && !field.data_type().is_numeric() && is_formula(cell) {
+    /// Writes a cell that may be a formula: a column's name, or a value that is no number.
+    fn put_text(&mut self, text: &mut csv::Writer<Vec<u8>>, cell: &[u8], field: &FieldRef) -> Result<()> {
+        if self.formulas != Formulas::Warned && is_formula(cell) {
             if self.formulas == Formulas::Escape {
                 return Ok(text.write_field([b"'", cell].concat())?);
             }
@@ -79,7 +80,11 @@ impl Sink for Delimited<'_> {
         for row in 0..batch.num_rows() {
             for (field, column) in fields.iter().zip(&mut columns) {
                 let cell = column.cell(row, &mut scratch).with_context(|| format!("column {:?}", field.name()))?;
-                self.put(&mut text, cell, field)?;
+                if field.data_type().is_numeric() {
+                    text.write_field(cell)?;
+                } else {
+                    self.put_text(&mut text, cell, field)?;
+                }
             }
             text.write_record(None::<&[u8]>)?;
         }
