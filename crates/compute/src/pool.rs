@@ -41,9 +41,10 @@ pub fn pool3d(
 ) {
     window.check([x.len(), out.len()], [product([layers.input, channels]), product([layers.output, channels])]);
     let work = (6 * out.len()).saturating_mul(window.size()).saturating_mul(layers.size);
+    let axes = [*layers, window.rows, window.columns];
     for_each_rows(parallel, out, channels, work, |pixels, out| match op {
-        Pooling::Average => pool_pixels::<true>(false, x, [*layers, window.rows, window.columns], pixels, out),
-        _ => pool_pixels::<false>(op == Pooling::MaxWithZeros, x, [*layers, window.rows, window.columns], pixels, out),
+        Pooling::Average => pool_pixels::<true>(false, x, axes, pixels, out),
+        _ => pool_pixels::<false>(op == Pooling::MaxWithZeros, x, axes, pixels, out),
     });
 }
 

@@ -122,7 +122,8 @@ impl Writer<'_> {
     fn take(&mut self, operand: &str) -> Option<String> {
         let (name, kind) = operand.split_once(": ").expect("an operand has a type");
         let (dtype, pattern) = kind.trim_end_matches(']').split_once('[').expect("an operand has a shape");
-        let (dtype, pattern) = (self.substitute(dtype), Vec::from_iter(items(pattern)));
+        let dtype = self.substitute(dtype);
+        let pattern = Vec::from_iter(items(pattern));
 
         for value in self.earlier.iter().rev().filter(|value| value.dtype == dtype) {
             if let Some(bindings) =
@@ -183,8 +184,10 @@ impl Writer<'_> {
 }
 
 fn declared_by(statement: &str) -> Option<&str> {
-    let (name, _) =
-        statement.strip_prefix("input ").map_or(statement.split_once(" = "), |input| input.split_once(':'))?;
+    let (name, _) = match statement.strip_prefix("input ") {
+        Some(input) => input.split_once(':')?,
+        None => statement.split_once(" = ")?,
+    };
     Some(name)
 }
 
@@ -196,7 +199,8 @@ fn near_miss(rng: &mut Rng, line: &str) -> String {
         .filter(|&at| pieces[at].ends_with('(') && pieces[at + 1].ends_with(',') && pieces[at + 3].ends_with(')'));
     let numbers = (0..pieces.len()).filter(|&at| word(pieces[at]).parse::<f32>().is_ok() && !line.starts_with("input"));
 
-    let (swap, number) = (rng.choice(Vec::from_iter(swaps)), rng.choice(Vec::from_iter(numbers)));
+    let swap = rng.choice(Vec::from_iter(swaps));
+    let number = rng.choice(Vec::from_iter(numbers));
     if let Some(at) = swap.filter(|_| number.is_none() || rng.bool()) {
         let swapped = format!("{}, {})", word(pieces[at + 3]), word(pieces[at + 1]));
         return [&pieces[..=at].concat(), &*swapped, &pieces[at + 4..].concat()].concat();

@@ -46,10 +46,13 @@ pub(super) fn convolve(
 ) {
     assert!(epilogue.bias.is_none_or(|bias| bias.len() == filter.outputs), "the bias does not fit the output");
     assert!(epilogue.residual.is_none_or(|it| it.len() == out.len()), "the residual does not fit the output");
-    let (Window { rows, columns, .. }, channels) = (*window, filter.inputs);
-    let (depth, step) = (columns.size * channels, columns.stride * channels);
+    let Window { rows, columns, .. } = *window;
+    let channels = filter.inputs;
+    let depth = columns.size * channels;
+    let step = columns.stride * channels;
     let len = (columns.output.next_multiple_of(TILE_PIXELS) - 1) * step + depth;
-    let (input_line, output_line) = (columns.input * channels, columns.output * filter.outputs);
+    let input_line = columns.input * channels;
+    let output_line = columns.output * filter.outputs;
     let before = columns.padding.saturating_mul(channels).min(len);
     let copied = input_line.min(len - before);
     let convolve_row = match step {

@@ -215,7 +215,8 @@ pub(crate) unsafe fn multiply(left: Matrix<'_>, right: Matrix<'_>, to: &Destinat
         let end = columns.min(panels.end * width);
         for first in (panels.start * width..end).step_by(STRIP) {
             for slab in 0..slabs {
-                let (inner, to) = (share(depth, slabs, slab), to.at(rows.start, first).for_slab(slab, slabs));
+                let inner = share(depth, slabs, slab);
+                let to = to.at(rows.start, first).for_slab(slab, slabs);
                 let right = right.part(inner.clone(), first..end.min(first + STRIP));
                 // SAFETY: tasks have disjoint blocks.
                 unsafe { multiply_slab(left.part(rows.clone(), inner), right, &to) };
@@ -228,7 +229,9 @@ pub(crate) unsafe fn multiply(left: Matrix<'_>, right: Matrix<'_>, to: &Destinat
 /// As [`multiply`].
 unsafe fn multiply_slab(left: Matrix<'_>, right: Matrix<'_>, to: &Destination) {
     const BLOCK_ROWS: usize = 16 * TILE_ROWS;
-    let (columns, depth, width) = (right.columns, left.columns, panel_width());
+    let columns = right.columns;
+    let depth = left.columns;
+    let width = panel_width();
     // Packing pays only if the panels are read many times or would thrash the L1 cache.
     let in_place = right.column_stride == 1
         && columns.is_multiple_of(width / 2)

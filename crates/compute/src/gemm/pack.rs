@@ -35,7 +35,8 @@ impl PackedMatrix {
     /// If `scale` has not one entry per column.
     pub fn new(weights: Matrix<'_>, scale: Option<&[f32]>, parallel: &dyn Parallel) -> Self {
         assert!(scale.is_none_or(|scale| scale.len() == weights.columns), "the scale does not fit the weights");
-        let (packed, width) = (Self::unwritten(weights.rows, weights.columns), panel_width());
+        let packed = Self::unwritten(weights.rows, weights.columns);
+        let width = panel_width();
         if packed.values.len() == 0 {
             return packed;
         }

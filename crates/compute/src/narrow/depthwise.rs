@@ -25,7 +25,8 @@ pub fn depthwise_conv2d(
     out: Output<'_>,
     parallel: &dyn Parallel,
 ) -> bool {
-    let (channels, Window { rows, columns, .. }) = (steps.len(), *window);
+    let channels = steps.len();
+    let Window { rows, columns, .. } = *window;
     window.check([x.len(), out.len()], [channels; 2]);
     assert!(filter.len() == product([window.size(), channels]), "the filter does not fit the window");
     if out.len() == 0 {
@@ -37,10 +38,12 @@ pub fn depthwise_conv2d(
     let step = Steps::Same(grid.step);
     let finish = Finish::new(false, &step, steps, epilogue, out);
 
-    let (line_len, span) = (columns.input * channels, rows.size.saturating_sub(1) * rows.dilation + 1);
+    let line_len = columns.input * channels;
+    let span = rows.size.saturating_sub(1) * rows.dilation + 1;
     let ring = span.min(rows.input).max(1);
     run_tasks(parallel, tasks, |task| {
-        let (mut image, mut sums) = (Scratch::new(ring * line_len), Scratch::new(columns.output * channels));
+        let mut image = Scratch::new(ring * line_len);
+        let mut sums = Scratch::new(columns.output * channels);
         // Which input line, counted through the batch, each line of the ring holds.
         let mut held = vec![None; ring];
         for line in share(lines, tasks, task) {

@@ -115,7 +115,8 @@ impl<'a> Encoded<'a> {
     /// One or two rows of floats as digits, if that is quicker and as exact.
     pub(super) fn in_digits(input: Input<'_>, rows: usize, weights: &Weights) -> Option<Self> {
         let (Input::Given(Values::Floats(values)), 4, 1..=2) = (input, weights.per_word, rows) else { return None };
-        let (channels, tiling) = (weights.layout.channels, Tiling::dot_products()?);
+        let channels = weights.layout.channels;
+        let tiling = Tiling::dot_products()?;
         if channels == 0 || values.len() != rows * channels {
             return None;
         }

@@ -17,8 +17,6 @@ use std::ops::Range;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use self::buffer::Buffer;
 pub use self::element::{Element, Object};
 use self::held::Held;

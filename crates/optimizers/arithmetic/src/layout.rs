@@ -72,7 +72,8 @@ fn transpose_to_reshape(transpose: NodeRef<'_>) -> Result<Patch, Skip> {
 
 /// A constant matrix is packed once, and can become a layer.
 fn unbatch_constant(product: NodeRef<'_>) -> Result<Patch, Skip> {
-    let (x, weights) = (product.input(0), product.input(1).constant()?);
+    let x = product.input(0);
+    let weights = product.input(1).constant()?;
     let (batch, matrix) = weights.shape().split_at(weights.rank().saturating_sub(2));
     Skip::unless(!batch.is_empty() && batch.iter().all(|&size| size == 1))?;
     Skip::require(x.shape().rank() >= Some(weights.rank()), "the constant gives the product its rank")?;

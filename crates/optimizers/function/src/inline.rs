@@ -51,10 +51,12 @@ pub(crate) fn inline_calls(item: &mut Item, context: &mut Context<'_>) -> Result
     let recursive = recursive_functions(&library);
     let calls = order.into_iter().rev().filter(|&id| is_call(&item.graph[id]));
     let mut pending: Vec<_> = calls.map(|id| (id, guards.is_conditional(id))).collect();
-    let (mut inliner, before) = (Inliner::default(), context.changes());
+    let mut inliner = Inliner::default();
+    let before = context.changes();
     while let Some((id, may_be_dead)) = pending.pop() {
         (context.proceed)()?;
-        let (node, name) = (&item.graph[id], item.graph[id].name().clone());
+        let node = &item.graph[id];
+        let name = item.graph[id].name().clone();
         let named = library.named_by(node);
         let body = Inliner::inlinable(&runtime, &item.graph, id);
         let obstacle = match &body {

@@ -37,7 +37,8 @@ pub(super) struct Form {
 impl Form {
     /// The form in which this convolution is fastest, if any beats the direct method.
     pub(super) fn best(window: &Window, filter: &Filter<'_>) -> Option<Self> {
-        let (axes, taps) = ([window.rows, window.columns], [window.rows.size, window.columns.size]);
+        let axes = [window.rows, window.columns];
+        let taps = [window.rows.size, window.columns.size];
         let tiles: &[[usize; 2]] = match taps {
             [3, 3] => &[[2, 2], [4, 4]],
             [5, 5] => &[[2, 2]],
@@ -50,6 +51,7 @@ impl Form {
         if axes.iter().any(|axis| axis.stride > 1 || axis.dilation > 1) || filter.groups > 1 || filter.inputs < 8 {
             return None;
         }
+
         // Costs are in multiply-adds per pair of channels. Kept weights must be loaded, others also prepared. The
         // choice for kept ones ignores the batch, so that one form of them serves every batch size.
         let (images, weights) = if filter.cache.is_some() { (1, 8.0) } else { (window.batch, 48.0) };
@@ -61,7 +63,8 @@ impl Form {
         let cost = |form: &Self| form.positions() as f32 * (count(form.tile) * transforms + weights);
         let forms = tiles.iter().enumerate().map(|(slot, &tile)| Self { taps, tile, slot });
         let best = forms.min_by(|a, b| cost(a).total_cmp(&cost(b)))?;
-        (cost(&best) < 0.85 * window.size() as f32 * (count([1, 1]) + weights)).then_some(best)
+        let beats_direct = cost(&best) < 0.85 * window.size() as f32 * (count([1, 1]) + weights);
+        beats_direct.then_some(best)
     }
 
     /// The rows and columns of an input tile.
@@ -119,13 +122,15 @@ pub(super) unsafe fn convolve(
     to: &Destination,
     parallel: &dyn Parallel,
 ) -> Vec<Range<usize>> {
-    let (down, across) = (window.rows.output.div_ceil(form.tile[0]), window.columns.output.div_ceil(form.tile[1]));
+    let down = window.rows.output.div_ceil(form.tile[0]);
+    let across = window.columns.output.div_ceil(form.tile[1]);
     let inputs = weights.depth() / form.positions();
     assert!(
         x.len() == window.input_pixels() * inputs && weights.columns() == to.stride,
         "the cache is another filter's"
     );
-    let (count, panels) = (window.batch * down * across, weights.columns().div_ceil(panel_width()));
+    let count = window.batch * down * across;
+    let panels = weights.columns().div_ceil(panel_width());
     let wanted = task_count(parallel, count * weights.depth() * weights.columns().max(32));
     let doubtful = Mutex::new(Vec::new());
     let zeros = vec![0.0; inputs];
@@ -159,6 +164,7 @@ pub(super) unsafe fn convolve(
             // SAFETY: each task writes the rows of its own tiles.
             unsafe { transforms::inputs(Tiles { list: &list[part], ..tiles }, x, &zeros, to) };
         });
+
         // With more threads than panels, the tiles are divided too.
         let strip = Tiling::floats().strip_panels();
         let unit = if panels >= threads * strip { strip } else { 1 };
@@ -166,12 +172,15 @@ pub(super) unsafe fn convolve(
         let across = tasks.min(units);
         let down = tasks.min(threads).div_ceil(across).min(list.len().div_ceil(TILE_ROWS));
         run_tasks(parallel, down * across, |task| {
-            let (part, units) = (share(list.len(), down, task / across), share(units, across, task % across));
+            let part = share(list.len(), down, task / across);
+            let units = share(units, across, task % across);
             let panels = units.start * unit..panels.min(units.end * unit);
-            let (from, tiles) = (transformed.at(part.start * width), Tiles { list: &list[part], ..tiles });
+            let from = transformed.at(part.start * width);
+            let tiles = Tiles { list: &list[part], ..tiles };
             // SAFETY: each task writes its own channels of its own tiles.
             unsafe { multiply_panels(tiles, from, weights, panels, to) };
         });
+
         for tile in list.into_iter().filter(|tile| tile.is_doubtful.load(Ordering::Relaxed)) {
             doubtful.lock().unwrap_or_else(PoisonError::into_inner).push(tile);
         }
@@ -195,8 +204,11 @@ unsafe fn multiply_panels(
     panels: Range<usize>,
     to: &Destination,
 ) {
-    let (tiling, depth, rows) = (Tiling::floats(), tiles.inputs, tiles.list.len());
-    let (panel_width, width) = (panel_width(), tiling.strip_width());
+    let tiling = Tiling::floats();
+    let depth = tiles.inputs;
+    let rows = tiles.list.len();
+    let panel_width = panel_width();
+    let width = tiling.strip_width();
     let strides = [width, rows * width + SKEW];
     let mut sums = Scratch::new(tiles.form.positions() * strides[1]);
     let sums = sums.as_mut_ptr();
