@@ -17,6 +17,7 @@ pub(super) struct Delimited {
     rows: TextRows,
     trims: bool,
     has_warned_of_spaces: bool,
+    has_warned_of_empty_rows: bool,
 }
 
 impl Delimited {
@@ -45,7 +46,15 @@ impl Delimited {
 
         let rows = TextRows::new(fields.len());
         let schema = Arc::new(Schema::new(fields));
-        Ok(Self { records, position, schema, rows, trims: dialect.trim, has_warned_of_spaces: false })
+        Ok(Self {
+            records,
+            position,
+            schema,
+            rows,
+            trims: dialect.trim,
+            has_warned_of_spaces: false,
+            has_warned_of_empty_rows: false,
+        })
     }
 
     fn add_record(&mut self) {
@@ -103,6 +112,10 @@ impl Table for Delimited {
             let is_empty_cell = self.schema.fields().len() == 1 && self.records.raw.contains(&b'"');
             if is_empty_cell || !self.records.is_blank() {
                 self.add_record();
+            } else if self.records.count > 1 && !self.has_warned_of_empty_rows {
+                // A spreadsheet saves a blank row so, but pandas a row whose values are all missing.
+                tracing::warn!("line {}: rows whose cells are all empty are left out", self.records.line);
+                self.has_warned_of_empty_rows = true;
             }
         }
         self.rows.take(&self.schema, self.position.fraction())
