@@ -111,9 +111,18 @@ fn a_fetched_stage_ends_a_layer() {
 
 #[test]
 fn a_scale_that_would_overflow_a_weight_stays_outside() {
-    let text = "input x: f32[1,1]\n small = Mul(x, 1e-30)\n p = MatMul(small, f32[1,1]{1e30})\n fetch y = Mul(p, 1e30)";
+    let text =
+        "input x: f32[1,1]\n small = Mul(x, 1e-30)\n p = MatMul(small, f32[1,2]{1e30, 0.5})\n fetch y = Mul(p, 1e30)";
     check(Target::Portable, text, "Mul MatMul Mul");
     check(Target::Session, text, "Mul MatMul Mul");
+}
+
+#[test]
+fn a_scale_that_would_round_whole_weights_stays_outside() {
+    let text = "input x: f32[2,3]\n p = MatMul(x, f32[3,1]{1, 2, -3})\n fetch y = Mul(p, 0.1)";
+    check(Target::Portable, text, "MatMul Mul");
+    check(Target::Session, text, "MatMul Mul");
+    check(Target::Portable, &text.replace("0.1", "0.375"), "MatMul");
 }
 
 #[test]

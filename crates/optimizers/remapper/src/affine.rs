@@ -153,8 +153,19 @@ fn require_moderate(shift: &[f32]) -> Result<(), Skip> {
 
 const OUT_OF_RANGE: &str = "a folded constant would overflow or underflow";
 
-/// Refuses a scale under which some weight might overflow or underflow.
+/// Refuses a scale that must not be multiplied into these weights.
 pub(crate) fn check_scale(weights: &Tensor, scale: &[f32]) -> Result<(), Skip> {
+    /// With this many low bits of zero, a factor times a small whole number is exact.
+    const SPARE_BITS: u32 = 14;
+    // Whole weights count or take differences, and a sum of zero must stay zero.
+    let are_whole = weights.as_slice::<f32>()?.iter().all(|weight| weight.fract() == 0.0);
+    let is_exact = scale.iter().all(|factor| factor.to_bits().trailing_zeros() >= SPARE_BITS);
+    Skip::require(is_exact || !are_whole, "the weights are whole numbers, whose sums would no longer be exact")?;
+    check_range(weights, scale)
+}
+
+/// Refuses a scale under which some weight might overflow or underflow.
+pub(crate) fn check_range(weights: &Tensor, scale: &[f32]) -> Result<(), Skip> {
     let sizes = scale.iter().map(|factor| factor.abs()).filter(|&size| size != 0.0);
     let (least, most) = sizes.fold((1f32, 1f32), |(least, most), size| (least.min(size), most.max(size)));
     let low = f32::MIN_POSITIVE / least;

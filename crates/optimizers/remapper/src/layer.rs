@@ -4,7 +4,7 @@ use tfgraph_graph_ir::fused::{self, Contraction, Elementwise, Function, Product,
 use tfgraph_graph_ir::{DType, Dim, Equation, Tensor};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Value};
 
-use crate::affine::{self, Affine, Channels, check_scale, has_channels_last, is_plain_bias_add};
+use crate::affine::{self, Affine, Channels, check_range, check_scale, has_channels_last, is_plain_bias_add};
 use crate::integer::ByteWeights;
 
 pub(crate) const EINSUM: Rule =
@@ -175,7 +175,7 @@ fn fuse_affine(root: NodeRef<'_>) -> Result<Patch, Skip> {
 
     if let Some(scale) = scale.filter(|_| rescales) {
         match ByteWeights::of(layer.weights) {
-            Ok(bytes) => check_scale(&Tensor::vector(Vec::from_iter(bytes.extremes())), &scale)?,
+            Ok(bytes) => check_range(&Tensor::vector(Vec::from_iter(bytes.extremes())), &scale)?,
             Err(_) => check_scale(layer.weights.constant()?, &scale)?,
         }
         layer.parts.scale = Some(Tensor::vector(scale));
