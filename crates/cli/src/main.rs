@@ -30,6 +30,7 @@ mod quantize;
 mod request;
 mod run;
 mod save;
+#[cfg(feature = "tables")]
 mod score;
 mod shrink;
 mod statistics;
@@ -68,6 +69,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Run),
+    #[cfg(feature = "tables")]
     Score(score::Score),
     Optimize(optimize::Optimize),
     Inspect(inspect::Inspect),
@@ -92,6 +94,7 @@ impl Command {
     fn execute(self) -> Result<ExitCode> {
         match self {
             Self::Run(command) => command.execute(),
+            #[cfg(feature = "tables")]
             Self::Score(command) => command.execute(),
             Self::Optimize(command) => command.execute(),
             Self::Inspect(command) => command.execute(),

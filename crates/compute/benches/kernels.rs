@@ -78,8 +78,15 @@ fn peak(criterion: &mut Criterion) {
 
 /// The dense layers of transformers in each precision.
 fn dense_layers(criterion: &mut Criterion) {
-    let shapes =
-        [[197, 768, 768], [197, 768, 3072], [197, 3072, 768], [35, 768, 3072], [13, 384, 1536], [1, 768, 50257]];
+    let shapes = [
+        [197, 768, 768],
+        [197, 768, 2304],
+        [197, 768, 3072],
+        [197, 3072, 768],
+        [35, 768, 3072],
+        [13, 384, 1536],
+        [1, 768, 50257],
+    ];
     let named = shapes.map(|[rows, depth, columns]| (format!("{rows}x{depth}x{columns}"), [rows, depth, columns]));
     for (name, [rows, depth, columns]) in named {
         let (x, weights, mut out) = (values(rows * depth), values(depth * columns), values(rows * columns));

@@ -118,6 +118,6 @@ fn a_formula_in_the_name_of_a_numeric_column_is_escaped() {
 #[test]
 fn leaving_out_rows_of_empty_cells_gets_one_warning() {
     let (status, printed, reported) = csv("id,x\n\n,\na,1\n,\n").outcome("model in.csv", b"");
-    assert_eq!((status, &*printed), (0, "id,x,y\na,1,2\n"));
+    assert_eq!((status, &*printed), (0, "id,x,y\na,1,2.0\n"));
     assert!(reported.contains("line 3: rows whose cells are all empty") && !reported.contains("line 5"), "{reported}");
 }

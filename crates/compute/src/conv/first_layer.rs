@@ -10,8 +10,11 @@ use crate::{Epilogue, Parallel, Scratch, Unary, Window, unary_in_place};
 
 const MOST_CHANNELS: usize = 4;
 const LONGEST_STRIDE: usize = 4;
-/// The pixels of a tile where there are 32 registers. Elsewhere it has half as many.
+/// The pixels of a tile where there are 32 registers and the rows are long enough.
 const TILE_PIXELS: usize = 12;
+const SHORT_TILE_PIXELS: usize = TILE_PIXELS / 2;
+/// A narrower row would leave too much of a short tile unused.
+const FEWEST_PIXELS: usize = 4;
 
 pub(super) fn suits(window: &Window, filter: &Filter<'_>) -> bool {
     let columns = window.columns;
@@ -20,7 +23,7 @@ pub(super) fn suits(window: &Window, filter: &Filter<'_>) -> bool {
         && window.size() > 1
         && columns.dilation == 1
         && columns.stride <= LONGEST_STRIDE
-        && columns.output >= TILE_PIXELS
+        && columns.output >= FEWEST_PIXELS
 }
 
 /// The padded lines that one row of output reads.
@@ -88,33 +91,46 @@ multiversion! {
     /// `STEP` is that of the lines, which then is part of each instruction, or else zero.
     fn row<V, const STEP: usize>(lines: Lines<'_>, filter: &Filter<'_>, epilogue: Epilogue<'_>, out: &mut [f32]) {
         let lines = Lines { step: if STEP == 0 { lines.step } else { STEP }, ..lines };
-        let mut channel = 0;
-        while channel + 2 * V::LANES <= filter.outputs {
-            tiles::<V, 2>(lines, filter, epilogue, (channel, V::LANES), out);
-            channel += 2 * V::LANES;
+        if V::LANES == 16 && out.len() > SHORT_TILE_PIXELS * filter.outputs {
+            all_channels::<V, TILE_PIXELS>(lines, filter, epilogue, out);
+        } else {
+            all_channels::<V, SHORT_TILE_PIXELS>(lines, filter, epilogue, out);
         }
-        if channel + V::LANES <= filter.outputs {
-            tiles::<V, 1>(lines, filter, epilogue, (channel, V::LANES), out);
-            channel += V::LANES;
-        }
-        if channel < filter.outputs {
-            tiles::<V, 1>(lines, filter, epilogue, (channel, filter.outputs - channel), out);
-        }
+    }
+}
+
+#[inline(always)]
+fn all_channels<V: Vector, const PIXELS: usize>(
+    lines: Lines<'_>,
+    filter: &Filter<'_>,
+    epilogue: Epilogue<'_>,
+    out: &mut [f32],
+) {
+    let mut channel = 0;
+    while channel + 2 * V::LANES <= filter.outputs {
+        tiles::<V, PIXELS, 2>(lines, filter, epilogue, (channel, V::LANES), out);
+        channel += 2 * V::LANES;
+    }
+    if channel + V::LANES <= filter.outputs {
+        tiles::<V, PIXELS, 1>(lines, filter, epilogue, (channel, V::LANES), out);
+        channel += V::LANES;
+    }
+    if channel < filter.outputs {
+        tiles::<V, PIXELS, 1>(lines, filter, epilogue, (channel, filter.outputs - channel), out);
     }
 }
 
 /// Computes, all along a row, so many vectors of channels from `channel` on. Each has `count` lanes in use.
 #[inline(always)]
-fn tiles<V: Vector, const VECTORS: usize>(
+fn tiles<V: Vector, const PIXELS: usize, const VECTORS: usize>(
     lines: Lines<'_>,
     filter: &Filter<'_>,
     epilogue: Epilogue<'_>,
     (channel, count): (usize, usize),
     out: &mut [f32],
 ) {
-    let tile_pixels = if V::LANES == 16 { TILE_PIXELS } else { TILE_PIXELS / 2 };
     let (outputs, pixels) = (filter.outputs, out.len() / filter.outputs);
-    let fits = (pixels.next_multiple_of(tile_pixels) - 1) * lines.step + lines.depth <= lines.len
+    let fits = (pixels.next_multiple_of(PIXELS) - 1) * lines.step + lines.depth <= lines.len
         && lines.values.len() / lines.len * lines.depth * outputs == filter.values.len()
         && channel + (VECTORS - 1) * V::LANES + count <= outputs
         && epilogue.residual.is_none_or(|residual| residual.len() == out.len());
@@ -136,8 +152,8 @@ fn tiles<V: Vector, const VECTORS: usize>(
     };
     let (floor, ceiling) = (V::splat(floor), V::splat(ceiling));
 
-    for first in (0..pixels).step_by(tile_pixels) {
-        let mut sums = [[V::zero(); VECTORS]; TILE_PIXELS];
+    for first in (0..pixels).step_by(PIXELS) {
+        let mut sums = [[V::zero(); VECTORS]; PIXELS];
         let mut tap = filter.values.as_ptr().wrapping_add(channel);
         for line in lines.values.chunks_exact(lines.len) {
             for at in first * lines.step..first * lines.step + lines.depth {
@@ -147,7 +163,7 @@ fn tiles<V: Vector, const VECTORS: usize>(
                     for vector in 0..VECTORS {
                         weights[vector] = V::load_up_to(tap.add(vector * V::LANES), count);
                     }
-                    for pixel in 0..tile_pixels {
+                    for pixel in 0..PIXELS {
                         let value = V::splat(*line.as_ptr().add(at + pixel * lines.step));
                         for vector in 0..VECTORS {
                             sums[pixel][vector] = value.mul_add(weights[vector], sums[pixel][vector]);
@@ -159,13 +175,13 @@ fn tiles<V: Vector, const VECTORS: usize>(
         }
 
         // Sums that a loop of varying length read would have to live in memory all along.
-        let mut finished = [[V::zero(); VECTORS]; TILE_PIXELS];
-        for pixel in 0..tile_pixels {
+        let mut finished = [[V::zero(); VECTORS]; PIXELS];
+        for pixel in 0..PIXELS {
             for vector in 0..VECTORS {
                 finished[pixel][vector] = sums[pixel][vector].mul_add(scale[vector], bias[vector]);
             }
         }
-        for (pixel, sums) in (first..pixels).zip(&finished[..tile_pixels]) {
+        for (pixel, sums) in (first..pixels).zip(&finished) {
             for (vector, &(mut sum)) in sums.iter().enumerate() {
                 let at = pixel * outputs + channel + vector * V::LANES;
                 // SAFETY: the pixel exists, and the assertion covers its channels and the residual's.

@@ -239,6 +239,9 @@ mod tests {
         for slide in [[3, 1, 1, 1], [3, 2, 1, 0], [7, 2, 1, 3], [4, 4, 1, 0], [2, 1, 1, 5]] {
             for channels in [[1, 5, 1], [2, 16, 1], [3, 32, 1], [3, 57, 1], [4, 64, 1]] {
                 check(Window::square([2, 9, 53], slide), channels, true);
+                for narrow in [4, 6, 7, 11, 17] {
+                    check(Window::square([2, 9, narrow], slide), channels, false);
+                }
             }
         }
     }
