@@ -139,6 +139,9 @@ fn main() -> ExitCode {
             if let Some(flag) = args::FileArgs::flag_for(&message) {
                 output::report(format_args!("  to allow it, name its folder with {flag} FOLDER"));
             }
+            if !cfg!(feature = "default") && message.contains("no kernel for") {
+                output::report(format_args!("  this tfgraph was built without its default features, which add ops"));
+            }
             ExitCode::FAILURE
         }
     }

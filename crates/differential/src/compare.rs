@@ -12,6 +12,9 @@ const NOISE_FACTOR: f64 = 16.0;
 /// A value at an edge crosses it in about every second run with noise.
 const NOISY_RUNS: u64 = 64;
 
+/// What is left of an overflow that a small factor prevents by coming earlier.
+const HUGE: f64 = 1e25;
+
 pub(crate) enum Verdict {
     /// Not even its first call runs as written.
     Invalid,
@@ -76,6 +79,10 @@ fn numbers(tensor: &Tensor) -> Vec<f64> {
 }
 
 fn is_near(written: f64, optimized: f64, dtype: DType, mode: Mode) -> bool {
+    let escapes_overflow = !written.is_finite() && (HUGE..f64::INFINITY).contains(&optimized.abs());
+    if escapes_overflow && mode != Mode::Strict {
+        return true;
+    }
     if !written.is_finite() || !optimized.is_finite() {
         // Even an exact rule may change the sign of a zero, and so of an infinity.
         let is_same_kind = written.is_nan() == optimized.is_nan() || mode != Mode::Strict;

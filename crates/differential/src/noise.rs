@@ -8,18 +8,14 @@ use tfgraph_kernels::{kernel, register_kernel};
 
 use crate::Program;
 
-/// Winograd's transforms round in proportion to a whole tile, so a small sum in it gets this many times the usual noise.
-const CONVOLUTION_STRENGTH: f32 = 64.0;
-
 fn register() -> Result<()> {
     Op::register(
-        OpDef::parse("Shake(x: T) -> (y: T) [T: type, seed: int, spares_coarse: bool, strength: float]")?
+        OpDef::parse("Shake(x: T) -> (y: T) [T: type, seed: int, spares_coarse: bool]")?
             .shape(|c| c.set(0, c.shape(0).clone())),
     )?;
     register_kernel("Shake", |site| {
         let noise = Mutex::new(Noise::new(site.attr::<i64>("seed")? as u64, site.attr("spares_coarse")?));
-        let strength: f32 = site.attr("strength")?;
-        kernel(move |_, inputs| noise.lock().unwrap().shaken(&inputs[0], strength.into()))
+        kernel(move |_, inputs| noise.lock().unwrap().shaken(&inputs[0]))
     })
 }
 
@@ -44,14 +40,6 @@ impl Noise {
         REGISTERED.call_once(|| register().expect("the op is new"));
 
         let mut noisy = program.clone();
-        // Noise goes on edges, so each fetch gets one.
-        for name in &mut noisy.fetches {
-            let output = noisy.graph.output_named(name)?;
-            if let Some(dtype) = noisy.graph.dtype(output) {
-                let reader = noisy.graph.add_unique(Node::new("fetched", "Identity").with("T", dtype), &[output]);
-                *name = noisy.graph[reader].name().to_string();
-            }
-        }
         for id in noisy.graph.ids() {
             // Such a node's value is one that was shaken before, or is not in every iteration of its frame.
             if noisy.graph[id].flow().is_none() && !noisy.graph[id].is_variable() {
@@ -68,11 +56,11 @@ impl Noise {
         Ok(noisy)
     }
 
-    fn shaken(&mut self, tensor: &Tensor, strength: f64) -> Result<Tensor> {
+    fn shaken(&mut self, tensor: &Tensor) -> Result<Tensor> {
         let size = match tensor.dtype() {
             DType::BF16 => 2f64.powi(-7),
             DType::F16 => 2f64.powi(-10),
-            _ => strength * 2f64.powi(-21),
+            _ => 2f64.powi(-21),
         };
         let mut values = tensor.to_f64s()?;
         // One coarse number among fine ones is chance, and says nothing of how it was computed.
@@ -86,10 +74,9 @@ impl Noise {
     /// Each reader gets noise of its own, since a rule may round for one of them and not for another.
     fn shake_uses(&mut self, graph: &mut Graph, output: Output) {
         let Some(dtype) = graph.dtype(output).filter(|dtype| dtype.is_float()) else { return };
-        let strength = if matches!(graph[output.node].op(), "Conv2D" | "Conv3D") { CONVOLUTION_STRENGTH } else { 1.0 };
         for input in Vec::from_iter(graph.uses_of(output)) {
             let shake = Node::new("shake", "Shake").with("T", dtype).with("spares_coarse", self.spares_coarse);
-            let shake = graph.add_unique(shake.with("strength", strength).with("seed", self.rng.i64(0..)), &[output]);
+            let shake = graph.add_unique(shake.with("seed", self.rng.i64(0..)), &[output]);
             graph.set_input(input, shake.into());
         }
     }
@@ -98,7 +85,7 @@ impl Noise {
         for item in function.body.iter_mut().filter(|item| item.node.const_value().is_some()) {
             let value: Tensor = item.node.attr("value")?;
             if value.dtype().is_float() {
-                item.node = Node::constant(item.node.name().clone(), self.shaken(&value, 1.0)?);
+                item.node = Node::constant(item.node.name().clone(), self.shaken(&value)?);
             }
         }
         Ok(function)

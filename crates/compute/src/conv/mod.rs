@@ -131,7 +131,7 @@ fn convolve(
     let temporary = FilterCache::default();
     let cache = filter.cache.unwrap_or(&temporary);
     let form = may_transform.then(|| winograd::Form::best(window, &filter)).flatten();
-    let form = form.filter(|_| *filled(&cache.suits_winograd, || winograd::suits(filter.values)));
+    let form = form.filter(|_| *filled(&cache.suits_winograd, || winograd::suits(filter.values, window.size())));
     let everything = 0..window.output_pixels();
     let doubtful;
     let runs = if let Some(form) = form {
@@ -292,6 +292,14 @@ mod tests {
                 assert_eq!(default, direct);
             }
         });
+    }
+
+    #[test]
+    fn taps_of_very_different_sizes_are_not_transformed() {
+        let window = Window::square([1, 24, 24], [3, 1, 1, 1]);
+        let weights: Vec<f32> = noise(9 * 32 * 32, 9.0).iter().map(|exponent| exponent.exp()).collect();
+        let [default, direct] = both_methods(window, &noise(24 * 24 * 32, 1.0), &weights);
+        assert_eq!(default, direct);
     }
 
     #[test]

@@ -112,6 +112,9 @@ fn merge_reshapes(outer: NodeRef<'_>) -> Result<Patch, Skip> {
         return Ok(Patch::forward(inner.input(0)));
     }
     if outer.op() == "Reshape" {
+        // Beside a size of zero, -1 stands for what the input's other sizes leave, which the inner node may change.
+        let sizes = outer.input(1).constant().ok().and_then(|sizes| sizes.to_i64s().ok()).unwrap_or_default();
+        Skip::require(!(sizes.contains(&-1) && sizes.contains(&0)), "the open size is that of an empty tensor")?;
         return Ok(Patch::new().finish_with(Patch::template(&outer), [inner.input(0), outer.input(1)]));
     }
     outer.input(0).solely_produced_by(&[inner.op()])?;

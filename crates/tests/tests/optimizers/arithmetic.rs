@@ -235,3 +235,10 @@ fn only_the_rows_that_are_read_are_multiplied() {
     let columns = "fetch y = StridedSlice(sums, [0, 0, 0], [1, 1, 3], [1, 1, 1])";
     stays("slice-before-product", &format!("{operands}; {flat}; {columns}"));
 }
+
+#[test]
+fn the_open_size_of_an_empty_tensor_follows_the_nearest_reshape() {
+    let text = "input x: f32[0,3,3]; flat = Reshape(x, [-1]); fetch y = Reshape(flat, [-1, 0])";
+    stays("merge-reshapes", text);
+    fires("merge-reshapes", &text.replace("[-1, 0]", "[-1, 3]"));
+}

@@ -16,10 +16,31 @@ pub(super) const LEAST_SHARE: f32 = 1.0 / 1024.0;
 const COARSE_BITS: u32 = 16;
 
 /// Whether weights look trained, unlike those that count, shift, mask or take differences.
-pub(crate) fn suits(weights: &[f32]) -> bool {
-    // Under a zero weight, an input must not reach the output at all.
-    let zeros = weights.iter().filter(|&&weight| weight == 0.0).count();
-    4 * zeros < weights.len() && !is_coarse(weights)
+pub(crate) fn suits(weights: &[f32], taps: usize) -> bool {
+    4 * faint_count(weights, taps) < weights.len() && !is_coarse(weights)
+}
+
+/// The weights that are zero, or nearly so beside another tap between the same channels. Under such a weight an input
+/// must hardly reach the output, but the transforms let it in with the rounding of the largest.
+fn faint_count(weights: &[f32], taps: usize) -> usize {
+    const PAIRS_AT_ONCE: usize = 1024;
+    let pairs = weights.len() / taps;
+    let mut count = 0;
+    for first in (0..pairs).step_by(PAIRS_AT_ONCE) {
+        let own = first..pairs.min(first + PAIRS_AT_ONCE);
+        let by_tap = || weights.chunks_exact(pairs).map(|tap| &tap[own.clone()]);
+
+        let mut limits = [0f32; PAIRS_AT_ONCE];
+        for tap in by_tap() {
+            for (limit, weight) in limits.iter_mut().zip(tap) {
+                *limit = limit.max(LEAST_SHARE * weight.abs());
+            }
+        }
+        for tap in by_tap() {
+            count += tap.iter().zip(&limits).filter(|&(weight, &limit)| weight.abs() <= limit).count();
+        }
+    }
+    count
 }
 
 fn is_coarse(weights: &[f32]) -> bool {
