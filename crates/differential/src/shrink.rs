@@ -120,8 +120,9 @@ fn prune(program: &mut Program) {
     let graph = &mut program.graph;
     let fetches: Vec<NodeId> = program.fetches.iter().filter_map(|name| graph.find(name)).collect();
     let read = graph.needed_by(fetches.iter().copied(), |_| false);
+    let variable_of = |name: &str| Some(graph[graph.find(name)?].inputs().first()?.node);
     for call in &mut program.calls {
-        call.before.retain(|name| graph.find(name).is_some_and(|id| read[graph[id].inputs()[0].node.index()]));
+        call.before.retain(|name| variable_of(name).is_some_and(|variable| read[variable.index()]));
     }
 
     let targets = program.calls.iter().flat_map(|call| &call.before).filter_map(|name| graph.find(name));
