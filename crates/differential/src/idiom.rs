@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use crate::values;
 
-const FILES: [&str; 8] = [
+const FILES: [&str; 9] = [
     include_str!("../idioms/arithmetic.txt"),
     include_str!("../idioms/arrays.txt"),
     include_str!("../idioms/attention.txt"),
@@ -16,6 +16,7 @@ const FILES: [&str; 8] = [
     include_str!("../idioms/layers.txt"),
     include_str!("../idioms/ranking.txt"),
     include_str!("../idioms/state.txt"),
+    include_str!("../idioms/traps.txt"),
 ];
 
 /// Each starts with its name.
