@@ -14,8 +14,8 @@ const DTYPES: [DType; 8] =
 /// For each dtype, one with the input `a`, and one with `a` and `b`.
 static SIGNATURES: LazyLock<Vec<SignatureDef>> = LazyLock::new(|| {
     let graph: tfgraph_graph_ir::Graph = "input x: f32".parse().unwrap();
-    let mut meta = MetaGraphDef::default();
-    meta.graph_def = GraphDef::decode(&graph.encode().unwrap()[..]).ok();
+    let graph_def = GraphDef::decode(&graph.encode().unwrap()[..]).ok();
+    let mut meta = MetaGraphDef { graph_def, ..Default::default() };
     meta.meta_info_def.get_or_insert_default().tags.push("serve".into());
     for dtype in DTYPES {
         let info = TensorInfo { encoding: Some(Encoding::Name("x".into())), dtype: dtype.number(), tensor_shape: None };
