@@ -38,11 +38,13 @@ pub fn check(input: &[u8]) {
         let answer = String::from_utf8(answer).expect("an answer is text");
         let request =
             answer.replacen("{\"outputs\"", "{\"inputs\"", 1).replacen("{\"predictions\"", "{\"instances\"", 1);
-        // Of two inputs, rows may give only one, which is then written without its key.
         if let Ok(again) = read_any_request(request.as_bytes(), signature) {
             assert_eq!(String::from_utf8_lossy(&again), answer);
         } else {
-            assert!(signature.inputs.len() > 1, "{request} is refused");
+            // Rows may leave inputs out, which a later step refuses. Then there are no rows to write, or a lone
+            // input is written without its key.
+            let has_no_rows = answer == "{\"predictions\": []}\n";
+            assert!(has_no_rows || signature.inputs.len() > 1, "{request} is refused");
         }
     }
 }

@@ -194,6 +194,8 @@ impl<'a, 'b> Builder<'a, 'b> {
         let graph = &mut self.case.graph;
         let (op, is_pure) = (graph[id].op(), graph[id].is_pure());
         let is_random = ["Random", "Multinomial", "Truncated", "Timestamp"].iter().any(|part| op.contains(part));
+        // The handles of these are names with a serial number.
+        let is_random = is_random || matches!(op, "TensorArray" | "TensorArrayV2" | "Stack");
         // When a reference is read, relative to later assignments, is left open.
         let reads_reference = is_pure && inputs.iter().any(|input| input.is_ref);
         self.case.is_deterministic &= is_pure && !reads_reference || !is_pure && !is_random && self.region.depth == 0;

@@ -1,6 +1,6 @@
 //! One elementwise op over a whole tensor, in place of the same op on each of its parts.
 
-use tfgraph_graph_ir::Properties;
+use tfgraph_graph_ir::{Op, Properties};
 use tfgraph_optimizer_core::{NodeRef, Patch, Rule, Skip, Source, Target};
 
 pub(crate) const RULES: &[Rule] = &[
@@ -36,7 +36,7 @@ fn from_concat(concat: NodeRef<'_>) -> Result<Patch, Skip> {
     let axis_slot = if concat.op() == "Concat" { 0 } else { concat.inputs().len() - 1 };
     let parts = concat.operands().enumerate().filter(|&(slot, _)| slot != axis_slot).map(|(_, part)| part);
     let op = concat.input(usize::from(axis_slot == 0)).op();
-    Skip::unless(parts.clone().all(|part| part.op() == op))?;
+    Skip::unless(parts.clone().all(|part| part.op() == op) && Op::find(op).is_some())?;
     let functions = parts.map(|part| part.solely_produced_by(&[op])).collect::<Result<Vec<_>, _>>()?;
     Skip::unless(are_one_function(&functions))?;
     // There it costs nothing, while after the concatenation it would be a pass over memory.

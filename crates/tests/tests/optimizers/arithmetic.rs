@@ -159,6 +159,13 @@ fn hoist_c_wise_unary_from_concat() {
 }
 
 #[test]
+fn calls_are_not_hoisted_from_a_concat() {
+    let text = "function F(a: f32) -> (b: f32) { n = Neg(a) T=f32; return b = n }
+        input x: f32[2]; input z: f32[2]; left = F(x); right = F(z); fetch y = ConcatV2(left, right, 0)";
+    stays("hoist-unary-from-concat", text);
+}
+
+#[test]
 fn hoist_unary_into_split() {
     let text = "input x: f32[4]; s = Split(0, x) num_split=2; a = Exp(s); b = Exp(s:1); fetch y = Sub(b, a)";
     assert_snapshot!(fires("hoist-unary-into-split", text).sorted());

@@ -36,3 +36,12 @@ fn a_function_with_malformed_references_reads_back_as_it_is() {
         "function F(a: f32) -> (b: f32) {\n  verbatim\n  n = Neg(a) T=f32\n  m = Abs(n:7) T=f32\n  return b = m\n}\n";
     assert_eq!(tfgraph_tests::graph(text).to_string(), text);
 }
+
+#[test]
+fn a_quantized_relu_gives_no_other_type_than_it_declares() {
+    for op in ["QuantizedRelu", "QuantizedRelu6"] {
+        let text = format!("y = {op}(qi8[]{{-128}}, -1.0, 1.0) out_type=qu8");
+        let error = session(graph(&text), false).run(&[], &["y"]).unwrap_err();
+        assert!(error.code() == Code::InvalidArgument && error.message().contains("out_type"), "{error}");
+    }
+}

@@ -13,8 +13,8 @@ pub(super) fn register(kernels: &mut Registry) {
     kernels.add("QuantizedMul", |site| multiply(site, "Mul"));
     kernels.add("QuantizedAdd", |site| add(site, "AddV2", 14));
     kernels.add("QuantizedBiasAdd", |site| add(site, "BiasAdd", 17));
-    kernels.add("QuantizedRelu", |_| clamp(f32::INFINITY));
-    kernels.add("QuantizedRelu6", |_| clamp(6.0));
+    kernels.add("QuantizedRelu", |site| clamp(site, f32::INFINITY));
+    kernels.add("QuantizedRelu6", |site| clamp(site, 6.0));
     kernels.add("QuantizedMaxPool", |site| keep_range(site, "MaxPool"));
     kernels.add("QuantizedAvgPool", |site| keep_range(site, "AvgPool"));
     kernels.add("QuantizedReshape", |site| keep_range(site, "Reshape"));
@@ -217,7 +217,9 @@ fn add(site: &Site<'_>, op: &str, headroom: i32) -> Made {
     })
 }
 
-fn clamp(ceiling: f32) -> Made {
+fn clamp(site: &Site<'_>, ceiling: f32) -> Made {
+    let (from, to) = (site.inputs[0].dtype, site.outputs[0].dtype);
+    require!(from == to, "out_type must be that of the features, {from}, not {to}");
     kernel_with_outputs(move |context, inputs, outputs| {
         let range = Range::read(inputs[0].dtype(), &inputs[1], &inputs[2])?;
         let [low, high] = [0.0, ceiling.into()].map(|value| range.level(value));
