@@ -65,7 +65,7 @@ static TF_Output text_constant(const char* name, const char* text) {
   TF_TString_Init(TF_TensorData(tensor)), TF_TString_Copy(TF_TensorData(tensor), text, strlen(text));
   TF_OperationDescription* node = TF_NewOperation(graph, "Const", name);
   TF_SetAttrTensor(node, "value", tensor, status), TF_SetAttrType(node, "dtype", TF_STRING);
-  TF_DeleteTensor(tensor);
+  TF_TString_Dealloc(TF_TensorData(tensor)), TF_DeleteTensor(tensor);
   return finish(node);
 }
 
@@ -171,13 +171,16 @@ static long usage(const char* format) {
 }
 
 static void many_sessions(const char* folder, const TF_SessionOptions* options) {
+  /* Valgrind holds freed memory back, and finds the leaks by itself. */
+  bool is_watched = getenv("UNDER_VALGRIND");
   long kibibytes = 0, threads = 0;
-  for (int cycle = 0; cycle < 1050; cycle++) {
+  for (int cycle = 0; cycle < (is_watched ? 60 : 1050); cycle++) {
     if (cycle == 50) kibibytes = usage("RssAnon: %ld"), threads = usage("Threads: %ld");
     const char* tag = "serve";
     run_and_delete(TF_LoadSessionFromSavedModel(options, NULL, folder, &tag, 1, graph = TF_NewGraph(), NULL, status));
   }
-  CHECK(usage("RssAnon: %ld") - kibibytes < 512 && usage("Threads: %ld") == threads);
+  CHECK(is_watched || usage("RssAnon: %ld") - kibibytes < 512);
+  CHECK(usage("Threads: %ld") == threads);
 }
 
 int main(int argc, char** argv) {

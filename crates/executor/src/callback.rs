@@ -1,8 +1,9 @@
 //! The functions that kernels call, such as a dataset's. Each is a plan of its own, which may outlive its caller's.
 
 use std::any::Any;
-use std::cell::{Cell, RefCell};
-use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hashbrown::HashMap;
 use tfgraph_functions::Runtime;
@@ -28,31 +29,35 @@ pub(crate) struct CallbackCompiler<'a> {
     executor: &'a Executor,
     control: &'a RunControl,
     runtime: Runtime,
-    compiled: RefCell<HashMap<FuncRef, Arc<dyn Callback>>>,
-    nesting: Cell<usize>,
+    compiled: Mutex<HashMap<FuncRef, Arc<dyn Callback>>>,
+    nesting: AtomicUsize,
 }
 
 impl<'a> CallbackCompiler<'a> {
     pub(crate) fn new(executor: &'a Executor, control: &'a RunControl, graph: &Graph) -> Self {
-        Self { executor, control, runtime: Runtime::new(graph), compiled: RefCell::default(), nesting: Cell::new(0) }
+        Self { executor, control, runtime: Runtime::new(graph), compiled: Mutex::default(), nesting: 0.into() }
+    }
+
+    fn compiled(&self) -> MutexGuard<'_, HashMap<FuncRef, Arc<dyn Callback>>> {
+        self.compiled.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Callbacks for CallbackCompiler<'_> {
     fn compile(&self, func: &FuncRef) -> Result<Arc<dyn Callback>> {
-        if let Some(callback) = self.compiled.borrow().get(func) {
+        if let Some(callback) = self.compiled().get(func) {
             return Ok(callback.clone());
         }
-        let nesting = self.nesting.get();
+        let nesting = self.nesting.load(Relaxed);
         require!(nesting < MAX_NESTING, "the functions of datasets are nested beyond the limit of {MAX_NESTING}");
         let body = self.runtime.instantiate(func)?;
         let arg_types = body.arg_types()?;
 
-        self.nesting.set(nesting + 1);
+        self.nesting.store(nesting + 1, Relaxed);
         let compiled = compile_with(self.executor, (Some(func.name.clone()), body), self.control, self);
-        self.nesting.set(nesting);
+        self.nesting.store(nesting, Relaxed);
         let callback = Arc::new(Compiled { name: func.name.clone(), arg_types, programs: compiled?.0 });
-        self.compiled.borrow_mut().insert(func.clone(), callback.clone());
+        self.compiled().insert(func.clone(), callback.clone());
         Ok(callback)
     }
 }

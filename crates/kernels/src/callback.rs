@@ -13,9 +13,9 @@ pub trait Callback: Send + Sync {
     fn call(&self, context: &Context<'_>, args: Vec<Tensor>) -> Result<Vec<Tensor>>;
 }
 
-/// Compiles functions for the kernels of one plan.
+/// Compiles functions for the kernels of one plan. It is `Sync` so that a `Site` is `Send`.
 #[doc(hidden)]
-pub trait Callbacks {
+pub trait Callbacks: Sync {
     fn compile(&self, func: &FuncRef) -> Result<Arc<dyn Callback>>;
 }
 

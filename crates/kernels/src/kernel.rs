@@ -152,6 +152,12 @@ pub struct Site<'a> {
     pub(crate) kept: RefCell<Vec<Kept>>,
 }
 
+// Part of the released API.
+const _: () = {
+    const fn is_send<T: Send>() {}
+    is_send::<Site<'_>>();
+};
+
 impl std::fmt::Debug for Site<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Site").field("node", &self.node.name()).finish_non_exhaustive()
