@@ -194,4 +194,5 @@ int main(int argc, char** argv) {
   from_memory(argv[1], options);
   TFG_MapFiles(options, 1);
   many_sessions(argv[1], options);
+  TF_DeleteSessionOptions(options);
 }
