@@ -45,3 +45,17 @@ fn a_quantized_relu_gives_no_other_type_than_it_declares() {
         assert!(error.code() == Code::InvalidArgument && error.message().contains("out_type"), "{error}");
     }
 }
+
+#[test]
+fn a_dense_table_holds_a_key_once_after_its_neighbour_is_removed() {
+    // 1 and 9 want the same bucket.
+    let text = "t = MutableDenseHashTableV2(i64[]{-1}, i64[]{-2}) value_dtype=i32 initial_num_buckets=8
+        both = LookupTableInsertV2(t, i64[2]{1, 9}, [7, 8])
+        first_gone = LookupTableRemoveV2(t, i64[1]{1}) ^both
+        again = LookupTableInsertV2(t, i64[1]{9}, [5]) ^first_gone
+        size = LookupTableSizeV2(t) ^again
+        second_gone = LookupTableRemoveV2(t, i64[1]{9}) ^size
+        found = LookupTableFindV2(t, i64[1]{9}, 0) ^second_gone";
+    let results = session(graph(text), false).run(&[], &["size", "found"]);
+    assert_eq!(results.unwrap(), [tensor("i64[]{1}"), tensor("[0]")]);
+}
